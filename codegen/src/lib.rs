@@ -1,0 +1,1 @@
+//! Warploom's kernel language, its IR and the CUDA printer.

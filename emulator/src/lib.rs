@@ -1,0 +1,1 @@
+//! Runs and checks Warploom kernels on the CPU.

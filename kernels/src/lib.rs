@@ -1,0 +1,1 @@
+//! GEMM and other kernels written in Warploom.

@@ -1,0 +1,1 @@
+//! CuTe's layout algebra, swizzles and element types, with no GPU.

@@ -1,0 +1,1 @@
+//! Group operations for Warploom kernels: copies, MMAs, pipelines and schedulers.

@@ -1,0 +1,1 @@
+//! Devices, buffers, compilation, caching and launches for Warploom.
