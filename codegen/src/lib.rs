@@ -1,1 +1,11 @@
 //! Warploom's kernel language, its IR and the CUDA printer.
+//!
+//! Use it through the `warploom` crate.
+
+mod arch;
+mod error;
+#[doc(hidden)]
+pub mod ir;
+
+pub use arch::Arch;
+pub use error::Error;

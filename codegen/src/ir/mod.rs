@@ -1,0 +1,60 @@
+//! The typed, structured IR that the language builds, the printer prints and the emulator runs. This is no API.
+//!
+//! A [`Kernel`] is a table of immutable [`Value`]s and a tree of [`Statement`]s. A value is a constant, an [`Input`],
+//! a pure function of other values, or a statement's result. In a finished kernel, each pure value that the device
+//! uses has one [`Op::Let`] that dominates its uses; constants and inputs have none. All mutable state is in
+//! [`Registers`] or memory. Grids, blocks and clusters are one-dimensional.
+
+#![allow(missing_docs, reason = "no API: items are documented where their names do not say it all")]
+
+mod kernel;
+mod op;
+mod scalar;
+mod site;
+mod value;
+
+pub use kernel::*;
+pub use op::*;
+pub use scalar::*;
+pub use site::*;
+pub use value::*;
+pub use warploom_layout::DType;
+
+/// Declares the index type of one of a kernel's tables.
+macro_rules! table_index {
+    ($($id:ident $(=> $table:ident: $item:ty)?;)*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $id(pub u32);
+
+        impl $id {
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+
+        $(impl std::ops::Index<$id> for Kernel {
+            type Output = $item;
+
+            fn index(&self, id: $id) -> &$item {
+                &self.$table[id.index()]
+            }
+        }
+
+        impl std::ops::IndexMut<$id> for Kernel {
+            fn index_mut(&mut self, id: $id) -> &mut $item {
+                &mut self.$table[id.index()]
+            }
+        })?
+    )*};
+}
+
+table_index! {
+    ValueId => values: Value;
+    RegistersId => registers: Registers;
+    BufferId => buffers: Buffer;
+    SharedId => shared: Shared;
+    TensorMapId => tensor_maps: TensorMap;
+    SiteId => sites: Site;
+    FailureId => failures: Failure;
+    Label;
+}

@@ -1,0 +1,82 @@
+//! Asynchronous copies: `cp.async`, bulk copies and TMA.
+
+use super::{Address, Cache, Mention, Mentions};
+use crate::ir::{Operands, TensorMapId, ValueId};
+
+/// The global side of a bulk copy.
+#[derive(Clone, Debug)]
+pub enum BulkGlobal {
+    /// One box of a tensor map, at `I32` coordinates, innermost first.
+    Tensor { map: TensorMapId, coordinates: Operands },
+    /// A run of `bytes` (a `U32`); its length and both its addresses are multiples of 16.
+    Bytes { address: Address, bytes: ValueId },
+}
+
+#[derive(Clone, Debug)]
+pub enum CopyOp {
+    /// `cp.async` of 4, 8 or 16 bytes. With `source_bytes` (a `U32`), only that many are read and the rest are zeros.
+    Async {
+        shared: Address,
+        global: Address,
+        bytes: u32,
+        source_bytes: Option<ValueId>,
+        cache: Cache,
+    },
+    AsyncCommit,
+    /// Waits until at most `pending` of this thread's committed groups are incomplete.
+    AsyncWait {
+        pending: u32,
+    },
+    /// `cp.async.mbarrier.arrive.noinc`: one arrival, once this thread's earlier `cp.async`s are complete.
+    AsyncArrive {
+        barrier: Address,
+    },
+    /// Completes its bytes on `barrier`. With `multicast` (a `U16` mask of ranks) it does both in each of those blocks.
+    BulkLoad {
+        shared: Address,
+        global: BulkGlobal,
+        barrier: Address,
+        multicast: Option<ValueId>,
+        cache: Cache,
+    },
+    /// Joins this thread's bulk group. With `add` (tensors only) it is `cp.reduce.async.bulk`.
+    BulkStore {
+        global: BulkGlobal,
+        shared: Address,
+        add: bool,
+        cache: Cache,
+    },
+    BulkCommit,
+    /// With `reads_only`, waits only until the groups have read their shared memory.
+    BulkWait {
+        pending: u32,
+        reads_only: bool,
+    },
+    PrefetchTensorMap(TensorMapId),
+}
+
+impl BulkGlobal {
+    fn mentions<'m, 'a>(&self, m: &'m mut Mentions<'a>) -> &'m mut Mentions<'a> {
+        match self {
+            BulkGlobal::Tensor { map, coordinates } => m.one(Mention::TensorMap(*map)).operands(coordinates),
+            BulkGlobal::Bytes { address, bytes } => m.address(address).operands([bytes]),
+        }
+    }
+}
+
+impl CopyOp {
+    pub(super) fn mentions<'m, 'a>(&self, m: &'m mut Mentions<'a>) -> &'m mut Mentions<'a> {
+        match self {
+            CopyOp::Async { shared, global, source_bytes, .. } => {
+                m.address(shared).address(global).operands(source_bytes)
+            }
+            CopyOp::AsyncArrive { barrier } => m.address(barrier),
+            CopyOp::BulkLoad { shared, global, barrier, multicast, .. } => {
+                global.mentions(m).address(shared).address(barrier).operands(multicast)
+            }
+            CopyOp::BulkStore { global, shared, .. } => global.mentions(m).address(shared),
+            CopyOp::PrefetchTensorMap(map) => m.one(Mention::TensorMap(*map)),
+            CopyOp::AsyncCommit | CopyOp::AsyncWait { .. } | CopyOp::BulkCommit | CopyOp::BulkWait { .. } => m,
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Tensor-core instructions and the loads and stores of their fragments. Operands are in the PTX ISA's order.
+
+use super::{Address, Mention, Mentions, Register};
+use crate::ir::{DType, Operands, ValueId};
+
+/// `mma.sync.aligned.m16n8kK.row.col`. `a` and `b` are packed `U32`s; `c` and `d` are four `F32`s, or `I32`s for
+/// 8-bit integers.
+#[derive(Clone, Debug)]
+pub struct Mma {
+    pub k: u32,
+    pub a_type: DType,
+    pub b_type: DType,
+    pub a: Operands,
+    pub b: Operands,
+    pub c: Operands,
+    pub d: Operands,
+}
+
+#[derive(Clone, Debug)]
+pub enum WgmmaA {
+    /// A `U64` matrix descriptor.
+    Descriptor(ValueId),
+    /// Four `U32` registers, which stay in use until the wait.
+    Registers([Register; 4]),
+}
+
+/// `wgmma.mma_async.sync.aligned.m64nNkK`, where K spans 32 bytes, or 64 if it is sparse.
+#[derive(Clone, Debug)]
+pub struct Wgmma {
+    pub n: u32,
+    pub a_type: DType,
+    pub b_type: DType,
+    pub a: WgmmaA,
+    /// A `U64` matrix descriptor.
+    pub b: ValueId,
+    /// Whether the operand is MN-major in shared memory.
+    pub transpose_a: bool,
+    pub transpose_b: bool,
+    /// `n / 2` registers: `F32`, or `I32` for 8-bit integers.
+    pub accumulator: Vec<Register>,
+    /// A `Bool`; where it is false the accumulator is not read.
+    pub accumulate: ValueId,
+    /// For `wgmma.mma_async.sp`: the `U32` of metadata and the selector.
+    pub sparsity: Option<(ValueId, u32)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum MatrixOp {
+    /// `ldmatrix.m8n8.b16` of 1, 2 or 4 matrices into `U32`s; `row` is this lane's row address.
+    Load {
+        results: Operands,
+        row: Address,
+        transpose: bool,
+    },
+    /// `stmatrix.m8n8.b16`.
+    Store {
+        values: Operands,
+        row: Address,
+        transpose: bool,
+    },
+    Mma(Box<Mma>),
+    Wgmma(Box<Wgmma>),
+    /// The C++ compiler must move no write of a wgmma's registers below this.
+    WgmmaFence,
+    WgmmaCommit,
+    /// The C++ compiler must move no access to a wgmma's registers above this.
+    WgmmaWait {
+        pending: u32,
+    },
+}
+
+impl MatrixOp {
+    pub(super) fn mentions<'m, 'a>(&self, m: &'m mut Mentions<'a>) -> &'m mut Mentions<'a> {
+        match self {
+            MatrixOp::Load { results, row, .. } => m.address(row).results(results),
+            MatrixOp::Store { values, row, .. } => m.address(row).operands(values),
+            MatrixOp::Mma(mma) => m.operands(&mma.a).operands(&mma.b).operands(&mma.c).results(&mma.d),
+            MatrixOp::Wgmma(wgmma) => {
+                match &wgmma.a {
+                    WgmmaA::Descriptor(a) => m.operands([a]),
+                    WgmmaA::Registers(a) => a.iter().fold(&mut *m, |m, &register| m.one(Mention::Reads(register))),
+                };
+                for &register in &wgmma.accumulator {
+                    m.one(Mention::Reads(register)).one(Mention::Writes(register));
+                }
+                m.operands([&wgmma.b, &wgmma.accumulate]).operands(wgmma.sparsity.iter().map(|(metadata, _)| metadata))
+            }
+            MatrixOp::WgmmaFence | MatrixOp::WgmmaCommit | MatrixOp::WgmmaWait { .. } => m,
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Where in the user's Rust an operation came from. Sites serve reports only and never change generated code.
+
+use std::fmt;
+use std::panic::Location;
+
+use smallvec::SmallVec;
+
+use super::SiteId;
+
+/// A stack of calls, innermost first and never empty, without the frames inside Warploom's own library.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Site {
+    pub calls: SmallVec<[&'static Location<'static>; 3]>,
+}
+
+impl Site {
+    /// The line to show the user.
+    pub fn location(&self) -> &'static Location<'static> {
+        self.calls[0]
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.location().file(), self.location().line())
+    }
+}
+
+/// What to tell the user when a run-time check fails.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Failure {
+    pub message: String,
+    pub site: SiteId,
+}
