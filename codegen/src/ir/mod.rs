@@ -7,12 +7,14 @@
 
 #![allow(missing_docs, reason = "no API: items are documented where their names do not say it all")]
 
+mod eval;
 mod kernel;
 mod op;
 mod scalar;
 mod site;
 mod value;
 
+pub use eval::eval;
 pub use kernel::*;
 pub use op::*;
 pub use scalar::*;
