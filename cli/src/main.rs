@@ -1,3 +1,50 @@
-//! The `warploom` command.
+//! The `warploom` command. Each subcommand is a module with its `Args`, whose doc comment is its help, and a `run`.
 
-fn main() {}
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+mod cache;
+mod doctor;
+mod setup;
+
+macro_rules! commands {
+    ($($variant:ident => $module:ident,)*) => {
+        /// A GPU kernel compiler for stable Rust
+        #[derive(Parser)]
+        #[command(name = "warploom", version)]
+        enum Command {
+            $($variant($module::Args),)*
+        }
+
+        impl Command {
+            fn run(self) -> anyhow::Result<()> {
+                match self {
+                    $(Self::$variant(args) => $module::run(args),)*
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    Doctor => doctor,
+    Setup => setup,
+    Cache => cache,
+}
+
+fn main() -> ExitCode {
+    match Command::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader, such as `head`, has all that it wants.
+        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            let message = format!("{error:#}");
+            eprintln!("error: {}", message.strip_prefix("error: ").unwrap_or(&message));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,1 +1,4 @@
 //! Devices, buffers, compilation, caching and launches for Warploom.
+
+pub mod cache;
+pub mod nvrtc;

@@ -1,0 +1,149 @@
+//! Calls into NVRTC. cudarc takes no library path and panics when it finds none, so the library is opened here first.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::ptr;
+
+use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
+
+use super::Compiled;
+use super::search::Installation;
+
+/// A loaded NVRTC, known to have every function that is called on it. It is never unloaded.
+#[derive(Debug)]
+pub(super) enum Library {
+    /// cudarc links to it or, now that it is open, finds it by name.
+    ThroughCudarc,
+    /// cudarc's search by name ends at another NVRTC, or at none: a build for CUDA 12 never tries 13.
+    Direct(&'static libloading::Library),
+}
+
+const FUNCTIONS: [&str; 10] = [
+    "nvrtcVersion",
+    "nvrtcCreateProgram",
+    "nvrtcDestroyProgram",
+    "nvrtcCompileProgram",
+    "nvrtcGetProgramLogSize",
+    "nvrtcGetProgramLog",
+    "nvrtcGetCUBINSize",
+    "nvrtcGetCUBIN",
+    "nvrtcGetPTXSize",
+    "nvrtcGetPTX",
+];
+
+/// Calls one of `FUNCTIONS`. cudarc's declaration checks the arguments' types for both routes.
+macro_rules! call {
+    (@any $argument:expr) => { _ };
+    ($library:expr, $function:ident($($argument:expr),*)) => {
+        match $library {
+            Library::ThroughCudarc => sys::$function($($argument),*),
+            Library::Direct(library) => library
+                .get::<unsafe extern "C" fn($(call!(@any $argument)),*) -> nvrtcResult>(stringify!($function))
+                .map_or(nvrtcResult::NVRTC_ERROR_INTERNAL_ERROR, |function| function($($argument),*)),
+        }
+    };
+}
+
+/// cudarc has `is_culib_present` and `culib` only when it loads libraries at run time, and no `cfg` of ours can see
+/// that. A glob import in a block hides the stand-ins here exactly when the real ones exist.
+#[allow(dead_code, unused_imports)]
+mod link_mode {
+    use std::any::type_name_of_val;
+    use std::ffi::c_void;
+
+    unsafe fn is_culib_present() -> bool {
+        false
+    }
+
+    unsafe fn culib() -> &'static libloading::Library {
+        unreachable!("the stand-in for `is_culib_present` guards this one")
+    }
+
+    pub fn cudarc_links() -> bool {
+        use cudarc::nvrtc::sys::*;
+        !type_name_of_val(&is_culib_present).starts_with("cudarc::")
+    }
+
+    /// The address of `nvrtcVersion` in the library that cudarc finds by name.
+    pub fn function_found_by_cudarc() -> Option<*const c_void> {
+        use cudarc::nvrtc::sys::*;
+        // SAFETY: loading NVRTC has no preconditions, and the symbol is used only as an address.
+        unsafe { is_culib_present().then(|| culib().get(b"nvrtcVersion").ok().map(|symbol| *symbol))? }
+    }
+}
+
+impl Library {
+    /// The NVRTC that cudarc's static or dynamic linking put into the program.
+    pub fn linked() -> Option<Self> {
+        link_mode::cudarc_links().then_some(Self::ThroughCudarc)
+    }
+
+    pub fn open(files: &Installation) -> Result<Self, String> {
+        let reason = |error: libloading::Error| {
+            std::error::Error::source(&error).map_or_else(|| error.to_string(), |cause| cause.to_string())
+        };
+        // NVRTC asks for its builtins by name, and a wheel has no run path: they must be open already.
+        // SAFETY: loading these libraries has no preconditions.
+        let opened = unsafe { [&files.builtins, &files.library].map(|path| libloading::Library::new(path)) };
+        let [builtins, library] = opened;
+        let (builtins, library) = (builtins.map_err(reason)?, library.map_err(reason)?);
+        // SAFETY: the symbols are used only as addresses.
+        let address = |name: &str| unsafe { library.get::<*const c_void>(name).map(|symbol| *symbol) };
+        let addresses = FUNCTIONS.into_iter().map(address).collect::<Result<Vec<_>, _>>().map_err(reason)?;
+        let (_, library) = Box::leak(Box::new((builtins, library)));
+        let found_by_cudarc = link_mode::function_found_by_cudarc() == Some(addresses[0]);
+        Ok(if found_by_cudarc { Self::ThroughCudarc } else { Self::Direct(library) })
+    }
+
+    pub fn version(&self) -> (u32, u32) {
+        let (mut major, mut minor) = (0i32, 0i32);
+        // SAFETY: both pointers are valid, and only a null one makes the call fail.
+        unsafe { call!(self, nvrtcVersion(&raw mut major, &raw mut minor)) };
+        (major.unsigned_abs(), minor.unsigned_abs())
+    }
+
+    /// Compiles, or returns the log.
+    pub fn compile(&self, source: &CStr, flags: &[CString], with_ptx: bool) -> Result<Compiled, String> {
+        let mut program: nvrtcProgram = ptr::null_mut();
+        let (name, no_headers) = (c"kernel.cu".as_ptr(), ptr::null::<*const c_char>());
+        // SAFETY: the strings end in NUL and outlive the call. The program is used only between its creation and its
+        // destruction.
+        unsafe {
+            check(call!(
+                self,
+                nvrtcCreateProgram(&raw mut program, source.as_ptr(), name, 0i32, no_headers, no_headers)
+            ))?;
+            let compiled = self.build(program, flags, with_ptx);
+            call!(self, nvrtcDestroyProgram(&raw mut program));
+            compiled
+        }
+    }
+
+    /// # Safety
+    /// `program` is a live program of this library.
+    unsafe fn build(&self, program: nvrtcProgram, flags: &[CString], with_ptx: bool) -> Result<Compiled, String> {
+        macro_rules! fetch {
+            ($size:ident, $contents:ident) => {{
+                let mut size = 0usize;
+                check(call!(self, $size(program, &raw mut size)))?;
+                let mut bytes = vec![0u8; size];
+                check(call!(self, $contents(program, bytes.as_mut_ptr().cast::<c_char>())))?;
+                bytes
+            }};
+        }
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned();
+        let flags: Vec<_> = flags.iter().map(|flag| flag.as_ptr()).collect();
+        // SAFETY: the caller vouches for the program, and each buffer has the size that NVRTC asked for.
+        unsafe {
+            let status = call!(self, nvrtcCompileProgram(program, flags.len() as i32, flags.as_ptr()));
+            let log = text(fetch!(nvrtcGetProgramLogSize, nvrtcGetProgramLog));
+            check(status).map_err(|status| if log.is_empty() { status } else { log.clone() })?;
+            let cubin = fetch!(nvrtcGetCUBINSize, nvrtcGetCUBIN);
+            let ptx = if with_ptx { Some(text(fetch!(nvrtcGetPTXSize, nvrtcGetPTX))) } else { None };
+            Ok(Compiled::new(&cubin, ptx.as_deref(), &log))
+        }
+    }
+}
+
+fn check(status: nvrtcResult) -> Result<(), String> {
+    if status == nvrtcResult::NVRTC_SUCCESS { Ok(()) } else { Err(format!("NVRTC status {}", status as u32)) }
+}

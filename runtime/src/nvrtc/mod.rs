@@ -1,0 +1,118 @@
+//! Compiles CUDA C++ to machine code with NVIDIA's run-time compiler, which needs no GPU.
+//!
+//! Launches do this by themselves, through [`crate::cache`]. Call it directly to see what a kernel costs:
+//!
+//! ```
+//! # use warploom_runtime::nvrtc;
+//! let compiled = nvrtc::compile(r#"extern "C" __global__ void one(int *x) { *x = 1; }"#, "sm_90a")?;
+//! assert!(!compiled.report().spills());
+//! # Ok::<(), nvrtc::Error>(())
+//! ```
+
+mod error;
+mod library;
+mod report;
+mod search;
+mod toolchain;
+
+use std::ffi::CString;
+use std::sync::Arc;
+
+pub use error::Error;
+pub use report::Report;
+pub use search::{driver_version, setup_directory};
+pub use toolchain::{Toolchain, toolchain};
+
+/// Compiles `source` for an architecture such as `sm_90a`, with arithmetic that rounds as Rust's does.
+pub fn compile(source: &str, arch: &str) -> Result<Compiled, Error> {
+    compile_with(source, arch, Options::default())
+}
+
+/// [`compile`], with options that do not change the machine code.
+pub fn compile_with(source: &str, arch: &str, options: Options) -> Result<Compiled, Error> {
+    let toolchain = toolchain()?;
+    let failure = |log: String| Error::Compile { arch: arch.to_owned(), version: toolchain.version(), log };
+    // NVRTC also takes `compute_90`, and then succeeds with no machine code.
+    if !arch.starts_with("sm_") {
+        return Err(failure("an architecture is written like `sm_90a`".to_owned()));
+    }
+    let mut flags = code_flags(arch, toolchain.version());
+    if options.without_nvrtc_cache && toolchain.version() >= (12, 9) {
+        flags.push("--no-cache".to_owned());
+    }
+    let c_string = |text: &str| CString::new(text).map_err(|error| failure(error.to_string()));
+    let flags = flags.iter().map(|flag| c_string(flag)).collect::<Result<Vec<_>, _>>()?;
+    let _span = tracing::info_span!("nvrtc", arch).entered();
+    toolchain.library()?.compile(&c_string(source)?, &flags, options.ptx).map_err(failure)
+}
+
+/// Every option that can change the machine code or the log.
+pub(crate) fn code_flags(arch: &str, version: (u32, u32)) -> Vec<String> {
+    let mut flags = vec![format!("--gpu-architecture={arch}")];
+    // Rust rounds a product before adding it, keeps subnormals, and divides and takes roots exactly.
+    flags.extend(["--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true"].map(String::from));
+    flags.extend(["--std=c++17", "--generate-line-info", "--ptxas-options=-v"].map(String::from));
+    if version >= (12, 4) {
+        flags.push("--minimal".to_owned());
+    }
+    flags
+}
+
+/// What [`compile_with`] does besides compiling.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    ptx: bool,
+    without_nvrtc_cache: bool,
+}
+
+impl Options {
+    /// Keeps the PTX, for [`Compiled::ptx`].
+    pub fn with_ptx(self) -> Self {
+        Self { ptx: true, ..self }
+    }
+
+    /// Bypasses the cache that NVRTC keeps by itself where a driver is present, to time a cold compile.
+    pub fn without_nvrtc_cache(self) -> Self {
+        Self { without_nvrtc_cache: true, ..self }
+    }
+}
+
+/// Machine code and the compiler's remarks on it. Clones share the bytes.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Compiled {
+    cubin: Arc<[u8]>,
+    ptx: Option<Arc<str>>,
+    log: Arc<str>,
+}
+
+impl Compiled {
+    pub(crate) fn new(cubin: &[u8], ptx: Option<&str>, log: &str) -> Self {
+        Self { cubin: cubin.into(), ptx: ptx.map(Arc::from), log: log.into() }
+    }
+
+    /// The ELF image that the driver loads.
+    pub fn cubin(&self) -> &[u8] {
+        &self.cubin
+    }
+
+    /// The PTX, if [`Options::with_ptx`] asked for it.
+    pub fn ptx(&self) -> Option<&str> {
+        self.ptx.as_deref()
+    }
+
+    /// Everything that NVRTC and ptxas said.
+    pub fn log(&self) -> &str {
+        &self.log
+    }
+
+    /// The registers, spills and performance warnings in the log.
+    pub fn report(&self) -> Report {
+        Report::from_log(&self.log)
+    }
+}
+
+impl std::fmt::Debug for Compiled {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Compiled").field("cubin_bytes", &self.cubin.len()).field("log", &self.log).finish()
+    }
+}

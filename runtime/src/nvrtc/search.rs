@@ -1,0 +1,146 @@
+//! Finds NVRTC's files without loading them: loading takes longer than everything else in a cached launch.
+
+use std::env;
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use libloading::Library;
+
+use super::Error;
+
+const BUILTINS: &str = "libnvrtc-builtins.so.";
+
+/// A folder's pair of libraries.
+#[derive(Debug)]
+pub(super) struct Installation {
+    pub library: PathBuf,
+    pub builtins: PathBuf,
+    pub version: (u32, u32),
+    pub library_bytes: u64,
+}
+
+/// Where `warploom setup` unpacks NVIDIA's wheel. `WARPLOOM_CACHE_DIR` does not move it.
+pub fn setup_directory() -> Option<PathBuf> {
+    Some(dirs::cache_dir()?.join("warploom/toolchain"))
+}
+
+/// The newest CUDA version, major and minor, that the installed driver runs; `None` with no driver.
+pub fn driver_version() -> Option<(u32, u32)> {
+    let mut version = 0;
+    // SAFETY: loading the driver has no preconditions, and this call, of this signature, is valid before `cuInit`.
+    let status = unsafe {
+        let driver = Library::new("libcuda.so.1").ok()?;
+        let status = driver.get::<unsafe extern "C" fn(*mut c_int) -> c_int>(b"cuDriverGetVersion").ok()?(&mut version);
+        // The driver does not expect to be unloaded.
+        std::mem::forget(driver);
+        status
+    };
+    let version = u32::try_from(version).ok().filter(|_| status == 0)?;
+    Some((version / 1000, version % 1000 / 10))
+}
+
+/// The first installation whose machine code the driver can load, or else the first of all.
+pub(super) fn find() -> Result<Installation, Error> {
+    let mut tried = Vec::new();
+    let mut too_new = None;
+    let newest_major = driver_version().map_or(u32::MAX, |(major, _)| major);
+    for (place, folders) in places() {
+        let before = tried.len();
+        for folder in &folders {
+            for major in [13, 12] {
+                match inspect(folder, major) {
+                    Ok(Some(found)) if major <= newest_major => return Ok(found),
+                    Ok(Some(found)) => too_new = too_new.or(Some(found)),
+                    Ok(None) => {}
+                    Err(lack) => tried.push(format!("{place} ({lack})")),
+                }
+            }
+        }
+        if tried.len() == before {
+            tried.push(place);
+        }
+    }
+    too_new.ok_or(Error::NotFound { tried })
+}
+
+/// Descriptions of places, with the folders that each stands for, in order of preference.
+fn places() -> Vec<(String, Vec<PathBuf>)> {
+    let variable = |name: &str| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let under = |label: &str, root: &Path| (format!("{label} {}", root.display()), library_folders(root));
+    if let Some(path) = variable("WARPLOOM_NVRTC") {
+        let root = if path.is_file() { path.parent().unwrap_or(&path) } else { &path };
+        return vec![under("WARPLOOM_NVRTC", &std::path::absolute(root).unwrap_or_default())];
+    }
+    let mut places = vec![("the loader's path".to_owned(), loader_folders())];
+    for name in ["CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"] {
+        places.extend(variable(name).map(|root| under(name, &root)));
+    }
+    places.extend(setup_directory().map(|root| under("the folder", &root)));
+    places.push(under("the CUDA home", Path::new("/usr/local/cuda")));
+    places.extend(python_prefix().map(|root| under("the packages of Python in", &root)));
+    places.extend(dirs::home_dir().map(|home| under("the user's packages in", &home.join(".local"))));
+    places
+}
+
+/// Where a toolkit, a conda or virtual environment, or an unpacked wheel at `root` keeps NVRTC.
+fn library_folders(root: &Path) -> Vec<PathBuf> {
+    let pythons = file_names(&root.join("lib")).into_iter().filter(|name| name.starts_with("python3"));
+    let mut wheel_roots = vec![root.to_owned()];
+    for python in pythons {
+        wheel_roots.extend(["site-packages", "dist-packages"].map(|name| root.join("lib").join(&python).join(name)));
+    }
+    let mut folders = vec![root.to_owned(), root.join("lib64"), root.join("lib")];
+    for wheels in wheel_roots {
+        folders.extend(["nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"].map(|folder| wheels.join(folder)));
+    }
+    folders
+}
+
+fn python_prefix() -> Option<PathBuf> {
+    let bin = env::split_paths(&env::var_os("PATH")?).find(|folder| folder.join("python3").is_file())?;
+    Some(bin.parent()?.to_owned())
+}
+
+/// The folders in which the dynamic loader finds NVRTC. It is asked for the builtins, which are only data and load at once.
+fn loader_folders() -> Vec<PathBuf> {
+    let mut folders: Vec<_> = env::var_os("LD_LIBRARY_PATH").iter().flat_map(env::split_paths).collect();
+    folders.retain(|folder| !folder.as_os_str().is_empty());
+    let names =
+        [13, 12].into_iter().flat_map(|major| (0..10).rev().map(move |minor| format!("{BUILTINS}{major}.{minor}")));
+    folders.extend(names.filter_map(|name| folder_of_builtins(&name)));
+    folders
+}
+
+fn folder_of_builtins(name: &str) -> Option<PathBuf> {
+    // SAFETY: the library has no initialisers with preconditions. The symbol is only an address for `dladdr`, which
+    // fills `info` with a path that lives while `library` does.
+    unsafe {
+        let library = Library::new(name).ok()?;
+        let address = *library.get::<*const c_void>(b"getArchBuiltins").ok()?;
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        if libc::dladdr(address, &mut info) == 0 {
+            return None;
+        }
+        Path::new(OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes())).parent().map(Path::to_owned)
+    }
+}
+
+/// NVRTC of one major version in `folder`; an error if only the compiler is there.
+fn inspect(folder: &Path, major: u32) -> Result<Option<Installation>, String> {
+    let library = folder.join(format!("libnvrtc.so.{major}"));
+    let Ok(metadata) = library.metadata() else { return Ok(None) };
+    // Only the builtins' name tells the minor version.
+    let prefix = format!("{BUILTINS}{major}.");
+    let minor = file_names(folder).iter().filter_map(|name| name.strip_prefix(&prefix)?.parse::<u32>().ok()).max();
+    let minor = minor.ok_or_else(|| format!("{} has no {prefix}* beside it", library.display()))?;
+    let builtins = folder.join(format!("{prefix}{minor}"));
+    Ok(Some(Installation { library, builtins, version: (major, minor), library_bytes: metadata.len() }))
+}
+
+fn file_names(folder: &Path) -> Vec<String> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}

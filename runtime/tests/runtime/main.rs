@@ -1,0 +1,5 @@
+//! The runtime against real libraries, files and processes.
+
+mod disk_cache;
+mod process;
+mod toolchain;
