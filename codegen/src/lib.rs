@@ -6,6 +6,11 @@ mod arch;
 mod error;
 #[doc(hidden)]
 pub mod ir;
+pub mod lang;
+mod passes;
+#[doc(hidden)]
+pub mod trace;
+mod values;
 
 pub use arch::Arch;
 pub use error::Error;

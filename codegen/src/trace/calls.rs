@@ -1,0 +1,98 @@
+//! The stack of device functions being traced. `#[track_caller]` alone does not cross closures.
+
+use std::panic::Location;
+
+use rustc_hash::FxHashMap;
+
+use super::with;
+use crate::ir::{Site, SiteId};
+
+type Line = &'static Location<'static>;
+
+pub(super) struct Calls {
+    stack: Vec<Line>,
+    /// The source folders of Warploom's own crates, whose lines mean nothing to the user.
+    library_folders: Vec<&'static str>,
+    sites: Vec<Site>,
+    interned: FxHashMap<Site, SiteId>,
+    /// Consecutive operations mostly share a site.
+    last: Option<(Line, SiteId)>,
+}
+
+/// Keeps a call on the stack until it is dropped.
+#[must_use]
+pub struct Call(());
+
+/// Marks the caller's line as the call that the following operations are made for.
+#[track_caller]
+pub fn enter() -> Call {
+    let location = Location::caller();
+    with(|builder| {
+        builder.calls.stack.push(location);
+        builder.calls.last = None;
+    });
+    Call(())
+}
+
+/// [`enter`], for a function of Warploom's library that is defined in `file`.
+#[track_caller]
+pub fn enter_library(file: &'static str) -> Call {
+    with(|builder| {
+        if !builder.calls.is_library(file) {
+            builder.calls.library_folders.push(source_folder(file));
+        }
+    });
+    enter()
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        with(|builder| {
+            builder.calls.stack.pop();
+            builder.calls.last = None;
+        });
+    }
+}
+
+fn source_folder(file: &'static str) -> &'static str {
+    file.rfind("src").map_or(file, |at| &file[..at + "src".len()])
+}
+
+impl Calls {
+    pub(super) fn new() -> Self {
+        let library_folders = vec![source_folder(file!())];
+        Calls { stack: Vec::new(), library_folders, sites: Vec::new(), interned: FxHashMap::default(), last: None }
+    }
+
+    fn is_library(&self, file: &str) -> bool {
+        self.library_folders.iter().any(|folder| file.starts_with(folder))
+    }
+
+    pub(super) fn site(&self, location: Line) -> Site {
+        let all = std::iter::once(location).chain(self.stack.iter().rev().copied());
+        let mut site = Site { calls: all.filter(|call| !self.is_library(call.file())).collect() };
+        site.calls.dedup();
+        if site.calls.is_empty() {
+            site.calls.push(location);
+        }
+        site
+    }
+
+    pub(super) fn intern(&mut self, location: Line) -> SiteId {
+        if let Some((line, id)) = self.last
+            && std::ptr::eq(line, location)
+        {
+            return id;
+        }
+        let id = *self.interned.entry(self.site(location)).or_insert_with_key(|site| {
+            self.sites.push(site.clone());
+            SiteId(self.sites.len() as u32 - 1)
+        });
+        self.last = Some((location, id));
+        id
+    }
+
+    pub(super) fn into_sites(self) -> Vec<Site> {
+        self.sites
+    }
+}

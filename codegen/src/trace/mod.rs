@@ -1,0 +1,90 @@
+//! The tracer: while a kernel's body runs on the host, these functions append to its IR. This is no API.
+//!
+//! Each thread has a current [`Builder`]. A mistake calls [`fail`], which unwinds, without the panic hook, to
+//! [`kernel`] and becomes its `Err`.
+
+#![allow(missing_docs, reason = "no API: items are documented where their names do not say it all")]
+
+mod builder;
+mod calls;
+mod node;
+mod region;
+mod registers;
+
+use std::cell::RefCell;
+use std::panic::{self, AssertUnwindSafe, Location};
+
+pub(crate) use builder::Builder;
+pub use calls::{Call, enter, enter_library};
+pub use node::*;
+pub use region::*;
+pub use registers::*;
+
+use crate::ir::{Kernel, Op};
+use crate::{Arch, Error};
+
+thread_local! {
+    /// Outside a kernel this is a scratch builder, whose values every kernel refuses.
+    static CURRENT: RefCell<Builder> = RefCell::new(Builder::outside_kernels());
+}
+
+/// Runs `body` and returns the kernel that it built.
+pub fn kernel(name: &'static str, arch: Arch, body: impl FnOnce()) -> Result<Kernel, Error> {
+    let outer = CURRENT.replace(Builder::new(name, arch));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(body));
+    let builder = CURRENT.replace(outer);
+    match outcome.map_err(|payload| payload.downcast::<Error>()) {
+        Ok(()) => Ok(builder.finish()),
+        Err(Ok(error)) => Err(*error),
+        Err(Err(users_panic)) => panic::resume_unwind(users_panic),
+    }
+}
+
+/// Runs `action` on the current builder. It must call no other function of this module.
+pub(crate) fn with<R>(action: impl FnOnce(&mut Builder) -> R) -> R {
+    CURRENT.with_borrow_mut(action)
+}
+
+/// Abandons the kernel because of a mistake at the caller's line.
+#[track_caller]
+pub fn fail(error: Error) -> ! {
+    let location = Location::caller();
+    let (error, is_tracing) = with(|builder| (error.at(&builder.calls.site(location)), builder.is_tracing()));
+    if is_tracing && cfg!(panic = "unwind") {
+        panic::resume_unwind(Box::new(error))
+    }
+    panic!("{error}")
+}
+
+/// The value of an operation that the user's arguments can make fail.
+#[track_caller]
+pub fn or_fail<T, E: std::fmt::Display>(result: Result<T, E>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => fail(Error::new(error)),
+    }
+}
+
+/// The architecture that the kernel is being specialised for.
+pub fn arch() -> Arch {
+    with(|builder| builder.kernel.arch)
+}
+
+/// Appends a statement. Its operands come from [`Node::id`], which checks them.
+#[track_caller]
+pub fn emit(op: Op) {
+    let location = Location::caller();
+    with(|builder| builder.emit(op, location));
+}
+
+/// Makes the launch fail with `message` where the `Bool` is false, and goes on. Returns `ok`, or a constant true if
+/// it is proven here.
+#[track_caller]
+pub fn check(ok: Node, message: impl FnOnce() -> String) -> Node {
+    let ok = simplified_here(ok);
+    if ok.as_constant() != Some(1) {
+        let (id, message, location) = (ok.id(), message(), Location::caller());
+        with(|builder| builder.check(id, message, location));
+    }
+    ok
+}
