@@ -1,14 +1,33 @@
 //! CuTe's layout algebra, swizzles and element types, with no GPU.
 
+mod algebra;
+mod atoms;
 mod element;
+mod error;
+#[doc(hidden)]
+pub mod generic;
+mod identity;
+mod layout;
+mod macros;
 mod space;
+mod swizzle;
+mod swizzled;
+mod tuple;
 
 mod sealed {
     pub trait Sealed {}
 }
 
+pub use algebra::*;
+pub use atoms::{CopyAtom, Major, MmaAtom, Operand, Side, TiledCopy, TiledMma, gmma_smem_atom};
 pub use element::{
     DType, Element, Float, ParseDTypeError, bf16, e2m1, e2m3, e3m2, e4m3, e5m2, e8m0, f16, i1, i2, i4, i6, tf32, u1,
     u2, u4, u6,
 };
+pub use error::{Error, ErrorKind, Result};
+pub use identity::CoordLayout;
+pub use layout::{Layout, MAX_DEPTH, MAX_MODES};
 pub use space::{Gmem, Rmem, Smem, Space, Tmem};
+pub use swizzle::{Swizzle, SwizzleMode};
+pub use swizzled::SwizzledLayout;
+pub use tuple::{Coord, IntTuple, Tiler};
