@@ -3,6 +3,8 @@
 //! Use it through the `warploom` crate.
 
 mod arch;
+#[doc(hidden)]
+pub mod cuda;
 mod error;
 #[doc(hidden)]
 pub mod ir;

@@ -1,0 +1,113 @@
+//! The lines of the kernel's body, each with its depth and the place in the Rust source that it came from.
+
+use std::fmt::Write;
+
+use crate::ir::{Kernel, SiteId};
+
+struct Line {
+    text: String,
+    depth: usize,
+    site: Option<SiteId>,
+}
+
+#[derive(Default)]
+pub struct Lines {
+    lines: Vec<Line>,
+    /// How many blocks are open within the function's own.
+    pub depth: usize,
+    /// The line of the latest variable to be declared.
+    declaration: Option<usize>,
+}
+
+impl Lines {
+    pub fn push(&mut self, text: String, site: impl Into<Option<SiteId>>) {
+        self.lines.push(Line { text, depth: self.depth, site: site.into() });
+    }
+
+    pub fn declare(&mut self, text: String, site: SiteId) {
+        self.declaration = Some(self.lines.len());
+        self.push(text, site);
+    }
+
+    /// Adds an assignment, as the initialiser of its variable if the last line declares that.
+    pub fn assign(&mut self, text: String, site: SiteId) {
+        if self.declaration.take().is_some_and(|line| line + 1 == self.lines.len())
+            && let Some(last) = self.lines.last_mut().filter(|last| last.depth == self.depth)
+            && let Some((ty, name)) = last.text.trim_end_matches(';').split_once(' ')
+            && text.strip_prefix(name).is_some_and(|rest| rest.starts_with(" = "))
+        {
+            last.text = format!("{ty} {text}");
+        } else {
+            self.push(text, site);
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.lines.len()
+    }
+
+    /// Puts braces round the lines from `start` on.
+    pub fn enclose(&mut self, start: usize, site: SiteId) {
+        self.lines[start..].iter_mut().for_each(|line| line.depth += 1);
+        self.lines.insert(start, Line { text: "{".into(), depth: self.depth, site: Some(site) });
+        self.push("}".into(), site);
+    }
+
+    /// Closes the block that the line at `start` opened. A body of one short statement joins that line.
+    pub fn close(&mut self, start: usize, site: SiteId) {
+        match &mut self.lines[start..] {
+            [head, body] if head.text.len() + body.text.len() < 100 && is_plain_statement(&body.text) => {
+                head.text.pop();
+                head.text += &body.text;
+                head.site = body.site;
+                self.lines.pop();
+            }
+            _ => self.push("}".into(), site),
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = String::new();
+        self.lines.iter().for_each(|line| line.write_to(&mut text));
+        text
+    }
+
+    pub fn text_with_directives(&self, kernel: &Kernel) -> String {
+        let (mut text, mut file) = (String::new(), None);
+        for line in &self.lines {
+            if let Some(location) = line.site.map(|site| kernel[site].location()) {
+                let _ = write!(text, "#line {}", location.line());
+                if file.replace(location.file()) != Some(location.file()) {
+                    let _ = write!(text, " \"{}\"", location.file().chars().map(path_character).collect::<String>());
+                }
+                text.push('\n');
+            }
+            line.write_to(&mut text);
+        }
+        text
+    }
+}
+
+impl Line {
+    fn write_to(&self, text: &mut String) {
+        if !self.text.is_empty() {
+            text.extend(std::iter::repeat_n("  ", self.depth + 1));
+        }
+        text.push_str(&self.text);
+        text.push('\n');
+    }
+}
+
+fn is_plain_statement(text: &str) -> bool {
+    !text.starts_with("if ") && !text.starts_with("const ")
+}
+
+/// A path is quoted again in the PTX, where no escape survives, so it must need none.
+fn path_character(character: char) -> char {
+    match character {
+        '\\' => '/',
+        '"' | '?' => '_',
+        ' '..='~' => character,
+        _ => '_',
+    }
+}

@@ -1,0 +1,206 @@
+//! Loads, stores, atomics and fences. A plain access is plain C++, which the compiler is free to schedule.
+
+use std::sync::atomic::Ordering;
+
+use crate::Arch;
+use crate::cuda::address::space;
+use crate::cuda::expr::list;
+use crate::cuda::helper::{Effect, Ptx, QUALIFIERS};
+use crate::cuda::names::TEMPORARY;
+use crate::cuda::{Expr, Printer, types};
+use crate::ir::{Access, Address, Atomic, Atomicity, Cache, DType, Memory, MemoryOp, Scalar, Scope, ValueId};
+
+/// A helper's name for the instruction that it holds.
+fn named_after(instruction: &str) -> String {
+    instruction.replace("::", "_").replace('.', "_").to_lowercase()
+}
+
+/// The PTX type that moves a value and gives it no meaning.
+fn moved_as(ty: DType) -> String {
+    if matches!(ty, DType::F32 | DType::F64) { ty.to_string() } else { format!("b{}", ty.bits()) }
+}
+
+impl Printer<'_> {
+    pub(super) fn memory(&mut self, op: &MemoryOp) {
+        match op {
+            MemoryOp::Load { results, access, fill } => self.load(results, access, fill),
+            MemoryOp::Store { values, access } => self.guarded(access.guard, self.store(values, access)),
+            MemoryOp::Atomic { op, result, operand, access } => self.atomic(*op, *result, *operand, access),
+            MemoryOp::Fence(Atomicity { ordering, scope }) => {
+                let strength = if *ordering == Ordering::SeqCst { "sc" } else { "acq_rel" };
+                let instruction = format!("fence.{strength}.{}", self.scope_name(*scope));
+                self.perform(self.instruction(&named_after(&instruction), &format!("{instruction};")));
+            }
+            // Older GPUs have no asynchronous proxy.
+            MemoryOp::ProxyFence { .. } if self.kernel.arch < Arch::Sm90 => {}
+            MemoryOp::ProxyFence { shared_only: true } => {
+                self.perform(self.instruction("async_proxy_fence_shared", "fence.proxy.async.shared::cta;"));
+            }
+            MemoryOp::ProxyFence { .. } => self.perform(self.instruction("async_proxy_fence", "fence.proxy.async;")),
+        }
+    }
+
+    fn guarded(&mut self, guard: Option<ValueId>, statement: String) {
+        match guard {
+            Some(guard) => self.line(format!("if ({}) {statement}", self.value(guard))),
+            None => self.line(statement),
+        }
+    }
+
+    fn scope_name(&self, scope: Scope) -> &'static str {
+        match scope {
+            Scope::Block => "cta",
+            Scope::Cluster if self.kernel.arch >= Arch::Sm90 => "cluster",
+            Scope::Cluster => "cta",
+            Scope::Device => "gpu",
+            Scope::System => "sys",
+        }
+    }
+
+    /// What follows `ld`, `st` or `atom`, up to the type; nothing for an access that C++ can say.
+    fn qualifiers(&self, access: &Access) -> Option<String> {
+        let space = space(&access.address);
+        match (access.atomicity, access.cache, access.address.memory) {
+            (Some(Atomicity { ordering, scope }), ..) => {
+                let ordering = match ordering {
+                    Ordering::Relaxed => "relaxed",
+                    Ordering::Acquire => "acquire",
+                    Ordering::Release => "release",
+                    _ => "acq_rel",
+                };
+                Some(format!("{ordering}.{}.{space}", self.scope_name(scope)))
+            }
+            (_, Cache::Streaming, Memory::Global(_)) => Some("global.cs".into()),
+            (_, Cache::Keep, Memory::Global(_)) => Some("global.L1::evict_last".into()),
+            _ => None,
+        }
+    }
+
+    /// The type in which an address is passed to PTX, if it is no pointer, and the address.
+    fn address_operand(&self, address: &Address) -> (Option<DType>, Expr) {
+        match address.memory {
+            Memory::Global(_) => (None, self.pointer(address)),
+            Memory::Shared(_) => (Some(DType::U32), self.shared_address(address)),
+        }
+    }
+
+    fn accessing(&self, name: &str, (ty, address): (Option<DType>, Expr)) -> Ptx<'_> {
+        let ptx = self.helpers.ptx(named_after(name));
+        match ty {
+            Some(ty) => ptx.input("address", ty, address),
+            None => ptx.pointer("address", address),
+        }
+    }
+
+    /// The helper for `ld` or `st` of `len` values, its instruction, and the operand that stands for the values.
+    fn transfer(&self, verb: &str, access: &Access, ty: DType, len: usize) -> Option<(Ptx<'_>, String, String)> {
+        let values = if verb == "ld" { "$result" } else { "$value" };
+        let (width, values) =
+            if len == 1 { (String::new(), values.into()) } else { (format!(".v{len}"), format!("{{{values}}}")) };
+        let stem = format!("{verb}.{}{width}", self.qualifiers(access)?);
+        let constness = if self.effect_of_load(access.address.memory) == Effect::Ordered { ".input" } else { "" };
+        let ptx = self.accessing(&format!("{stem}.{ty}{constness}"), self.address_operand(&access.address));
+        Some((ptx, format!("{stem}.{}", moved_as(ty)), values))
+    }
+
+    fn load(&mut self, results: &[ValueId], access: &Access, fill: &[ValueId]) {
+        let (ty, len) = (self.kernel[results[0]].ty, results.len());
+        let loaded = match self.transfer("ld", access, ty, len) {
+            Some((ptx, instruction, values)) => {
+                let is_atomic = access.atomicity.is_some();
+                let effect = if is_atomic { Effect::Memory } else { self.effect_of_load(access.address.memory) };
+                ptx.returns(ty, len).call(effect, &format!("{instruction} {values}, [$address];"))
+            }
+            None => self.place(&access.address, ty, len),
+        };
+        match (access.guard, results) {
+            (None, _) => self.define_all(results, TEMPORARY, loaded),
+            (Some(guard), &[result]) => {
+                self.define(result, TEMPORARY, self.value(guard).choose(loaded, self.bare(fill[0])));
+            }
+            // A choice between structs would go through local memory.
+            (guard, _) => {
+                let (fill, name) = (self.fields(fill), self.name_vector(results, TEMPORARY));
+                self.line(format!("{} {name} = {fill};", types::vector(ty, len)));
+                self.guarded(guard, format!("{name} = {loaded};"));
+            }
+        }
+    }
+
+    /// A braced list, in which C++ allows no implicit narrowing.
+    fn fields(&self, values: &[ValueId]) -> String {
+        let field = |&value: &ValueId| match self.kernel[value].ty {
+            ty if ty.bits() < 32 && self.constant(value).is_none() => self.value(value).cast(types::stored(ty)),
+            _ => self.bare(value),
+        };
+        format!("{{{}}}", list(values.iter().map(field)))
+    }
+
+    fn store(&self, values: &[ValueId], access: &Access) -> String {
+        let (ty, len) = (self.kernel[values[0]].ty, values.len());
+        match self.transfer("st", access, ty, len) {
+            Some((ptx, instruction, operand)) => {
+                let ptx = ptx.inputs("value", ty, values.iter().map(|&value| self.bare(value)));
+                format!("{};", ptx.call(Effect::Memory, &format!("{instruction} [$address], {operand};")))
+            }
+            None if len == 1 => format!("{} = {};", self.place(&access.address, ty, len), self.bare(values[0])),
+            None => format!("{} = {};", self.place(&access.address, ty, len), self.fields(values)),
+        }
+    }
+
+    fn atomic(&mut self, op: Atomic, result: ValueId, operand: ValueId, access: &Access) {
+        let ty = self.kernel[operand].ty;
+        let qualifiers = self.qualifiers(access).expect("an atomic has its atomicity");
+        let (name, ptx_type) = match op {
+            Atomic::Add if ty.bits() == 16 => ("add.noftz", ty.to_string()),
+            Atomic::Add if ty.is_integer() => ("add", types::unsigned(ty).to_string()),
+            Atomic::Add => ("add", ty.to_string()),
+            Atomic::Min => ("min", types::ptx(ty)),
+            Atomic::Max => ("max", types::ptx(ty)),
+            Atomic::And => ("and", moved_as(ty)),
+            Atomic::Or => ("or", moved_as(ty)),
+            Atomic::Xor => ("xor", moved_as(ty)),
+            Atomic::Swap => ("exch", moved_as(ty)),
+            Atomic::CompareAndSwap(_) => ("cas", moved_as(ty)),
+        };
+        let expected = if let Atomic::CompareAndSwap(expected) = op { Some(self.bare(expected)) } else { None };
+        let (address, value) = (self.address_operand(&access.address), self.bare(operand));
+        let is_used = self.plan.uses(result) > 0;
+        let acquires = qualifiers.starts_with("acq");
+        let call = if ty == DType::BF16 && self.kernel.arch < Arch::Sm90 {
+            self.add_bf16_by_swapping(&qualifiers, address, value)
+        } else if is_used || acquires || op == Atomic::Swap || expected.is_some() {
+            let operands = if expected.is_some() { "$expected, $value" } else { "$value" };
+            let ptx = self.accessing(&format!("atom.{qualifiers}.{name}.{ty}"), address).returns(ty, 1);
+            let ptx = ptx.input_if("expected", ty, expected).input("value", ty, value);
+            ptx.call(Effect::Memory, &format!("atom.{qualifiers}.{name}.{ptx_type} $result, [$address], {operands};"))
+        } else {
+            let ptx = self.accessing(&format!("red.{qualifiers}.{name}.{ty}"), address).input("value", ty, value);
+            ptx.call(Effect::Memory, &format!("red.{qualifiers}.{name}.{ptx_type} [$address], $value;"))
+        };
+        match access.guard {
+            _ if !is_used => self.guarded(access.guard, format!("{call};")),
+            Some(guard) => self.define(result, "old", self.value(guard).choose(call, types::bare_literal(ty, 0))),
+            None => self.define(result, "old", call),
+        }
+    }
+
+    fn add_bf16_by_swapping(&self, qualifiers: &str, (held_as, address): (Option<DType>, Expr), value: Expr) -> Expr {
+        let (name, ty) = (named_after(&format!("atom.{qualifiers}.add.bf16")), DType::BF16);
+        self.helpers.require(&name, || {
+            let sum = self.float(Scalar::Add, ty, vec![Expr::atom("expected"), Expr::atom("value")]);
+            let swap = self
+                .accessing(&format!("atom.{qualifiers}.cas.bf16"), (held_as, Expr::atom("address")))
+                .returns(ty, 1)
+                .input("expected", ty, Expr::atom("expected"))
+                .input("value", ty, sum)
+                .call(Effect::Memory, &format!("atom.{qualifiers}.cas.b16 $result, [$address], $expected, $value;"));
+            format!(
+                "{QUALIFIERS} bf16 {name}({} address, bf16 value) {{\n  for (bf16 expected = 0;;) {{\n    \
+                 const bf16 found = {swap};\n    if (found == expected) return found;\n    expected = found;\n  }}\n}}\n",
+                held_as.map_or("const void*", types::name)
+            )
+        });
+        self.helpers.builtin(&name, [address, value])
+    }
+}

@@ -1,0 +1,88 @@
+//! Barriers, mbarriers and the other instructions that make threads wait.
+
+use crate::Arch;
+use crate::cuda::address::space;
+use crate::cuda::helper::{Effect, Ptx};
+use crate::cuda::{Expr, Printer};
+use crate::ir::DType::U32;
+use crate::ir::{Address, Scope, SyncOp, ValueId};
+
+impl Printer<'_> {
+    /// A helper with no operands.
+    pub(super) fn instruction(&self, name: &str, text: &str) -> Expr {
+        self.helpers.ptx(name).call(Effect::Memory, text)
+    }
+
+    fn on_barrier(&self, name: &str, barrier: &Address) -> Ptx<'_> {
+        let place = if barrier.block_rank.is_some() { "_remote" } else { "" };
+        self.helpers.ptx(format!("mbarrier_{name}{place}")).input("barrier", U32, self.shared_address(barrier))
+    }
+
+    pub(super) fn sync(&mut self, op: &SyncOp) {
+        let call = match op {
+            SyncOp::Block => Expr::atom("__syncthreads()"),
+            SyncOp::Named { id, threads, wait } => {
+                let verb = if *wait { "sync" } else { "arrive" };
+                let ptx = self.helpers.ptx(format!("barrier_{verb}")).immediate("threads", threads);
+                ptx.input("id", U32, self.bare(*id)).call(Effect::Memory, &format!("bar.{verb} $id, $threads;"))
+            }
+            SyncOp::ClusterArrive { release: true } => self.instruction("cluster_arrive", "barrier.cluster.arrive;"),
+            SyncOp::ClusterArrive { release: false } => {
+                self.instruction("cluster_arrive_relaxed", "barrier.cluster.arrive.relaxed;")
+            }
+            SyncOp::ClusterWait => self.instruction("cluster_wait", "barrier.cluster.wait;"),
+            SyncOp::MbarrierInit { barrier, arrivals } => self
+                .on_barrier("init", barrier)
+                .input("arrivals", U32, Expr::atom(arrivals))
+                .call(Effect::Memory, "mbarrier.init.shared.b64 [$barrier], $arrivals;"),
+            // Without clusters, the block's own barrier publishes the initialisation.
+            SyncOp::MbarrierInitFence if self.kernel.arch < Arch::Sm90 => return,
+            SyncOp::MbarrierInitFence => {
+                self.instruction("mbarrier_init_fence", "fence.mbarrier_init.release.cluster;")
+            }
+            SyncOp::MbarrierArrive { barrier, expect_bytes, scope } => self.arrive(barrier, *expect_bytes, *scope),
+            SyncOp::MbarrierExpect { barrier, bytes } => {
+                let scope = if barrier.block_rank.is_some() { ".relaxed.cluster" } else { "" };
+                let template = format!("mbarrier.expect_tx{scope}.{}.b64 [$barrier], $bytes;", space(barrier));
+                self.on_barrier("expect", barrier)
+                    .input("bytes", U32, self.bare(*bytes))
+                    .call(Effect::Memory, &template)
+            }
+            SyncOp::MbarrierWait { barrier, parity, scope } => self.wait(barrier, *parity, *scope),
+            SyncOp::SetRegisters { count, increase } => {
+                let (name, verb) = if *increase { ("raise_registers", "inc") } else { ("lower_registers", "dec") };
+                let template = format!("setmaxnreg.{verb}.sync.aligned.u32 $count;");
+                self.helpers.ptx(name).immediate("count", count).call(Effect::Ordered, &template)
+            }
+            // Older GPUs start no kernel early.
+            SyncOp::WaitForPreviousKernel | SyncOp::ReleaseNextKernel if self.kernel.arch < Arch::Sm90 => return,
+            SyncOp::WaitForPreviousKernel => self.instruction("wait_for_previous_grid", "griddepcontrol.wait;"),
+            SyncOp::ReleaseNextKernel => self.instruction("release_next_grid", "griddepcontrol.launch_dependents;"),
+            SyncOp::Sleep { nanoseconds } => Expr::atom(format!("__nanosleep({nanoseconds})")),
+        };
+        self.perform(call);
+    }
+
+    fn arrive(&self, barrier: &Address, expect_bytes: Option<ValueId>, scope: Scope) -> Expr {
+        let (named_expect, expect, bytes) =
+            if expect_bytes.is_some() { ("_expect", ".expect_tx", ", $bytes") } else { ("", "", "") };
+        let (named_scope, release) = if scope > Scope::Block { ("_release", ".release.cluster") } else { ("", "") };
+        let (declaration, state) =
+            if self.kernel.arch < Arch::Sm90 { (".reg .b64 state;\n", "state") } else { ("", "_") };
+        let template =
+            format!("{declaration}mbarrier.arrive{expect}{release}.{}.b64 {state}, [$barrier]{bytes};", space(barrier));
+        let ptx = self.on_barrier(&format!("arrive{named_expect}{named_scope}"), barrier);
+        ptx.input_if("bytes", U32, expect_bytes.map(|bytes| self.bare(bytes))).call(Effect::Memory, &template)
+    }
+
+    fn wait(&self, barrier: &Address, parity: ValueId, scope: Scope) -> Expr {
+        let (name, acquire) = if scope > Scope::Block { ("wait_acquire", ".acquire.cluster") } else { ("wait", "") };
+        let poll = if self.kernel.arch < Arch::Sm90 { "test_wait" } else { "try_wait" };
+        let template = format!(
+            ".reg .pred complete;\n\
+             poll: mbarrier.{poll}.parity{acquire}.shared.b64 complete, [$barrier], $parity;\n\
+             @!complete bra poll;"
+        );
+        self.on_barrier(name, barrier).input("parity", U32, self.bare(parity)).call(Effect::Memory, &template)
+    }
+}
