@@ -144,7 +144,19 @@ fn math(function: Math, x: f64, y: f64) -> f64 {
         Math::Cos => x.cos(),
         Math::Tanh => x.tanh(),
         Math::Erf => libm::erf(x),
+        Math::ExpM1 => x.exp_m1(),
+        Math::Ln1p => x.ln_1p(),
+        Math::Log10 => x.log10(),
+        Math::Cbrt => x.cbrt(),
+        Math::Tan => x.tan(),
+        Math::Asin => x.asin(),
+        Math::Acos => x.acos(),
+        Math::Atan => x.atan(),
+        Math::Sinh => x.sinh(),
+        Math::Cosh => x.cosh(),
         Math::Pow => x.powf(y),
+        Math::Atan2 => x.atan2(y),
+        Math::Hypot => x.hypot(y),
     }
 }
 

@@ -76,8 +76,20 @@ pub enum Math {
     Cos,
     Tanh,
     Erf,
-    /// Has two operands.
+    ExpM1,
+    Ln1p,
+    Log10,
+    Cbrt,
+    Tan,
+    Asin,
+    Acos,
+    Atan,
+    Sinh,
+    Cosh,
+    /// The rest have two operands.
     Pow,
+    Atan2,
+    Hypot,
 }
 
 /// One instruction of the special function unit.

@@ -57,10 +57,18 @@ pub trait Arithmetic: Element {}
 pub trait Bits: Element {}
 
 /// The integers of 8 to 64 bits.
-pub trait Integer: Arithmetic + Bits {}
+pub trait Integer: Arithmetic + Bits {
+    /// The unsigned type of this width.
+    type Unsigned: Integer;
+    /// The signed type of this width.
+    type Signed: Integer;
+}
 
 /// `f16`, `bf16`, `f32` and `f64`.
-pub trait Real: Arithmetic + Float {}
+pub trait Real: Arithmetic + Float {
+    /// The unsigned integer of this width.
+    type Bits: Integer;
+}
 
 macro_rules! mark {
     ($marker:ident: $($ty:ty)*) => {$(impl $marker for $ty {})*};
@@ -68,8 +76,32 @@ macro_rules! mark {
 
 mark!(Arithmetic: u8 u16 u32 u64 usize i8 i16 i32 i64 isize f16 bf16 f32 f64);
 mark!(Bits: u8 u16 u32 u64 usize i8 i16 i32 i64 isize bool);
-mark!(Integer: u8 u16 u32 u64 usize i8 i16 i32 i64 isize);
-mark!(Real: f16 bf16 f32 f64);
+
+macro_rules! widths {
+    ($($unsigned:ty, $signed:ty $(, $real:ty)*;)*) => {$(
+        impl Integer for $unsigned {
+            type Unsigned = $unsigned;
+            type Signed = $signed;
+        }
+
+        impl Integer for $signed {
+            type Unsigned = $unsigned;
+            type Signed = $signed;
+        }
+
+        $(impl Real for $real {
+            type Bits = $unsigned;
+        })*
+    )*};
+}
+
+widths! {
+    u8, i8;
+    u16, i16, f16, bf16;
+    u32, i32, f32;
+    u64, i64, f64;
+    usize, isize;
+}
 
 impl<T: Element> Val<T> {
     #[doc(hidden)]
@@ -121,32 +153,6 @@ impl<T: Element> Val<T> {
             trace::fail(Error::new(format!("the bits of {from} are no {to}")).with_help("use `cast` to convert"));
         }
         Val::pure(Scalar::Bitcast, &[self.node])
-    }
-}
-
-impl<T: Arithmetic> Val<T> {
-    /// The smaller of the two. A NaN loses to a number, and −0 is below +0.
-    #[track_caller]
-    pub fn min(self, other: impl Into<Val<T>>) -> Self {
-        Val::pure(Scalar::Min, &[self.node, other.into().node])
-    }
-
-    /// The larger of the two. A NaN loses to a number, and −0 is below +0.
-    #[track_caller]
-    pub fn max(self, other: impl Into<Val<T>>) -> Self {
-        Val::pure(Scalar::Max, &[self.node, other.into().node])
-    }
-}
-
-impl Val<usize> {
-    /// The quotient, rounded up.
-    #[track_caller]
-    pub fn div_ceil(self, divisor: impl Into<Val<usize>>) -> Self {
-        let divisor = divisor.into();
-        if divisor.node.facts().min > 0 && self.node.facts().max + divisor.node.facts().max <= u64::MAX.into() {
-            return (self + (divisor - 1)) / divisor;
-        }
-        self / divisor + (self % divisor).ne(0).cast::<usize>()
     }
 }
 

@@ -83,6 +83,18 @@ fn library_name(function: Math) -> &'static str {
         Math::Cos => "cos",
         Math::Tanh => "tanh",
         Math::Erf => "erf",
+        Math::ExpM1 => "expm1",
+        Math::Ln1p => "log1p",
+        Math::Log10 => "log10",
+        Math::Cbrt => "cbrt",
+        Math::Tan => "tan",
+        Math::Asin => "asin",
+        Math::Acos => "acos",
+        Math::Atan => "atan",
+        Math::Sinh => "sinh",
+        Math::Cosh => "cosh",
         Math::Pow => "pow",
+        Math::Atan2 => "atan2",
+        Math::Hypot => "hypot",
     }
 }
