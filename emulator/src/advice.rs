@@ -31,6 +31,16 @@ pub(crate) struct Traffic {
     pub sectors: u64,
 }
 
+impl std::ops::AddAssign for Traffic {
+    fn add_assign(&mut self, more: Traffic) {
+        self.requests += more.requests;
+        self.wavefronts += more.wavefronts;
+        self.bank_conflicts += more.bank_conflicts;
+        self.bytes_used += more.bytes_used;
+        self.sectors += more.sectors;
+    }
+}
+
 impl LineAdvice {
     /// The line of the kernel.
     pub fn location(&self) -> &'static Location<'static> {
@@ -106,14 +116,7 @@ impl Advice {
         }
         match self.lines.binary_search_by_key(&key(&line), key) {
             Err(place) => self.lines.insert(place, line),
-            Ok(place) => {
-                let (sum, more) = (&mut self.lines[place].traffic, line.traffic);
-                sum.requests += more.requests;
-                sum.wavefronts += more.wavefronts;
-                sum.bank_conflicts += more.bank_conflicts;
-                sum.bytes_used += more.bytes_used;
-                sum.sectors += more.sectors;
-            }
+            Ok(place) => self.lines[place].traffic += line.traffic,
         }
     }
 }

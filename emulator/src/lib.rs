@@ -1,10 +1,15 @@
 //! Runs and checks Warploom kernels on the CPU.
-#![allow(dead_code)]
 
 mod advice;
 mod finding;
+mod lanes;
 mod launch;
+mod machine;
+mod memory;
+mod op;
 mod options;
+mod order;
+mod program;
 
 pub use advice::{Advice, LineAdvice};
 pub use finding::{Finding, FindingKind};
@@ -26,6 +31,7 @@ pub struct Report {
 
 /// Runs a kernel to its end, or to the first finding.
 #[doc(hidden)]
-pub fn run(_: &ir::Kernel, _: Launch<'_>, _: &Options) -> Result<Report, Finding> {
-    Err(Finding::new(FindingKind::Unsupported, "the emulator runs nothing yet"))
+pub fn run(kernel: &ir::Kernel, launch: Launch<'_>, options: &Options) -> Result<Report, Finding> {
+    let program = program::Program::new(kernel);
+    machine::run(&program, machine::Device::new(&program, launch, options))
 }

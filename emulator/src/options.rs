@@ -11,7 +11,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Options { sm_count: 4, loop_limit: 1 << 22 }
+        Options { sm_count: 4, loop_limit: 1 << 20 }
     }
 }
 
@@ -21,7 +21,7 @@ impl Options {
         Options { sm_count: sm_count.clamp(1, 256), ..self }
     }
 
-    /// Sets how many loop iterations a warp may run before it counts as stuck. The default is 2²².
+    /// Sets how many loop iterations a warp may run before it counts as stuck. The default is 2²⁰.
     pub fn with_loop_limit(self, iterations: u64) -> Self {
         Options { loop_limit: iterations, ..self }
     }

@@ -1,0 +1,72 @@
+//! A block's shared memory goes when its last thread exits, so whatever can reach that memory must be over by then.
+
+use super::Turn;
+use crate::order::{Act, Fact, Stamp};
+use crate::{Finding, FindingKind, lanes};
+
+const OUTLIVE: &str =
+    "end every block of the cluster with a cluster barrier, or wait for the other blocks' last arrivals";
+
+impl Turn<'_, '_> {
+    pub fn exit(&mut self) -> Result<(), Finding> {
+        let (lanes, site) = (std::mem::take(&mut self.lanes), self.site_id());
+        let (warp, block) = (&mut self.cluster.warps[self.index], &mut self.cluster.blocks[self.rank]);
+        warp.clocks.among(lanes).for_each(|(_, clock)| block.parting.join(clock));
+        warp.live &= !lanes;
+        block.live_warps -= usize::from(warp.live == 0);
+        if block.live_warps > 0 {
+            return Ok(());
+        }
+        block.exit = Some(site);
+        let block = &self.cluster.blocks[self.rank];
+        block.visitors.iter().try_for_each(|visitor| {
+            match block.parting.unknown(self.cluster.index, visitor, Fact::Done) {
+                0 => Ok(()),
+                lanes => Err(self.outlived(self.rank, &Stamp { lanes, ..*visitor })),
+            }
+        })
+    }
+
+    /// Notes an access to a block's memory that may still be under way when that block's threads exit.
+    pub fn visit(&mut self, rank: usize, stamp: Stamp) -> Result<(), Finding> {
+        if self.cluster.blocks[rank].exit.is_some() {
+            return Err(self.outlived(rank, &stamp));
+        }
+        let visitors = &mut self.cluster.blocks[rank].visitors;
+        match visitors.iter_mut().find(|known| (known.agent, known.lanes) == (stamp.agent, stamp.lanes)) {
+            Some(known) => *known = stamp,
+            None => visitors.push(stamp),
+        }
+        Ok(())
+    }
+
+    /// Checks that a lane knows another block of its cluster to have started.
+    pub fn check_started(&self, rank: usize, lane: usize) -> Result<(), Finding> {
+        let per_block = self.program.agents.warps_per_block;
+        let clock = self.warp().clocks.joined(1 << lane);
+        if (rank * per_block..(rank + 1) * per_block).any(|warp| clock.reached(warp as u32) > 0) {
+            return Ok(());
+        }
+        let cause = format!("block {} may not have started when its shared memory is reached", self.block_index(rank));
+        Err(self.fault(FindingKind::BlockExited, lane, cause).help("pass a cluster barrier first"))
+    }
+
+    pub fn block_index(&self, rank: usize) -> usize {
+        self.cluster.index as usize * self.cluster.blocks.len() + rank
+    }
+
+    fn outlived(&self, rank: usize, visitor: &Stamp) -> Finding {
+        let is_own = usize::from(visitor.warp) / self.program.agents.warps_per_block == rank;
+        let (kind, help) = match visitor.act {
+            Act::BulkStoreRead => (FindingKind::AsyncHazard, "commit the store and wait for its group before the end"),
+            _ if is_own => (FindingKind::AsyncHazard, "wait on the load's mbarrier before the end"),
+            _ => (FindingKind::BlockExited, OUTLIVE),
+        };
+        let thread = self.program.agents.thread_name(visitor.cluster, visitor.warp.into(), lanes::first(visitor.lanes));
+        let block = self.block_index(rank);
+        let finding = Finding::new(kind, format!("block {block} may exit while its shared memory is still in use"))
+            .at(&self.kernel[visitor.site], format!("{} {thread}", visitor.act.phrase()));
+        let exit = self.cluster.blocks[rank].exit.unwrap_or(self.site_id());
+        finding.at(&self.kernel[exit], format!("block {block} ends after this")).help(help)
+    }
+}

@@ -1,0 +1,93 @@
+//! Who made an access, when, and of what kind it was.
+
+use warploom_codegen::ir::{Scope, SiteId};
+
+use super::{Agent, Fact};
+use crate::lanes::Mask;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub cluster: u32,
+    pub agent: Agent,
+    pub time: u32,
+    pub lanes: Mask,
+    pub site: SiteId,
+    /// The warp that issued it, counted in the cluster.
+    pub warp: u16,
+    pub act: Act,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Act {
+    Load,
+    Store,
+    AtomicLoad(Scope),
+    AtomicStore(Scope),
+    AtomicUpdate(Scope),
+    /// The two sides of a `cp.async`.
+    CopyRead,
+    CopyWrite,
+    BulkLoadRead,
+    BulkLoadWrite,
+    BulkStoreRead,
+    BulkStoreWrite,
+    BulkAdd,
+    WgmmaRead,
+    /// An operation on an mbarrier.
+    Signal,
+}
+
+impl Act {
+    pub fn writes(self) -> bool {
+        self.is_ordinary_write() || matches!(self, Act::BulkLoadWrite | Act::BulkStoreWrite | Act::BulkAdd)
+    }
+
+    /// Whether it writes through the generic proxy, which TMA and wgmma see only after a proxy fence.
+    pub fn is_ordinary_write(self) -> bool {
+        matches!(self, Act::Store | Act::AtomicStore(_) | Act::AtomicUpdate(_) | Act::CopyWrite)
+    }
+
+    pub fn needs_contents(self) -> bool {
+        !self.writes() || matches!(self, Act::AtomicUpdate(_) | Act::BulkAdd)
+    }
+
+    pub fn uses_async_proxy(self) -> bool {
+        use Act::*;
+        matches!(self, BulkLoadRead | BulkLoadWrite | BulkStoreRead | BulkStoreWrite | BulkAdd | WgmmaRead)
+    }
+
+    pub fn is_async(self) -> bool {
+        self.uses_async_proxy() || matches!(self, Act::CopyRead | Act::CopyWrite)
+    }
+
+    pub fn atomic_scope(self) -> Option<Scope> {
+        match self {
+            Act::AtomicLoad(scope) | Act::AtomicStore(scope) | Act::AtomicUpdate(scope) => Some(scope),
+            Act::BulkAdd => Some(Scope::Device),
+            _ => None,
+        }
+    }
+
+    /// What a later access must know of this one. A bulk load's data has landed once its phase is over.
+    pub fn awaited_fact(self) -> Fact {
+        if self.writes() && self != Act::BulkLoadWrite { Fact::Visible } else { Fact::Done }
+    }
+
+    /// The words before a thread's name in a report.
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Act::Load => "read by",
+            Act::Store => "written by",
+            Act::AtomicLoad(_) => "read atomically by",
+            Act::AtomicStore(_) | Act::AtomicUpdate(_) => "written atomically by",
+            Act::CopyRead => "read by a cp.async from",
+            Act::CopyWrite => "written by a cp.async from",
+            Act::BulkLoadRead => "read by a TMA load from",
+            Act::BulkLoadWrite => "written by a TMA load from",
+            Act::BulkStoreRead => "read by a TMA store from",
+            Act::BulkStoreWrite | Act::BulkAdd => "written by a TMA store from",
+            Act::WgmmaRead => "read by a wgmma from",
+            Act::Signal => "signalled by",
+        }
+    }
+}
