@@ -41,6 +41,8 @@ pub struct Mbarrier {
     /// The last arrival, and the last announcement of bytes with the phase's total after it.
     pub last_arrival: Option<Stamp>,
     pub last_expect: Option<(Stamp, u64)>,
+    /// Each warp's wait for the last phase, with the group of wgmmas that it commits next.
+    pub waits: Vec<(Stamp, u32)>,
     /// What a wait at block scope and one at cluster scope will learn, and what they learn of the last phase.
     pub gathered: [Clock; 2],
     pub released: [Clock; 2],

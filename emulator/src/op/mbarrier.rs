@@ -7,7 +7,7 @@ use warploom_codegen::ir::{Address, Scope, ValueId};
 
 use crate::lanes::{self, ALL, Mask};
 use crate::machine::{Flow, Mbarrier, Place, Turn};
-use crate::order::{Act, Agent, Clock, Fact, Stamp};
+use crate::order::{Act, Agent, Clock, Fact, Stamp, Work};
 use crate::{Finding, FindingKind};
 
 /// The most arrivals, and the most bytes, that a phase can count.
@@ -260,9 +260,27 @@ impl Turn<'_, '_> {
             state.phases += 1;
             state.gathered[0].learn(agent, ALL, state.phases, &[Fact::Done]);
             state.released = std::mem::take(&mut state.gathered);
+            let waits = std::mem::take(&mut state.waits);
             self.device.changes += 1;
+            return waits.iter().try_for_each(|(wait, next_wgmmas)| self.check_not_overtaken(id, wait, *next_wgmmas));
         }
         Ok(())
+    }
+
+    /// A phase may end only once the waits for the one before have, or they would miss theirs and wait for ever.
+    fn check_not_overtaken(&self, id: BarrierId, wait: &Stamp, next_wgmmas: u32) -> Result<(), Finding> {
+        let known = &self.state(id).released[0];
+        let queue = self.program.agents.queue(Work::Wgmmas, wait.warp.into());
+        if known.reached(wait.agent) >= wait.time || queue.is_some_and(|queue| known.reached(queue) >= next_wgmmas) {
+            return Ok(());
+        }
+        Err(Finding::new(FindingKind::Deadlock, format!("a wait on {} can miss its phase", self.barrier_name(id)))
+            .at(&self.kernel[wait.site], format!("{} waits for one phase", self.author(wait)))
+            .at(
+                self.site(),
+                format!("{} ends the next, not knowing that wait to be over", self.thread(lanes::first(self.lanes))),
+            )
+            .help("every warp that waits for a stage must take part in its release, or pass a barrier before it"))
     }
 
     fn wrong_bytes(&self, id: BarrierId, action: &str) -> Finding {
@@ -301,6 +319,9 @@ impl Turn<'_, '_> {
             for clock in &self.cluster.blocks[id.rank].mbarriers[id.index].released[..seen] {
                 self.cluster.warps[self.index].acquire(mask, clock);
             }
+            let (wait, next_wgmmas) = (self.stamp(Act::Signal, mask), self.warp().wgmmas.committed + 1);
+            self.state_mut(id).waits.retain(|(earlier, _)| earlier.agent != wait.agent);
+            self.state_mut(id).waits.push((wait, next_wgmmas));
             passed |= mask;
         }
         if passed == self.lanes {
