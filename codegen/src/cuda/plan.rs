@@ -139,12 +139,11 @@ impl Plan {
         self.values[value.index()].uses
     }
 
-    /// The position of the innermost loop round `position`, or `position` itself outside all loops.
-    pub fn loop_start(&self, position: u32) -> u32 {
-        match self.loop_at[position as usize] {
-            0 => position,
-            inner => self.loops[inner].start,
-        }
+    /// The positions of the loops round `position`, innermost first.
+    pub fn loop_starts(&self, position: u32) -> impl Iterator<Item = u32> {
+        let loops =
+            std::iter::successors(Some(self.loop_at[position as usize]), |&inner| Some(self.loops[inner].parent));
+        loops.take_while(|&index| index != 0).map(|index| self.loops[index].start)
     }
 
     fn survey(&mut self, kernel: &Kernel, block: &Block, enclosing: usize) {

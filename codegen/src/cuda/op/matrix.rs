@@ -53,11 +53,12 @@ impl Printer<'_> {
                 let ptx = self.helpers.ptx("wgmma_wait").immediate("pending", pending);
                 self.perform(ptx.call(Effect::Memory, "wgmma.wait_group.sync.aligned $pending;"));
                 // Reads after the next full wait are held back by that one's pins.
-                let reach = match pending {
-                    0 => (0, u32::MAX),
-                    _ => (plan.loop_start(position), next_after(&plan.wgmma_drains, position)),
+                let (loop_start, end) = match pending {
+                    0 => (plan.loop_starts(position).last(), u32::MAX),
+                    _ => (plan.loop_starts(position).next(), next_after(&plan.wgmma_drains, position)),
                 };
-                self.pin(|registers| !registers.wgmmas.is_empty() && any_between(&registers.reads, reach.0, reach.1));
+                let start = loop_start.unwrap_or(position);
+                self.pin(|registers| !registers.wgmmas.is_empty() && any_between(&registers.reads, start, end));
             }
         }
     }

@@ -1,0 +1,3 @@
+//! Whole paths, from a kernel's source to its results. `WARPLOOM_DEVICE` chooses the device.
+
+mod printing;
