@@ -54,6 +54,8 @@ pub struct Warp {
     pub polled: Option<usize>,
     pub last_poll: Option<usize>,
     pub iterations: u64,
+    /// Whether the stream's previous kernel may still be running.
+    pub is_early: bool,
     pub values: Vec<Lanes>,
     pub registers: Vec<Lanes>,
     pub register_states: Vec<RegisterState>,
@@ -104,6 +106,7 @@ impl Warp {
             values,
             registers,
             register_states: vec![RegisterState::default(); register_count],
+            is_early: kernel.launch.starts_early,
             time: 1,
             ..Warp::default()
         }

@@ -79,6 +79,16 @@ impl Turn<'_, '_> {
     }
 
     #[cold]
+    pub fn too_early(&self, place: Place, at: u64, stamp: &Stamp) -> Finding {
+        Finding::new(
+            FindingKind::Race,
+            format!("data race with the previous kernel on {}", self.element_name(place, at)),
+        )
+        .at(self.site(), format!("{} {}, while that may still be running", stamp.act.phrase(), self.author(stamp)))
+        .help("call `wait_for_previous_kernel()` before touching global memory")
+    }
+
+    #[cold]
     pub fn conflict(&self, place: Place, &Conflict { earlier, byte, disorder }: &Conflict, later: &Stamp) -> Finding {
         let (kind, title) = match disorder {
             Disorder::Unfenced => (FindingKind::MissingProxyFence, "missing proxy fence for"),

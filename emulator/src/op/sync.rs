@@ -50,8 +50,8 @@ impl Turn<'_, '_> {
             SyncOp::MbarrierExpect { ref barrier, bytes } => self.mbarrier_signal(barrier, Some(bytes), None)?,
             SyncOp::MbarrierWait { ref barrier, parity, scope } => return self.mbarrier_wait(barrier, parity, scope),
             SyncOp::SetRegisters { count, increase } => return self.set_registers(count, increase),
-            // Launches run one after another, so the previous kernel has always ended.
-            SyncOp::WaitForPreviousKernel | SyncOp::ReleaseNextKernel | SyncOp::Sleep { .. } => {}
+            SyncOp::WaitForPreviousKernel => self.warp_mut().is_early = false,
+            SyncOp::ReleaseNextKernel | SyncOp::Sleep { .. } => {}
         }
         Ok(Flow::Passed)
     }
