@@ -1,0 +1,130 @@
+//! One stream of a GPU, and the transfers on it.
+
+use std::sync::{Arc, Mutex};
+
+use cudarc::driver::{CudaContext, CudaStream, result};
+
+use super::allocation::free_dropped;
+use super::driver::{During, capture_of};
+use super::failure_words::FailureWords;
+use super::scratch::{Scratch, free_orphans};
+use super::{Allocation, Gpu};
+use crate::error::ensure;
+use crate::lock::lock;
+use crate::memory::Memory;
+use crate::tensor::{Origin, RawTensor};
+use crate::{Error, Result};
+
+pub(crate) struct Lane {
+    pub(super) scratch: Mutex<Scratch>,
+    pub(super) words: Arc<FailureWords>,
+    pub stream: Arc<CudaStream>,
+    pub gpu: Arc<Gpu>,
+}
+
+impl Lane {
+    pub fn on(stream: Arc<CudaStream>) -> Result<Lane> {
+        let gpu = Gpu::of(stream.context())?;
+        Ok(Lane { scratch: Mutex::default(), words: gpu.failure_words(&stream)?, stream, gpu })
+    }
+
+    pub fn on_new_stream(context: &Arc<CudaContext>) -> Result<Lane> {
+        let lane = Lane::on(context.new_stream().during("creating a stream")?)?;
+        // A stream that had this handle before may have left a failure.
+        lane.gpu.take_failure(&lane.words);
+        Ok(lane)
+    }
+
+    #[inline]
+    pub(super) fn bind(&self) -> Result<()> {
+        self.stream.context().bind_to_thread().during("binding the context")
+    }
+
+    pub fn is_capturing(&self) -> Result<bool> {
+        self.bind()?;
+        Ok(capture_of(&self.stream)?.is_some())
+    }
+
+    /// Waits for the stream, but leaves failed checks to [`Lane::check`].
+    pub fn wait(&self) -> Result<()> {
+        ensure!(!self.is_capturing()?, "a stream cannot be waited for or read from while a graph is captured on it");
+        self.stream.synchronize().during("running the stream's work")?;
+        free_orphans(&self.gpu)?;
+        free_dropped();
+        Ok(())
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.gpu.take_failure(&self.words).map_or(Ok(()), |failure| Err(Error::Check(failure)))
+    }
+
+    pub fn allocate(&self, bytes: usize, zeroed: bool) -> Result<Allocation> {
+        self.bind()?;
+        let allocation = Allocation::new(&self.stream, bytes)?;
+        if zeroed {
+            // SAFETY: the memory was just allocated on this stream.
+            unsafe { self.fill(allocation.address(), 0, bytes) }?;
+        }
+        Ok(allocation)
+    }
+
+    /// Grows the stream's scratch ahead of a launch that needs this much.
+    pub fn reserve_scratch(&self, bytes: usize) -> Result<()> {
+        self.bind()?;
+        lock(&self.scratch).reserve(&self.gpu, &self.stream, bytes).map(drop)
+    }
+
+    /// # Safety
+    ///
+    /// The bytes must be memory that this stream may write.
+    pub(super) unsafe fn fill(&self, address: u64, byte: u8, bytes: usize) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { result::memset_d8_async(address, byte, bytes, self.stream.cu_stream()) }.during("filling memory")
+    }
+
+    /// Whether the tensor lies in this context's memory.
+    #[inline]
+    pub fn can_reach(&self, tensor: &RawTensor) -> bool {
+        match tensor.memory() {
+            Some(Memory::Cuda(allocation)) => allocation.shares_context_with(&self.stream),
+            Some(Memory::Emulated(_)) => false,
+            None => tensor.origin() == Origin::Pointer,
+        }
+    }
+
+    /// See [`Allocation::claim`].
+    #[inline]
+    pub(super) fn claim(&self, tensor: &RawTensor, writes: bool) -> Result<()> {
+        match tensor.memory() {
+            Some(Memory::Cuda(allocation)) => allocation.claim(&self.stream, writes),
+            _ => Ok(()),
+        }
+    }
+
+    /// Copies the start of what a reachable tensor spans to the host, and waits.
+    pub fn read(&self, tensor: &RawTensor, bytes: &mut [u8]) -> Result<()> {
+        // Waiting first keeps a capture valid, and spares other threads a copy that blocks inside the driver.
+        self.wait()?;
+        self.claim(tensor, false)?;
+        if !bytes.is_empty() {
+            // SAFETY: the tensor spans these bytes, and the copy ends before `bytes` is given back.
+            unsafe { result::memcpy_dtoh_async(bytes, tensor.address, self.stream.cu_stream()) }.during("downloading")?;
+        }
+        self.stream.synchronize().during("downloading")
+    }
+
+    /// Overwrites the start of what a reachable tensor spans.
+    pub fn write(&self, tensor: &RawTensor, bytes: &[u8]) -> Result<()> {
+        ensure!(!self.is_capturing()?, "a graph cannot capture an upload; upload first, or between replays");
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.claim(tensor, true)?;
+        // SAFETY: the tensor spans these bytes. They are in pageable memory, which the driver stages before it returns.
+        unsafe { result::memcpy_htod_async(tensor.address, bytes, self.stream.cu_stream()) }.during("uploading")?;
+        self.claim(tensor, true)
+    }
+}

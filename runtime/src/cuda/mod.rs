@@ -1,0 +1,19 @@
+//! The CUDA driver: contexts, streams, memory, modules and launches.
+//!
+//! A [`Gpu`] is what all users of one context share, and a [`Lane`] is one stream of it. Every function here that
+//! calls the driver expects the context to be current, which [`Lane`]'s methods see to.
+
+mod allocation;
+mod driver;
+mod failure_words;
+mod gpu;
+mod lane;
+mod launch;
+mod module;
+mod scratch;
+mod tensor_map;
+
+pub(crate) use allocation::Allocation;
+pub(crate) use gpu::Gpu;
+pub(crate) use lane::Lane;
+pub(crate) use module::Module;

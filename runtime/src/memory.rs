@@ -1,0 +1,20 @@
+//! One allocation, on a GPU or in the emulator.
+
+use std::sync::Mutex;
+
+use crate::cuda;
+
+pub(crate) enum Memory {
+    Cuda(cuda::Allocation),
+    Emulated(Mutex<Vec<u8>>),
+}
+
+impl Memory {
+    /// The address of the first byte. The emulator counts from the start of each allocation.
+    pub fn address(&self) -> u64 {
+        match self {
+            Memory::Cuda(allocation) => allocation.address(),
+            Memory::Emulated(_) => 0,
+        }
+    }
+}
