@@ -8,7 +8,7 @@ use super::allocation::free_dropped;
 use super::driver::{During, capture_of};
 use super::failure_words::FailureWords;
 use super::scratch::{Scratch, free_orphans};
-use super::{Allocation, Gpu};
+use super::{Allocation, Gpu, Module};
 use crate::error::ensure;
 use crate::lock::lock;
 use crate::memory::Memory;
@@ -68,10 +68,17 @@ impl Lane {
         Ok(allocation)
     }
 
-    /// Grows the stream's scratch ahead of a launch that needs this much.
-    pub fn reserve_scratch(&self, bytes: usize) -> Result<()> {
+    /// Makes the allocations that a launch of the module might otherwise have to.
+    pub fn prepare(&self, module: &Module, scratch_bytes: usize) -> Result<()> {
         self.bind()?;
-        lock(&self.scratch).reserve(&self.gpu, &self.stream, bytes).map(drop)
+        self.words.address(module.failure_word)?;
+        if !module.plan.tensor_maps.is_empty() {
+            self.gpu.void(false)?;
+        }
+        if scratch_bytes > 0 {
+            lock(&self.scratch).reserve(&self.gpu, &self.stream, scratch_bytes)?;
+        }
+        Ok(())
     }
 
     /// # Safety

@@ -1,0 +1,136 @@
+//! From a call to its loaded kernel, and from there to a launch.
+
+use std::sync::Arc;
+
+use super::{Backend, Device};
+use crate::cuda::{self, Gpu};
+use crate::error::ensure;
+use crate::kernel::{Arguments, Entry, Kernel, Specialized};
+use crate::lock::lock;
+use crate::plan::{Machine, Plan, Values};
+use crate::{Error, Result, emulated};
+
+/// A kernel in a device's table.
+#[derive(Clone)]
+pub(crate) enum Loaded {
+    Cuda(Arc<Entry<cuda::Module>>),
+    Emulated(Arc<Entry<emulated::Module>>),
+}
+
+impl Loaded {
+    pub fn plan(&self) -> &Plan {
+        match self {
+            Loaded::Cuda(entry) => &entry.module.plan,
+            Loaded::Emulated(entry) => &entry.module.plan,
+        }
+    }
+
+    fn machine(&self) -> Machine {
+        match self {
+            Loaded::Cuda(entry) => entry.module.machine,
+            Loaded::Emulated(entry) => entry.module.machine,
+        }
+    }
+
+    pub fn has_constants_of(&self, arguments: &Arguments<'_>) -> bool {
+        match self {
+            Loaded::Cuda(entry) => entry.has_constants_of(arguments),
+            Loaded::Emulated(entry) => entry.has_constants_of(arguments),
+        }
+    }
+
+    /// It also refuses what a launch would.
+    pub fn scratch_bytes(&self, arguments: &Arguments<'_>) -> Result<usize> {
+        let mut values = Values::new();
+        self.plan().evaluate(&arguments.tensors, &arguments.scalars, self.machine(), &mut values)?;
+        Ok(self.plan().scratch_bytes(&values))
+    }
+}
+
+impl Device {
+    pub(crate) fn launch(&self, kernel: &dyn Kernel) -> Result<()> {
+        let mut arguments = Arguments::new();
+        kernel.bind(&mut arguments);
+        let loaded = self.load(kernel, &arguments)?;
+        // SAFETY: it was found on this device, under the key of these arguments.
+        unsafe { self.run(&loaded, &arguments) }
+    }
+
+    /// The kernel for these arguments, which is specialised, compiled and loaded the first time.
+    #[inline]
+    pub(crate) fn load(&self, kernel: &dyn Kernel, arguments: &Arguments<'_>) -> Result<Loaded> {
+        self.find(arguments).map_or_else(|| self.load_new(kernel, arguments), Ok)
+    }
+
+    #[inline]
+    pub(crate) fn find(&self, arguments: &Arguments<'_>) -> Option<Loaded> {
+        match &self.backend {
+            Backend::Cuda(lane) => lane.gpu.kernels.get(arguments).map(Loaded::Cuda),
+            Backend::Emulator(emulator) => emulator.kernels.get(arguments).map(Loaded::Emulated),
+        }
+    }
+
+    #[cold]
+    fn load_new(&self, kernel: &dyn Kernel, arguments: &Arguments<'_>) -> Result<Loaded> {
+        match &self.backend {
+            Backend::Cuda(lane) => {
+                let specialized = Specialized::new(kernel.trace(lane.gpu.arch)?)?;
+                let digest = specialized.digest();
+                let cubin = self.cubin(&lane.gpu, &specialized, digest)?;
+                // SAFETY: the cubin was compiled from the source that goes with the plan.
+                let load = || unsafe { cuda::Module::load(&lane.gpu, specialized.plan.clone(), digest, &cubin) };
+                lane.gpu.kernels.insert(kernel.name(), arguments, load).map(Loaded::Cuda)
+            }
+            Backend::Emulator(_) if self.is_frozen => Err(Error::Frozen(kernel.name().into())),
+            Backend::Emulator(emulator) => {
+                let module = emulator.load(kernel)?;
+                emulator.kernels.insert(kernel.name(), arguments, || Ok(module)).map(Loaded::Emulated)
+            }
+        }
+    }
+
+    pub(crate) fn cubin(&self, gpu: &Gpu, specialized: &Specialized, digest: blake3::Hash) -> Result<Arc<[u8]>> {
+        if let Some(cubin) = lock(&gpu.cubins).get(&digest) {
+            return Ok(cubin.clone());
+        }
+        if !self.is_frozen {
+            return Ok(specialized.compile()?.cubin().into());
+        }
+        // With no NVRTC there is no key to look up, and the remedy is the same as for a miss.
+        let cached = specialized.cached().ok().flatten();
+        cached.map(|compiled| compiled.cubin().into()).ok_or_else(|| Error::Frozen(specialized.name().into()))
+    }
+
+    /// Makes calls whose [`Specialized::digest`] is `digest` load this cubin, with no NVRTC.
+    ///
+    /// # Safety
+    ///
+    /// The cubin must have been compiled from that kernel.
+    #[doc(hidden)]
+    pub unsafe fn provide_cubin(&self, digest: blake3::Hash, cubin: Arc<[u8]>) {
+        if let Backend::Cuda(lane) = &self.backend {
+            lock(&lane.gpu.cubins).insert(digest, cubin);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The kernel must be loaded on this device, and the arguments must have the types and facts that its plan states.
+    pub(crate) unsafe fn run(&self, loaded: &Loaded, arguments: &Arguments<'_>) -> Result<()> {
+        let plan = loaded.plan();
+        for (tensor, declared) in arguments.tensors.iter().zip(&plan.tensors) {
+            let name = || format!("argument `{}` of kernel `{}`", declared.name, plan.name);
+            self.ensure_reaches(tensor, name)?;
+            ensure!(tensor.first_bit == 0, "{} starts inside a byte; narrow it in the kernel instead", name());
+        }
+        if let Some(scratch) = arguments.scratch {
+            self.ensure_reaches(scratch, || format!("the scratch of kernel `{}`", plan.name))?;
+        }
+        match (&self.backend, loaded) {
+            // SAFETY: the tensors are reachable, and the rest is the caller's promise.
+            (Backend::Cuda(lane), Loaded::Cuda(entry)) => unsafe { lane.launch(&entry.module, arguments) },
+            (Backend::Emulator(emulator), Loaded::Emulated(entry)) => emulator.launch(&entry.module, arguments),
+            _ => Err(Error::argument(format!("kernel `{}` is loaded on another device", plan.name))),
+        }
+    }
+}

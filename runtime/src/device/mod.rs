@@ -1,0 +1,210 @@
+//! Where kernels run: a stream of a GPU, or the emulator.
+
+mod launch;
+mod transfer;
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use cudarc::driver::{CudaContext, CudaStream};
+pub(crate) use launch::Loaded;
+use warploom_codegen::{Arch, ir};
+use warploom_emulator::{Advice, Options};
+
+use crate::cuda::{Gpu, Lane};
+use crate::emulated::Emulator;
+use crate::lock::lock;
+use crate::{Error, Result};
+
+/// One stream of a GPU, or the emulator. Work given to a device runs in order.
+///
+/// A clone is another handle to the same stream. All devices on one CUDA context share their loaded kernels, and can
+/// use each other's buffers.
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) backend: Backend,
+    is_frozen: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum Backend {
+    Cuda(Arc<Lane>),
+    Emulator(Arc<Emulator>),
+}
+
+impl Device {
+    fn on(backend: Backend) -> Self {
+        Device { backend, is_frozen: false }
+    }
+
+    /// A new stream on the primary context of the GPU with this index.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        Device::from_context(&Gpu::primary_context(ordinal)?)
+    }
+
+    /// A new stream on the caller's context.
+    pub fn from_context(context: &Arc<CudaContext>) -> Result<Self> {
+        Ok(Device::on(Backend::Cuda(Arc::new(Lane::on_new_stream(context)?))))
+    }
+
+    /// The caller's stream. This is cheap, and finds the kernels already loaded on the stream's context.
+    pub fn from_stream(stream: Arc<CudaStream>) -> Result<Self> {
+        Ok(Device::on(Backend::Cuda(Arc::new(Lane::on(stream)?))))
+    }
+
+    /// The emulator, which runs and checks kernels for `arch` on the CPU.
+    pub fn emulator(arch: Arch) -> Self {
+        Device::emulator_with(arch, Options::default())
+    }
+
+    /// The emulator, with a size and limits of the caller's choice.
+    pub fn emulator_with(arch: Arch, options: Options) -> Self {
+        Device::on(Backend::Emulator(Arc::new(Emulator::new(arch, options, None))))
+    }
+
+    /// An emulator that changes each kernel's IR before running it.
+    #[doc(hidden)]
+    pub fn emulator_editing(arch: Arch, edit: impl Fn(&mut ir::Kernel) + Send + Sync + 'static) -> Self {
+        Device::on(Backend::Emulator(Arc::new(Emulator::new(arch, Options::default(), Some(Box::new(edit))))))
+    }
+
+    /// The first GPU, or the Hopper emulator if there is none. A GPU that is present but broken is an error.
+    pub fn best() -> Result<Self> {
+        match Device::cuda(0) {
+            Err(Error::NoGpu(_)) => Ok(Device::emulator(Arch::Sm90)),
+            outcome => outcome,
+        }
+    }
+
+    /// The device that `WARPLOOM_DEVICE` names (`cuda`, `cuda:1`, `emulator` or `emulator:sm_80`), or else
+    /// [`Device::best`].
+    pub fn from_env() -> Result<Self> {
+        let name = std::env::var_os("WARPLOOM_DEVICE").unwrap_or_default();
+        match name.to_string_lossy().trim() {
+            "" => Device::best(),
+            name => name.parse().map_err(|error| match error {
+                Error::Argument(cause) => Error::Argument(format!("WARPLOOM_DEVICE: {cause}")),
+                error => error,
+            }),
+        }
+    }
+
+    /// Another stream on the same GPU, with this handle's settings. The emulator has only the one.
+    pub fn new_stream(&self) -> Result<Self> {
+        match &self.backend {
+            Backend::Cuda(lane) => {
+                Ok(Device { backend: Device::from_context(lane.stream.context())?.backend, ..self.clone() })
+            }
+            Backend::Emulator(_) => Ok(self.clone()),
+        }
+    }
+
+    /// A handle to the same stream on which any compile is an [`Error::Frozen`]. Kernels that are loaded, in a bundle
+    /// or in the disk cache still run. On the emulator, only those that have run or been prepared do.
+    pub fn frozen(&self) -> Self {
+        Device { is_frozen: true, ..self.clone() }
+    }
+
+    /// The architecture that kernels are specialised for.
+    pub fn arch(&self) -> Arch {
+        match &self.backend {
+            Backend::Cuda(lane) => lane.gpu.arch,
+            Backend::Emulator(emulator) => emulator.arch,
+        }
+    }
+
+    /// The number of streaming multiprocessors.
+    pub fn sm_count(&self) -> usize {
+        match &self.backend {
+            Backend::Cuda(lane) => lane.gpu.sm_count as usize,
+            Backend::Emulator(emulator) => emulator.options.sm_count() as usize,
+        }
+    }
+
+    /// The GPU's model, such as `NVIDIA H200`, or `emulator`.
+    pub fn name(&self) -> &str {
+        match &self.backend {
+            Backend::Cuda(lane) => &lane.gpu.name,
+            Backend::Emulator(_) => "emulator",
+        }
+    }
+
+    /// Whether this is the emulator.
+    pub fn is_emulator(&self) -> bool {
+        matches!(self.backend, Backend::Emulator(_))
+    }
+
+    /// The CUDA stream, unless this is the emulator.
+    pub fn stream(&self) -> Option<&Arc<CudaStream>> {
+        match &self.backend {
+            Backend::Cuda(lane) => Some(&lane.stream),
+            Backend::Emulator(_) => None,
+        }
+    }
+
+    /// Waits for the work given so far, and then does [`Device::check`].
+    pub fn synchronize(&self) -> Result<()> {
+        if let Backend::Cuda(lane) = &self.backend {
+            lane.wait()?;
+        }
+        self.check()
+    }
+
+    /// Reports, once, a check that failed in a kernel launched or captured on this stream. It does not wait, so it is
+    /// the call to make after a graph's replay has ended.
+    pub fn check(&self) -> Result<()> {
+        match &self.backend {
+            Backend::Cuda(lane) => lane.check(),
+            Backend::Emulator(emulator) => lock(&emulator.failure).take().map_or(Ok(()), |it| Err(Error::Check(it))),
+        }
+    }
+
+    /// What the emulator has seen of memory traffic since the last call. A GPU gives none.
+    pub fn take_advice(&self) -> Advice {
+        match &self.backend {
+            Backend::Cuda(_) => Advice::default(),
+            Backend::Emulator(emulator) => std::mem::take(&mut lock(&emulator.advice)),
+        }
+    }
+
+    /// What the emulator's latest launch printed.
+    #[doc(hidden)]
+    pub fn last_printed(&self) -> String {
+        match &self.backend {
+            Backend::Cuda(_) => String::new(),
+            Backend::Emulator(emulator) => lock(&emulator.printed).clone(),
+        }
+    }
+}
+
+/// Opens `cuda`, `cuda:N`, `emulator` or `emulator:ARCH`.
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let unknown = || Error::argument(format!("unknown device {text:?}; use cuda, cuda:N, emulator or emulator:ARCH"));
+        let name = text.to_ascii_lowercase();
+        let (kind, detail) = name.split_once(':').map_or((&*name, None), |(kind, detail)| (kind, Some(detail.trim())));
+        match (kind.trim(), detail) {
+            ("cuda", None) => Device::cuda(0),
+            ("cuda", Some(ordinal)) => Device::cuda(ordinal.parse().map_err(|_| unknown())?),
+            ("emulator", None) => Ok(Device::emulator(Arch::Sm90)),
+            ("emulator", Some(arch)) => Ok(Device::emulator(arch.parse().map_err(Error::argument)?)),
+            _ => Err(unknown()),
+        }
+    }
+}
+
+/// The name and the architecture: `NVIDIA H200 (sm_90a)`.
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.name(), self.arch())
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

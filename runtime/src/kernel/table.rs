@@ -1,0 +1,74 @@
+//! The in-memory cache of one device: from a call's key to its loaded kernel.
+
+use std::any::{Any, TypeId};
+use std::sync::{Arc, Mutex, RwLock};
+
+use rustc_hash::FxHashMap;
+use warploom_codegen::ir::TensorFacts;
+
+use super::Arguments;
+use super::arguments::ErasedConstant;
+use crate::Result;
+use crate::lock::{lock, read, write};
+
+/// A warning is logged at this many specialisations of one kernel, and at each doubling.
+const SUSPICIOUS_COUNT: usize = 256;
+
+pub(crate) struct Table<M> {
+    by_hash: RwLock<FxHashMap<u64, Vec<Arc<Entry<M>>>>>,
+    /// Held while a module is loaded, so that none is loaded twice.
+    counts: Mutex<FxHashMap<TypeId, usize>>,
+}
+
+pub(crate) struct Entry<M> {
+    instantiation: TypeId,
+    constants: Vec<Box<dyn ErasedConstant>>,
+    facts: Vec<TensorFacts>,
+    pub module: M,
+}
+
+impl<M> Entry<M> {
+    /// Whether the call is to this kernel with these constants, whatever its tensors are like.
+    pub fn has_constants_of(&self, arguments: &Arguments<'_>) -> bool {
+        self.instantiation == arguments.instantiation
+            && self.constants.len() == arguments.constants.len()
+            && self.constants.iter().zip(&arguments.constants).all(|(kept, given)| given.equals(&**kept as &dyn Any))
+    }
+
+    fn matches(&self, arguments: &Arguments<'_>) -> bool {
+        self.has_constants_of(arguments) && self.facts.iter().eq(arguments.tensors.iter().map(|tensor| &tensor.facts))
+    }
+}
+
+impl<M> Default for Table<M> {
+    fn default() -> Self {
+        Table { by_hash: RwLock::default(), counts: Mutex::default() }
+    }
+}
+
+impl<M> Table<M> {
+    pub fn get(&self, arguments: &Arguments<'_>) -> Option<Arc<Entry<M>>> {
+        read(&self.by_hash).get(&arguments.hash())?.iter().find(|entry| entry.matches(arguments)).cloned()
+    }
+
+    /// Adds the module that `load` makes, unless another thread has added one for this key.
+    pub fn insert(&self, name: &str, arguments: &Arguments<'_>, load: impl FnOnce() -> Result<M>) -> Result<Arc<Entry<M>>> {
+        let mut counts = lock(&self.counts);
+        if let Some(entry) = self.get(arguments) {
+            return Ok(entry);
+        }
+        let entry = Arc::new(Entry {
+            instantiation: arguments.instantiation,
+            constants: arguments.constants.iter().map(|&constant| constant.boxed()).collect(),
+            facts: arguments.tensors.iter().map(|tensor| tensor.facts).collect(),
+            module: load()?,
+        });
+        write(&self.by_hash).entry(arguments.hash()).or_default().push(entry.clone());
+        let count = counts.entry(arguments.instantiation).or_default();
+        *count += 1;
+        if *count >= SUSPICIOUS_COUNT && count.is_power_of_two() {
+            tracing::warn!("kernel `{name}` has {count} specialisations; is a constant really a run-time `Val`?");
+        }
+        Ok(entry)
+    }
+}
