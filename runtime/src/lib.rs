@@ -1,4 +1,33 @@
 //! Devices, buffers, compilation, caching and launches for Warploom.
+//!
+//! Use it through the `warploom` crate.
 
 pub mod cache;
+mod call;
+mod cuda;
+mod device;
+mod emulated;
+mod error;
+mod kernel;
+mod lock;
+mod memory;
 pub mod nvrtc;
+#[doc(hidden)]
+pub mod plan;
+mod prepared;
+mod tensor;
+
+pub use call::Call;
+pub use cudarc;
+pub use device::Device;
+pub use error::{Error, Failure, Result};
+pub use kernel::{Argument, Constant, Kernel, Passes, Specialized};
+pub use prepared::Prepared;
+pub use tensor::{Borrowed, BorrowedMut, Buffer, DeviceTensor, Extents, View, ViewMut};
+
+/// What the expansions of `#[kernel]` and `#[derive(Argument)]` call. This is no API.
+#[doc(hidden)]
+pub mod __launch {
+    pub use crate::call::call;
+    pub use crate::kernel::{Arguments, facts_of, no_captures};
+}

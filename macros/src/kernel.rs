@@ -1,0 +1,126 @@
+//! `#[kernel]`: wraps the user's function in one that takes host values and returns a `Call`.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::visit_mut::{self, VisitMut};
+use syn::{Error, FnArg, GenericParam, Ident, ItemFn, Pat, Result, ReturnType, Signature, Type, Visibility, parse_quote};
+
+use crate::parameter::{Parameter, field, launch_generics};
+use crate::path::Library;
+
+pub fn expand(attribute: TokenStream, item: TokenStream) -> Result<TokenStream> {
+    if !attribute.is_empty() {
+        return Err(Error::new_spanned(attribute, "`#[kernel]` takes no options; a kernel describes its own launch"));
+    }
+    let library = Library::find();
+    let mut function: ItemFn = syn::parse2(item)?;
+    check(&function.sig)?;
+    let attributes = std::mem::take(&mut function.attrs);
+    let visibility = std::mem::replace(&mut function.vis, Visibility::Inherited);
+
+    let mut signature = function.sig.clone();
+    let named_impls = name_impl_traits(&mut signature);
+    let generics = &signature.generics;
+    let (mut names, mut types, mut parameters) = (Vec::new(), Vec::new(), Vec::new());
+    for (position, input) in signature.inputs.iter().enumerate() {
+        let FnArg::Typed(input) = input else {
+            return Err(Error::new_spanned(input, "a kernel is a free function, and takes no `self`"));
+        };
+        names.push(match &*input.pat {
+            Pat::Ident(pattern) => pattern.ident.clone(),
+            pattern => format_ident!("argument{position}", span = pattern.span()),
+        });
+        types.push(&input.ty);
+        parameters.push(Parameter::new(&library, &input.ty, generics)?);
+    }
+
+    let (mut inputs, mut values, mut binds, mut declarations) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for (position, ((name, ty), parameter)) in names.iter().zip(types).zip(&parameters).enumerate() {
+        if parameter.is_generic_argument(generics) {
+            inputs.push(quote!(#name: impl #library::Passes<'call, #ty>));
+            values.push(quote!(#library::Passes::into_host(#name)));
+        } else {
+            let host_type = parameter.host_type();
+            inputs.push(quote!(#name: #host_type));
+            values.push(quote!(#name));
+        }
+        let value = field(&quote!(__values), position);
+        binds.push(parameter.bind(&value));
+        declarations.push(parameter.declare(&value, &name.unraw().to_string()));
+    }
+
+    let explicit = function.sig.generics.params.iter().filter_map(|parameter| match parameter {
+        GenericParam::Type(parameter) => Some(parameter.ident.clone()),
+        GenericParam::Const(parameter) => Some(parameter.ident.clone()),
+        GenericParam::Lifetime(_) => None,
+    });
+    let explicit: Vec<_> = explicit.collect();
+    let mut outer = launch_generics(generics, &parameters);
+    let mut captured = quote!();
+    if parameters.iter().any(Parameter::borrows) {
+        outer.params.insert(0, parse_quote!('call));
+        captured = quote!('call,);
+    }
+    let (outer_generics, _, where_clause) = outer.split_for_impl();
+    // `use<..>` cannot name an `impl Trait`; the default of capturing everything then has to do.
+    let has_impls = parameters.iter().any(|parameter| parameter.is_generic_argument(generics));
+    let captures = if has_impls { quote!(+ 'call) } else { quote!(+ use<#captured #(#explicit,)* #(#named_impls,)*>) };
+
+    let (name, unsafety) = (&signature.ident, &signature.unsafety);
+    let text = name.unraw().to_string();
+    function.sig.ident = Ident::new("__body", name.span());
+    let body = crate::device::kernel_body(function)?;
+    Ok(quote! {
+        #(#attributes)*
+        #[allow(clippy::too_many_arguments, clippy::multiple_bound_locations, clippy::type_complexity)]
+        #[allow(clippy::undocumented_unsafe_blocks)]
+        #visibility #unsafety fn #name #outer_generics(#(#inputs),*) -> #library::Call<impl #library::Kernel #captures>
+        #where_clause
+        {
+            #body
+            let __values = (#(#values,)*);
+            // The two closures go through the same parameters in the same order, which is what `call` asks.
+            unsafe {
+                #library::__private::launch::call(
+                    #text,
+                    __values,
+                    |__values, __arguments| { #(#binds)* },
+                    |__values| __body::<#(#explicit),*>(#(#declarations),*),
+                )
+            }
+        }
+    })
+}
+
+fn check(signature: &Signature) -> Result<()> {
+    match &signature.output {
+        ReturnType::Type(_, ty) if !matches!(&**ty, Type::Tuple(unit) if unit.elems.is_empty()) => {
+            Err(Error::new_spanned(ty, "a kernel returns nothing; write its results to an `Out` tensor"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Turns each `impl Trait` among the parameters into a generic parameter, and returns their names.
+fn name_impl_traits(signature: &mut Signature) -> Vec<Ident> {
+    struct Namer(Vec<syn::TypeParam>);
+
+    impl VisitMut for Namer {
+        fn visit_type_mut(&mut self, ty: &mut Type) {
+            visit_mut::visit_type_mut(self, ty);
+            if let Type::ImplTrait(written) = ty {
+                let (name, bounds) = (format_ident!("Impl{}", self.0.len(), span = written.span()), &written.bounds);
+                self.0.push(parse_quote!(#name: #bounds));
+                *ty = parse_quote!(#name);
+            }
+        }
+    }
+
+    let mut namer = Namer(Vec::new());
+    signature.inputs.iter_mut().for_each(|input| namer.visit_fn_arg_mut(input));
+    let names = namer.0.iter().map(|parameter| parameter.ident.clone()).collect();
+    signature.generics.params.extend(namer.0.into_iter().map(GenericParam::Type));
+    names
+}
