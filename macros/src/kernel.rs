@@ -4,7 +4,6 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::visit_mut::{self, VisitMut};
 use syn::{Error, FnArg, GenericParam, Ident, ItemFn, Pat, Result, ReturnType, Signature, Type, Visibility, parse_quote};
 
 use crate::parameter::{Parameter, field, launch_generics};
@@ -20,8 +19,7 @@ pub fn expand(attribute: TokenStream, item: TokenStream) -> Result<TokenStream> 
     let attributes = std::mem::take(&mut function.attrs);
     let visibility = std::mem::replace(&mut function.vis, Visibility::Inherited);
 
-    let mut signature = function.sig.clone();
-    let named_impls = name_impl_traits(&mut signature);
+    let signature = function.sig.clone();
     let generics = &signature.generics;
     let (mut names, mut types, mut parameters) = (Vec::new(), Vec::new(), Vec::new());
     for (position, input) in signature.inputs.iter().enumerate() {
@@ -51,22 +49,18 @@ pub fn expand(attribute: TokenStream, item: TokenStream) -> Result<TokenStream> 
         declarations.push(parameter.declare(&value, &name.unraw().to_string()));
     }
 
-    let explicit = function.sig.generics.params.iter().filter_map(|parameter| match parameter {
+    let explicit = generics.params.iter().filter_map(|parameter| match parameter {
         GenericParam::Type(parameter) => Some(parameter.ident.clone()),
         GenericParam::Const(parameter) => Some(parameter.ident.clone()),
         GenericParam::Lifetime(_) => None,
     });
-    let explicit: Vec<_> = explicit.collect();
     let mut outer = launch_generics(generics, &parameters);
     let mut captured = quote!();
     if parameters.iter().any(Parameter::borrows) {
         outer.params.insert(0, parse_quote!('call));
-        captured = quote!('call,);
+        captured = quote!(+ 'call);
     }
     let (outer_generics, _, where_clause) = outer.split_for_impl();
-    // `use<..>` cannot name an `impl Trait`; the default of capturing everything then has to do.
-    let has_impls = parameters.iter().any(|parameter| parameter.is_generic_argument(generics));
-    let captures = if has_impls { quote!(+ 'call) } else { quote!(+ use<#captured #(#explicit,)* #(#named_impls,)*>) };
 
     let (name, unsafety) = (&signature.ident, &signature.unsafety);
     let text = name.unraw().to_string();
@@ -76,7 +70,7 @@ pub fn expand(attribute: TokenStream, item: TokenStream) -> Result<TokenStream> 
         #(#attributes)*
         #[allow(clippy::too_many_arguments, clippy::multiple_bound_locations, clippy::type_complexity)]
         #[allow(clippy::undocumented_unsafe_blocks)]
-        #visibility #unsafety fn #name #outer_generics(#(#inputs),*) -> #library::Call<impl #library::Kernel #captures>
+        #visibility #unsafety fn #name #outer_generics(#(#inputs),*) -> #library::Call<impl #library::Kernel #captured>
         #where_clause
         {
             #body
@@ -101,26 +95,4 @@ fn check(signature: &Signature) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-/// Turns each `impl Trait` among the parameters into a generic parameter, and returns their names.
-fn name_impl_traits(signature: &mut Signature) -> Vec<Ident> {
-    struct Namer(Vec<syn::TypeParam>);
-
-    impl VisitMut for Namer {
-        fn visit_type_mut(&mut self, ty: &mut Type) {
-            visit_mut::visit_type_mut(self, ty);
-            if let Type::ImplTrait(written) = ty {
-                let (name, bounds) = (format_ident!("Impl{}", self.0.len(), span = written.span()), &written.bounds);
-                self.0.push(parse_quote!(#name: #bounds));
-                *ty = parse_quote!(#name);
-            }
-        }
-    }
-
-    let mut namer = Namer(Vec::new());
-    signature.inputs.iter_mut().for_each(|input| namer.visit_fn_arg_mut(input));
-    let names = namer.0.iter().map(|parameter| parameter.ident.clone()).collect();
-    signature.generics.params.extend(namer.0.into_iter().map(GenericParam::Type));
-    names
 }

@@ -50,10 +50,12 @@ impl<'a> Parameter<'a> {
                 let help = "a kernel takes its parameters by value; a tensor is `In<T>`, `Out<T>` or `InOut<T>`";
                 return Err(Error::new_spanned(ty, help));
             }
-            Type::ImplTrait(_) => return Err(Error::new_spanned(ty, "name this type with a generic parameter")),
             _ => match (bounds_of(ty, generics), last_segment(ty)) {
                 (Some(bounds), _) if bounds.iter().any(|it| matches!(&**it, "Fn" | "FnMut" | "FnOnce")) => Kind::Function,
-                (Some(bounds), _) if bounds.iter().any(|it| it == "Argument") => Kind::Argument,
+                (Some(bounds), _) if bounds.iter().any(|it| it == "Argument") => match ty {
+                    Type::ImplTrait(_) => return Err(Error::new_spanned(ty, "name this type with a generic parameter")),
+                    _ => Kind::Argument,
+                },
                 (Some(_), _) => Kind::Constant,
                 (None, Some((name, argument))) => match (&*name, argument) {
                     ("In", Some(element)) => Kind::Tensor { element, is_written: false },
@@ -77,6 +79,7 @@ impl<'a> Parameter<'a> {
     pub fn bounds(&self, generics: &Generics) -> TokenStream {
         let (library, ty) = (self.library, self.ty);
         match &self.kind {
+            _ if matches!(ty, Type::ImplTrait(_)) => quote!(),
             Kind::Function => quote!(#ty: ::core::marker::Copy,),
             Kind::Constant if bounds_of(ty, generics).is_some() => quote!(#ty: #library::Constant,),
             Kind::Optional(inner) | Kind::Array(inner, _) => inner.bounds(generics),
@@ -106,6 +109,8 @@ impl<'a> Parameter<'a> {
             Kind::Tensor { element, is_written: false } => quote!(&'call #library::DeviceTensor<#element>),
             Kind::Tensor { element, is_written: true } => quote!(&'call mut #library::DeviceTensor<#element>),
             Kind::Scalar(element) => quote!(#element),
+            Kind::Function if matches!(ty, Type::ImplTrait(_)) => quote!(#ty + ::core::marker::Copy + 'static),
+            Kind::Constant if matches!(ty, Type::ImplTrait(_)) => quote!(#ty + #library::Constant),
             Kind::Function | Kind::Constant => quote!(#ty),
             Kind::Argument => {
                 let library = respanned(quote!(#library), ty.span());
@@ -133,7 +138,7 @@ impl<'a> Parameter<'a> {
             Kind::Tensor { .. } => quote!(__arguments.tensor(&*#value);),
             Kind::Scalar(_) => quote!(__arguments.scalar(&#value);),
             Kind::Function => quote!(#library::__private::launch::no_captures(&#value);),
-            Kind::Constant => quote!(__arguments.constant::<#ty>(&#value);),
+            Kind::Constant => quote!(__arguments.constant(&#value);),
             Kind::Argument => quote!(<#ty as #library::Argument>::bind(&#value, __arguments);),
             Kind::Optional(inner) => {
                 let inner = inner.bind(&part);
@@ -153,7 +158,7 @@ impl<'a> Parameter<'a> {
         match &self.kind {
             Kind::Tensor { .. } => quote!(<#ty>::parameter(#name, #library::__private::launch::facts_of(&*#value))),
             Kind::Scalar(_) => quote!(<#ty>::parameter(#name)),
-            Kind::Function | Kind::Constant => quote!(<#ty as ::core::clone::Clone>::clone(&#value)),
+            Kind::Function | Kind::Constant => quote!(::core::clone::Clone::clone(&#value)),
             Kind::Argument => quote!(<#ty as #library::Argument>::declare(&#value)),
             Kind::Optional(inner) => {
                 let inner = inner.declare(&part, name);
@@ -198,18 +203,21 @@ fn last_segment(ty: &Type) -> Option<(String, Option<&Type>)> {
     Some((segment.ident.to_string(), argument))
 }
 
-/// The names of the traits that bound a type, if it is one of the generic parameters.
+/// The names of the traits that bound a type, if it is an `impl Trait` or one of the generic parameters.
 fn bounds_of(ty: &Type, generics: &Generics) -> Option<Vec<String>> {
+    let name = |bound: &TypeParamBound| match bound {
+        TypeParamBound::Trait(bound) => Some(bound.path.segments.last()?.ident.to_string()),
+        _ => None,
+    };
+    if let Type::ImplTrait(written) = ty {
+        return Some(written.bounds.iter().filter_map(name).collect());
+    }
     let is_named = |ty: &Type, name| matches!(ty, Type::Path(path) if path.qself.is_none() && path.path.is_ident(name));
     let declared = generics.type_params().find(|parameter| is_named(ty, &parameter.ident))?;
     let clauses = generics.where_clause.iter().flat_map(|clause| &clause.predicates).filter_map(|it| match it {
         WherePredicate::Type(clause) if is_named(&clause.bounded_ty, &declared.ident) => Some(&clause.bounds),
         _ => None,
     });
-    let name = |bound: &TypeParamBound| match bound {
-        TypeParamBound::Trait(bound) => Some(bound.path.segments.last()?.ident.to_string()),
-        _ => None,
-    };
     Some(declared.bounds.iter().chain(clauses.flatten()).filter_map(name).collect())
 }
 

@@ -43,7 +43,10 @@ pub(super) enum Operation {
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Math", rename_all = "snake_case")]
 #[rustfmt::skip]
-enum MathFunction { Sqrt, Floor, Ceil, Trunc, Round, RoundTiesEven, Exp, Exp2, Ln, Log2, Sin, Cos, Tanh, Erf, Pow }
+enum MathFunction {
+    Sqrt, Floor, Ceil, Trunc, Round, RoundTiesEven, Exp, Exp2, Ln, Log2, Sin, Cos, Tanh,
+    Erf, ExpM1, Ln1p, Log10, Cbrt, Tan, Asin, Acos, Atan, Sinh, Cosh, Pow, Atan2, Hypot,
+}
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Approximate", rename_all = "snake_case")]
