@@ -1,4 +1,42 @@
 //! A GPU kernel compiler for stable Rust.
+//!
+//! Write a kernel as a function with `#[kernel]`, call it with tensors that a [`Device`] holds, and launch the [`Call`]
+//! that it returns. [`prelude`] has what that takes, and [`layout`] has the algebra that says where data lives.
 
+pub use cudarc;
+pub use warploom_codegen::lang::*;
+pub use warploom_codegen::{Arch, Error as SpecializeError};
 pub use warploom_layout as layout;
-pub use warploom_runtime::{cache, nvrtc};
+pub use warploom_layout::{DType, Element, Float, bf16, f16};
+pub use warploom_macros::*;
+pub use warploom_ops::*;
+pub use warploom_runtime::{
+    Argument, Borrowed, BorrowedMut, Buffer, Call, Constant, Device, DeviceTensor, Error, Extents, Failure, Kernel,
+    Passes, Prepared, Result, Specialized, View, ViewMut, cache, nvrtc,
+};
+
+/// What the emulator can be told, and what it finds.
+pub mod emulator {
+    pub use warploom_emulator::{Advice, Finding, FindingKind, LineAdvice, Options};
+}
+
+/// All that writing and launching a kernel usually takes. It leaves out `Error` and `Result`, which programs often have
+/// of their own.
+pub mod prelude {
+    pub use warploom_codegen::lang::*;
+    pub use warploom_layout::{
+        DType, Element, Float, Layout, Swizzle, SwizzledLayout, bf16, e2m1, e2m3, e3m2, e4m3, e5m2, e8m0, f16, i1, i2,
+        i4, i6, tf32, u1, u2, u4, u6,
+    };
+    pub use warploom_macros::*;
+    pub use warploom_ops::*;
+
+    pub use crate::{Arch, Argument, Borrowed, BorrowedMut, Buffer, Call, Device, DeviceTensor, Kernel, View, ViewMut};
+}
+
+/// What the macros' expansions and Warploom's own tests call. This is no API.
+#[doc(hidden)]
+pub mod __private {
+    pub use warploom_codegen::{cuda, ir, trace};
+    pub use warploom_runtime::{__launch as launch, plan};
+}

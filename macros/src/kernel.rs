@@ -4,7 +4,9 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Error, FnArg, GenericParam, Ident, ItemFn, Pat, Result, ReturnType, Signature, Type, Visibility, parse_quote};
+use syn::{
+    Error, FnArg, GenericParam, Ident, ItemFn, Pat, Result, ReturnType, Signature, Type, Visibility, parse_quote,
+};
 
 use crate::parameter::{Parameter, field, launch_generics};
 use crate::path::Library;

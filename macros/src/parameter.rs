@@ -22,7 +22,10 @@ pub struct Parameter<'a> {
 }
 
 enum Kind<'a> {
-    Tensor { element: &'a Type, is_written: bool },
+    Tensor {
+        element: &'a Type,
+        is_written: bool,
+    },
     Scalar(&'a Type),
     Function,
     Constant,
@@ -51,9 +54,13 @@ impl<'a> Parameter<'a> {
                 return Err(Error::new_spanned(ty, help));
             }
             _ => match (bounds_of(ty, generics), last_segment(ty)) {
-                (Some(bounds), _) if bounds.iter().any(|it| matches!(&**it, "Fn" | "FnMut" | "FnOnce")) => Kind::Function,
+                (Some(bounds), _) if bounds.iter().any(|it| matches!(&**it, "Fn" | "FnMut" | "FnOnce")) => {
+                    Kind::Function
+                }
                 (Some(bounds), _) if bounds.iter().any(|it| it == "Argument") => match ty {
-                    Type::ImplTrait(_) => return Err(Error::new_spanned(ty, "name this type with a generic parameter")),
+                    Type::ImplTrait(_) => {
+                        return Err(Error::new_spanned(ty, "name this type with a generic parameter"));
+                    }
                     _ => Kind::Argument,
                 },
                 (Some(_), _) => Kind::Constant,

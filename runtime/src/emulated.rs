@@ -59,7 +59,8 @@ impl Emulator {
         if let Some(edit) = &self.edit {
             edit(&mut ir);
         }
-        let machine = Machine { sm_count: self.options.sm_count(), resident_clusters: self.options.resident_clusters(&ir) };
+        let machine =
+            Machine { sm_count: self.options.sm_count(), resident_clusters: self.options.resident_clusters(&ir) };
         Ok(Module { plan: Arc::new(Plan::of(&ir, ir.name.into())?), ir, machine })
     }
 
@@ -73,7 +74,8 @@ impl Emulator {
         }
         // The caller's scratch is held to the GPU's rules, but each piece is emulated apart, to catch overruns.
         arguments.scratch_for(plan, &values)?;
-        let mut scratch: Vec<_> = plan.scratch.iter().map(|it| allocate(it.bytes(&values), 0)).collect::<Result<_>>()?;
+        let mut scratch: Vec<_> =
+            plan.scratch.iter().map(|it| allocate(it.bytes(&values), 0)).collect::<Result<_>>()?;
 
         // Every thread locks in the order of addresses, so none can deadlock.
         let mut memories: Vec<_> = arguments.tensors.iter().filter_map(|tensor| bytes_of(tensor)).collect();
@@ -110,7 +112,12 @@ impl Emulator {
             inputs: inputs.collect(),
             buffers: tensors.chain(pieces).collect(),
             tensor_maps: tensor_maps.collect(),
-            allocations: locked.iter_mut().map(|bytes| &mut **bytes).chain(&mut scratch).map(Vec::as_mut_slice).collect(),
+            allocations: locked
+                .iter_mut()
+                .map(|bytes| &mut **bytes)
+                .chain(&mut scratch)
+                .map(Vec::as_mut_slice)
+                .collect(),
         };
         let report = emulator::run(&module.ir, launch, &self.options)?;
 

@@ -118,7 +118,8 @@ impl Lane {
         self.claim(tensor, false)?;
         if !bytes.is_empty() {
             // SAFETY: the tensor spans these bytes, and the copy ends before `bytes` is given back.
-            unsafe { result::memcpy_dtoh_async(bytes, tensor.address, self.stream.cu_stream()) }.during("downloading")?;
+            unsafe { result::memcpy_dtoh_async(bytes, tensor.address, self.stream.cu_stream()) }
+                .during("downloading")?;
         }
         self.stream.synchronize().during("downloading")
     }

@@ -183,7 +183,8 @@ impl FromStr for Device {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let unknown = || Error::argument(format!("unknown device {text:?}; use cuda, cuda:N, emulator or emulator:ARCH"));
+        let unknown =
+            || Error::argument(format!("unknown device {text:?}; use cuda, cuda:N, emulator or emulator:ARCH"));
         let name = text.to_ascii_lowercase();
         let (kind, detail) = name.split_once(':').map_or((&*name, None), |(kind, detail)| (kind, Some(detail.trim())));
         match (kind.trim(), detail) {

@@ -52,7 +52,12 @@ impl<M> Table<M> {
     }
 
     /// Adds the module that `load` makes, unless another thread has added one for this key.
-    pub fn insert(&self, name: &str, arguments: &Arguments<'_>, load: impl FnOnce() -> Result<M>) -> Result<Arc<Entry<M>>> {
+    pub fn insert(
+        &self,
+        name: &str,
+        arguments: &Arguments<'_>,
+        load: impl FnOnce() -> Result<M>,
+    ) -> Result<Arc<Entry<M>>> {
         let mut counts = lock(&self.counts);
         if let Some(entry) = self.get(arguments) {
             return Ok(entry);

@@ -17,7 +17,11 @@ impl Plan {
                     tensors.push(TensorArgument { name: buffer.name.into(), dtype, writable, facts });
                 }
                 BufferSource::Scratch { elements, contents } => {
-                    scratch.push(Scratch { dtype, elements: slot(elements), zeroed: *contents == ScratchContents::Zeros });
+                    scratch.push(Scratch {
+                        dtype,
+                        elements: slot(elements),
+                        zeroed: *contents == ScratchContents::Zeros,
+                    });
                 }
             }
         }
@@ -54,7 +58,9 @@ impl Plan {
             tensors,
             scalars: kernel.scalars.iter().map(scalar).collect(),
             steps,
-            requirements: requirements.map(|(holds, id)| Requirement { holds: slot(holds), failure: id.index() }).collect(),
+            requirements: requirements
+                .map(|(holds, id)| Requirement { holds: slot(holds), failure: id.index() })
+                .collect(),
             scratch,
             tensor_maps: kernel.tensor_maps.iter().map(tensor_map).collect(),
             parameters: kernel.parameters.iter().map(parameter).collect(),

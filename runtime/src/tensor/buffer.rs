@@ -40,7 +40,8 @@ impl<T: Element> Buffer<T> {
     pub(crate) unsafe fn new(memory: Memory, geometry: Geometry) -> Self {
         let memory = Arc::new(memory);
         // SAFETY: the buffer holds the memory, and views borrow the buffer.
-        let raw = unsafe { RawTensor::new(Origin::Memory(NonNull::from(&*memory)), memory.address(), T::DTYPE, geometry) };
+        let raw =
+            unsafe { RawTensor::new(Origin::Memory(NonNull::from(&*memory)), memory.address(), T::DTYPE, geometry) };
         Buffer { raw, _memory: Some(memory), element: PhantomData }
     }
 }

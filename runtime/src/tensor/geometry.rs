@@ -60,7 +60,8 @@ impl Geometry {
     }
 
     fn last_offset(&self) -> usize {
-        self.modes().fold(0, |sum, (extent, stride)| sum.saturating_add(extent.saturating_sub(1).saturating_mul(stride)))
+        self.modes()
+            .fold(0, |sum, (extent, stride)| sum.saturating_add(extent.saturating_sub(1).saturating_mul(stride)))
     }
 
     fn largest_number(&self) -> usize {

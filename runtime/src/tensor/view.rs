@@ -128,7 +128,10 @@ impl<T: Element> ViewMut<'_, T> {
     pub fn strided(self, offset: usize, shape: impl Extents, strides: impl Extents) -> Result<Self> {
         let raw = self.raw.strided(offset, shape.numbers().as_ref(), strides.numbers().as_ref())?;
         let (shape, strides) = (raw.geometry.shape(), raw.geometry.strides());
-        ensure!(raw.geometry.is_nested(), "a mutable view of shape {shape:?} with strides {strides:?} may overlap itself");
+        ensure!(
+            raw.geometry.is_nested(),
+            "a mutable view of shape {shape:?} with strides {strides:?} may overlap itself"
+        );
         Ok(Self::of(raw))
     }
 }
