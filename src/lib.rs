@@ -11,8 +11,8 @@ pub use warploom_layout::{DType, Element, Float, bf16, f16};
 pub use warploom_macros::*;
 pub use warploom_ops::*;
 pub use warploom_runtime::{
-    Argument, Borrowed, BorrowedMut, Buffer, Call, Constant, Device, DeviceTensor, Error, Extents, Failure, Kernel,
-    Passes, Prepared, Result, Specialized, View, ViewMut, cache, nvrtc,
+    Argument, Borrowed, BorrowedMut, Buffer, Bundle, BundleCall, Call, Constant, Device, DeviceTensor, Error, Extents,
+    Failure, Kernel, LoadedBundle, Passes, Prepared, Result, Specialized, View, ViewMut, cache, nvrtc,
 };
 
 /// What the emulator can be told, and what it finds.

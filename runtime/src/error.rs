@@ -40,6 +40,9 @@ pub enum Error {
     /// A frozen device was asked for a kernel that it would have to compile.
     #[error("kernel `{0}` is not compiled, and the device is frozen\n  help: prepare it first, or load a bundle")]
     Frozen(String),
+    /// A bundle cannot be saved, opened or loaded.
+    #[error("{0}")]
+    Bundle(String),
     /// Tuning found no usable candidate, or a tuning record cannot be used.
     #[error("{0}")]
     Tuning(String),

@@ -2,6 +2,7 @@
 //!
 //! Use it through the `warploom` crate.
 
+mod bundle;
 pub mod cache;
 mod call;
 mod cuda;
@@ -17,6 +18,7 @@ pub mod plan;
 mod prepared;
 mod tensor;
 
+pub use bundle::{Bundle, BundleCall, LoadedBundle};
 pub use call::Call;
 pub use cudarc;
 pub use device::Device;

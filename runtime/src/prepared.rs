@@ -80,7 +80,7 @@ impl Prepared {
 
 /// What code that relies on `pinned` needs and `given` lacks.
 #[inline]
-fn shortfall(pinned: &TensorFacts, given: &TensorFacts) -> Option<String> {
+pub(crate) fn shortfall(pinned: &TensorFacts, given: &TensorFacts) -> Option<String> {
     if given.rank != pinned.rank {
         Some(format!("rank {}", pinned.rank))
     } else if given.unit_mode != pinned.unit_mode {

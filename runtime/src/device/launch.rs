@@ -106,8 +106,7 @@ impl Device {
     /// # Safety
     ///
     /// The cubin must have been compiled from that kernel.
-    #[doc(hidden)]
-    pub unsafe fn provide_cubin(&self, digest: blake3::Hash, cubin: Arc<[u8]>) {
+    pub(crate) unsafe fn provide_cubin(&self, digest: blake3::Hash, cubin: Arc<[u8]>) {
         if let Backend::Cuda(lane) = &self.backend {
             lock(&lane.gpu.cubins).insert(digest, cubin);
         }
@@ -118,6 +117,18 @@ impl Device {
     /// The kernel must be loaded on this device, and the arguments must have the types and facts that its plan states.
     pub(crate) unsafe fn run(&self, loaded: &Loaded, arguments: &Arguments<'_>) -> Result<()> {
         let plan = loaded.plan();
+        self.ensure_usable(plan, arguments)?;
+        match (&self.backend, loaded) {
+            // SAFETY: the tensors are reachable, and the rest is the caller's promise.
+            (Backend::Cuda(lane), Loaded::Cuda(entry)) => unsafe { lane.launch(&entry.module, arguments) },
+            (Backend::Emulator(emulator), Loaded::Emulated(entry)) => emulator.launch(&entry.module, arguments),
+            _ => Err(Error::argument(format!("kernel `{}` is loaded on another device", plan.name))),
+        }
+    }
+
+    /// Refuses tensors that no kernel on this device can be given.
+    #[inline]
+    pub(crate) fn ensure_usable(&self, plan: &Plan, arguments: &Arguments<'_>) -> Result<()> {
         for (tensor, declared) in arguments.tensors.iter().zip(&plan.tensors) {
             let name = || format!("argument `{}` of kernel `{}`", declared.name, plan.name);
             self.ensure_reaches(tensor, name)?;
@@ -126,11 +137,6 @@ impl Device {
         if let Some(scratch) = arguments.scratch {
             self.ensure_reaches(scratch, || format!("the scratch of kernel `{}`", plan.name))?;
         }
-        match (&self.backend, loaded) {
-            // SAFETY: the tensors are reachable, and the rest is the caller's promise.
-            (Backend::Cuda(lane), Loaded::Cuda(entry)) => unsafe { lane.launch(&entry.module, arguments) },
-            (Backend::Emulator(emulator), Loaded::Emulated(entry)) => emulator.launch(&entry.module, arguments),
-            _ => Err(Error::argument(format!("kernel `{}` is loaded on another device", plan.name))),
-        }
+        Ok(())
     }
 }

@@ -1,0 +1,124 @@
+//! A bundle's folder. `python/warploom_torch` reads the same format.
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Exported;
+use crate::plan::Plan;
+
+const VERSION: u64 = 1;
+const DESCRIPTION: &str = "bundle.json";
+pub(super) const MAX_KERNELS: usize = 2048;
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// Read before the rest, whose shape a later version may change.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Description {
+    version: u64,
+    kernels: Vec<Described>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Described {
+    name: String,
+    arch: String,
+    /// Of the source and the launch: how a typed call finds its code.
+    digest: String,
+    cubin: String,
+    /// Of the cubin. Python's standard library has this checksum too.
+    crc32: u32,
+    plan: Plan,
+}
+
+pub(super) fn write(folder: &Path, kernels: &[Exported]) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let mut description = Description { version: VERSION, kernels: Vec::new() };
+    for Exported { name, arch, digest, cubin, plan } in kernels {
+        // Named by its contents, so that it cannot replace a file of the bundle that is still in force.
+        let stem: String = name.chars().take(48).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+        let file = format!("{stem}-{arch}-{}.cubin", &blake3::hash(cubin).to_hex()[..16]);
+        replace(folder, &file, cubin)?;
+        description.kernels.push(Described {
+            name: name.clone(),
+            arch: arch.to_string(),
+            digest: digest.to_string(),
+            cubin: file,
+            crc32: crc32fast::hash(cubin),
+            plan: Plan::clone(plan),
+        });
+    }
+    replace(folder, DESCRIPTION, (serde_json::to_string_pretty(&description)? + "\n").as_bytes())
+}
+
+fn replace(folder: &Path, name: &str, contents: &[u8]) -> io::Result<()> {
+    within_limit(name, contents)?;
+    let mut draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+    draft.write_all(contents)?;
+    draft.persist(folder.join(name))?;
+    Ok(())
+}
+
+pub(super) fn read(folder: &Path) -> io::Result<Vec<Exported>> {
+    let json = read_file(folder, DESCRIPTION)?;
+    let Versioned { version } = serde_json::from_slice(&json).map_err(|cause| damaged(DESCRIPTION, cause))?;
+    if version != VERSION {
+        return Err(io::Error::other(format!("its version is {version}, and this release reads version {VERSION}")));
+    }
+    let description: Description = serde_json::from_slice(&json).map_err(|cause| damaged(DESCRIPTION, cause))?;
+    if description.kernels.len() > MAX_KERNELS {
+        return Err(damaged(DESCRIPTION, format!("it lists over {MAX_KERNELS} kernels")));
+    }
+    // Each file is read once, however often it is named.
+    let mut cubins = HashMap::<String, (Arc<[u8]>, u32)>::new();
+    let export = |Described { name, arch, digest, cubin: file, crc32, plan }| {
+        if Path::new(&file).file_name() != Some(file.as_ref()) {
+            return Err(damaged(DESCRIPTION, format!("{file:?} is not a file name")));
+        }
+        let (cubin, found) = match cubins.entry(file.clone()) {
+            Entry::Occupied(entry) => entry.get().clone(),
+            Entry::Vacant(entry) => {
+                let cubin = read_file(folder, &file)?;
+                entry.insert((cubin[..].into(), crc32fast::hash(&cubin))).clone()
+            }
+        };
+        if found != crc32 {
+            return Err(damaged(&file, "its checksum is wrong"));
+        }
+        plan.validate().map_err(|cause| damaged(DESCRIPTION, cause))?;
+        let arch = arch.parse().map_err(|_| damaged(DESCRIPTION, format!("{arch:?} is no known architecture")))?;
+        let digest = digest.parse().map_err(|cause| damaged(DESCRIPTION, cause))?;
+        Ok(Exported { name, arch, digest, cubin, plan: Arc::new(plan) })
+    };
+    description.kernels.into_iter().map(export).collect()
+}
+
+fn read_file(folder: &Path, name: &str) -> io::Result<Vec<u8>> {
+    let mut contents = Vec::new();
+    File::open(folder.join(name))
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut contents))
+        .map_err(|cause| io::Error::other(format!("{name:?}: {cause}")))?;
+    within_limit(name, &contents)?;
+    Ok(contents)
+}
+
+fn within_limit(name: &str, contents: &[u8]) -> io::Result<()> {
+    match contents.len() as u64 {
+        ..=MAX_FILE_BYTES => Ok(()),
+        _ => Err(io::Error::other(format!("{name:?} is over the limit of {} MiB", MAX_FILE_BYTES >> 20))),
+    }
+}
+
+fn damaged(name: &str, cause: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("{name:?} is damaged: {cause}"))
+}

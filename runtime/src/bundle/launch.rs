@@ -1,0 +1,166 @@
+//! A bundle on a GPU, and launches by name for programs that do not have the kernel's source.
+
+use std::fmt;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use warploom_layout::{DType, Element};
+
+use super::Bundle;
+use crate::cuda::{Gpu, Lane, Module};
+use crate::device::Backend;
+use crate::error::ensure;
+use crate::kernel::Arguments;
+use crate::plan::Plan;
+use crate::prepared::shortfall;
+use crate::{Device, DeviceTensor, Error, Result};
+
+/// The kernels of a [`Bundle`] that are loaded on one GPU. It is `Send + Sync`.
+pub struct LoadedBundle {
+    gpu: Arc<Gpu>,
+    modules: Vec<(String, Module)>,
+}
+
+impl Bundle {
+    /// Loads the kernels that are compiled for this GPU. They stay loaded as long as its context, so do it once.
+    ///
+    /// From then on, an ordinary call that specialises to one of them runs it with no NVRTC, on any stream of the GPU.
+    /// The result also launches them by name.
+    ///
+    /// # Safety
+    ///
+    /// A bundle is machine code. Its files must be as [`Bundle::save`] wrote them: `open` detects damage, not forgery.
+    pub unsafe fn load(&self, device: &Device) -> Result<LoadedBundle> {
+        let gpu = &lane_of(device)?.gpu;
+        let mut modules = Vec::new();
+        for kernel in self.kernels.iter().filter(|kernel| kernel.arch == gpu.arch) {
+            // SAFETY: the cubin goes with the plan and the digest, by the caller's promise.
+            unsafe {
+                modules
+                    .push((kernel.name.clone(), Module::load(gpu, kernel.plan.clone(), kernel.digest, &kernel.cubin)?));
+                device.provide_cubin(kernel.digest, kernel.cubin.clone());
+            }
+        }
+        if modules.is_empty() {
+            return Err(Error::Bundle(format!("the bundle has no kernel for the {device}; it holds {self:?}")));
+        }
+        Ok(LoadedBundle { gpu: gpu.clone(), modules })
+    }
+}
+
+fn lane_of(device: &Device) -> Result<&Lane> {
+    match &device.backend {
+        Backend::Cuda(lane) => Ok(lane),
+        Backend::Emulator(_) => Err(Error::Bundle("a bundle holds machine code, which the emulator cannot run".into())),
+    }
+}
+
+impl LoadedBundle {
+    /// Begins a call to the kernel that was added under `name`.
+    pub fn call<'a>(&'a self, name: &'a str) -> BundleCall<'a> {
+        BundleCall { bundle: self, name, given: Given::new() }
+    }
+}
+
+impl fmt::Debug for LoadedBundle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.modules.iter().map(|(name, _)| name)).finish()
+    }
+}
+
+/// A call by name. Give it the kernel's tensors and run-time scalars, in order; its constants are compiled in.
+#[must_use = "a call does nothing until it is launched"]
+pub struct BundleCall<'a> {
+    bundle: &'a LoadedBundle,
+    name: &'a str,
+    given: Given<'a>,
+}
+
+impl<'a> BundleCall<'a> {
+    /// The next tensor, for an `In`.
+    pub fn input<T>(mut self, tensor: &'a DeviceTensor<T>) -> Self {
+        self.given.tensor(tensor, false);
+        self
+    }
+
+    /// The next tensor, for an `Out` or an `InOut`.
+    pub fn output<T>(mut self, tensor: &'a mut DeviceTensor<T>) -> Self {
+        self.given.tensor(tensor, true);
+        self
+    }
+
+    /// The next `Val`.
+    pub fn scalar<T: Element>(mut self, value: T) -> Self {
+        self.given.scalar(value);
+        self
+    }
+
+    /// Launches the first kernel of the name that fits the arguments, on any stream of the bundle's GPU.
+    pub fn launch(self, device: &Device) -> Result<()> {
+        let Self { bundle, name, given } = self;
+        let lane = lane_of(device)?;
+        ensure!(Arc::ptr_eq(&lane.gpu, &bundle.gpu), "the bundle was loaded on another device or context");
+        let named = || bundle.modules.iter().filter(|(known, _)| known == name).map(|(_, module)| module);
+        let Some(module) = named().find(|module| given.misfit(&module.plan).is_none()) else {
+            let mut misfits: Vec<_> = named().filter_map(|module| given.misfit(&module.plan)).collect();
+            misfits.dedup();
+            ensure!(!misfits.is_empty(), "there is no kernel {name:?}; the bundle holds {bundle:?}");
+            return Err(Error::Argument(format!("no `{name}` in the bundle fits: {}", misfits.join("; or "))));
+        };
+        device.ensure_usable(&module.plan, &given.arguments)?;
+        // SAFETY: the arguments are reachable, and have the types, access and facts that the plan states.
+        unsafe { lane.launch(module, &given.arguments) }
+    }
+}
+
+impl fmt::Debug for BundleCall<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("BundleCall").field(&self.name).finish()
+    }
+}
+
+/// Arguments, with what rustc checks in a typed call.
+struct Given<'a> {
+    arguments: Arguments<'a>,
+    writable: SmallVec<[bool; 16]>,
+    scalar_dtypes: SmallVec<[DType; 32]>,
+}
+
+impl<'a> Given<'a> {
+    fn new() -> Self {
+        Self { arguments: Arguments::new(), writable: SmallVec::new(), scalar_dtypes: SmallVec::new() }
+    }
+
+    fn tensor<T>(&mut self, tensor: &'a DeviceTensor<T>, writable: bool) {
+        self.arguments.tensor(tensor);
+        self.writable.push(writable);
+    }
+
+    fn scalar<T: Element>(&mut self, value: T) {
+        self.arguments.scalar(&value);
+        self.scalar_dtypes.push(T::DTYPE);
+    }
+
+    /// Why the plan's code cannot run on these arguments.
+    fn misfit(&self, plan: &Plan) -> Option<String> {
+        if (self.writable.len(), self.scalar_dtypes.len()) != (plan.tensors.len(), plan.scalars.len()) {
+            return Some(format!("it takes {} tensors and {} scalars", plan.tensors.len(), plan.scalars.len()));
+        }
+        let mut tensors = plan.tensors.iter().zip(self.arguments.tensors.iter().zip(&self.writable));
+        let tensor = tensors.find_map(|(wanted, (given, &writable))| {
+            let need = if wanted.dtype != given.dtype {
+                format!("{}, not {}", wanted.dtype, given.dtype)
+            } else if wanted.writable && !writable {
+                "`output`, since it is written".to_owned()
+            } else {
+                shortfall(&wanted.facts, &given.facts)?
+            };
+            Some(format!("`{}` needs {need}", wanted.name))
+        });
+        tensor.or_else(|| {
+            let (wanted, given) =
+                plan.scalars.iter().zip(&self.scalar_dtypes).find(|(wanted, given)| wanted.dtype != **given)?;
+            Some(format!("`{}` needs {}, not {given}", wanted.name, wanted.dtype))
+        })
+    }
+}

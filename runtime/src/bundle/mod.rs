@@ -1,0 +1,79 @@
+//! Kernels compiled ahead of time, with no GPU, for machines that have no NVRTC.
+
+mod files;
+mod launch;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use launch::{BundleCall, LoadedBundle};
+use warploom_codegen::Arch;
+
+use crate::error::ensure;
+use crate::plan::Plan;
+use crate::{Error, Result, Specialized};
+
+/// Machine code for chosen specialisations and architectures, with all that launching it takes.
+///
+/// On disk it is a folder of `.cubin` files and a `bundle.json` that describes them. A Rust program uses it through
+/// [`Bundle::load`], and PyTorch through the `warploom_torch` module.
+#[derive(Clone, Default)]
+pub struct Bundle {
+    kernels: Vec<Exported>,
+}
+
+#[derive(Clone)]
+struct Exported {
+    name: String,
+    arch: Arch,
+    digest: blake3::Hash,
+    cubin: Arc<[u8]>,
+    plan: Arc<Plan>,
+}
+
+impl Bundle {
+    /// A bundle with no kernels.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Compiles a kernel and adds it under `name`.
+    ///
+    /// A launch by name takes the first kernel of that name that fits the GPU and the tensors, so add the most
+    /// specialised first, and give kernels with different constants different names.
+    pub fn add(&mut self, name: &str, kernel: &Specialized) -> Result<()> {
+        ensure!(self.kernels.len() < files::MAX_KERNELS, "a bundle holds at most {} kernels", files::MAX_KERNELS);
+        let (arch, digest, cubin) = (kernel.arch(), kernel.digest(), kernel.compile()?.cubin().into());
+        if !self.kernels.iter().any(|kept| kept.digest == digest && kept.name == name) {
+            self.kernels.push(Exported { name: name.into(), arch, digest, cubin, plan: kernel.plan.clone() });
+        }
+        Ok(())
+    }
+
+    /// The name and architecture of each kernel, in the order added.
+    pub fn kernels(&self) -> impl ExactSizeIterator<Item = (&str, Arch)> {
+        self.kernels.iter().map(|kernel| (kernel.name.as_str(), kernel.arch))
+    }
+
+    /// Writes the bundle into a folder, which is made if need be. A bundle that is there stays usable until this one
+    /// is whole, and no other file is touched.
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let folder = folder.as_ref();
+        files::write(folder, &self.kernels)
+            .map_err(|cause| Error::Bundle(format!("cannot save a bundle in {folder:?}: {cause}")))
+    }
+
+    /// Reads a saved bundle, and checks its version, checksums and description.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        let folder = folder.as_ref();
+        let failure = |cause| Error::Bundle(format!("cannot open the bundle in {folder:?}: {cause}"));
+        Ok(Self { kernels: files::read(folder).map_err(failure)? })
+    }
+}
+
+impl fmt::Debug for Bundle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.kernels()).finish()
+    }
+}
