@@ -1,5 +1,7 @@
 //! A specialised kernel: its body, the storage it names, and the launch it asks for.
 
+use warploom_layout::{SwizzledLayout, idx2crd};
+
 use super::{Block, BufferId, DType, Failure, FailureId, Site, TensorMapId, Value, ValueId};
 use crate::Arch;
 
@@ -76,6 +78,7 @@ pub struct TensorFacts {
 pub struct Shared {
     pub name: Option<&'static str>,
     pub ty: DType,
+    pub layout: SwizzledLayout,
     /// From [`super::Input::SharedBase`].
     pub offset_bytes: u32,
     pub bytes: u32,
@@ -86,7 +89,14 @@ pub struct Shared {
 impl Shared {
     /// The coordinate of the element stored at this byte of the piece, such as `(3,17)`, for reports.
     pub fn coordinate_at(&self, byte: u32) -> String {
-        (byte * 8 / self.ty.bits()).to_string()
+        let offset = i64::from(byte * 8 / self.ty.bits());
+        let index = self.layout.offsets().ok().and_then(|mut offsets| offsets.position(|other| other == offset));
+        let extents: Vec<_> = self.layout.layout().modes().map(|mode| mode.size()).collect();
+        match index.map(|index| (index, idx2crd(index, &extents[..]))) {
+            Some((index, _)) if extents.len() == 1 => index.to_string(),
+            Some((_, Ok(coordinate))) => coordinate.to_string(),
+            _ => format!("padding at byte {byte}"),
+        }
     }
 }
 

@@ -1,10 +1,23 @@
 //! The kernel language: what a `#[kernel]` body calls to build its IR.
 
 mod inline_ptx;
+pub mod instr;
+mod launch;
 mod number;
 mod operators;
+mod tensor;
 mod val;
+mod view;
 
 pub use inline_ptx::{PtxValues, ptx, ptx_with_model};
+pub use launch::{
+    GridShape, blocks_per_sm, grid, require, resident_clusters, sm_count, target, wait_for_previous_kernel,
+};
 pub use number::Checked;
+pub use tensor::{
+    Coordinate, Fragment, In, InOut, Out, ReadOnly, ReadWrite, Readable, Shared, Tensor, Writable, WriteOnly,
+    registers, scratch, smem, smem_scope, zeroed_scratch,
+};
 pub use val::{Arithmetic, Bits, Integer, IntoVal, Real, Val};
+
+pub use crate::ir::{Cache, Scope};

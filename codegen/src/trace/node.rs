@@ -66,6 +66,11 @@ impl Node {
         attempt(|builder| Ok(builder.values.raw(builder.own(self)?)))
     }
 
+    /// The first Rust variable that held it.
+    pub fn name(self) -> Option<&'static str> {
+        with(|builder| builder.values[builder.own(self).ok()?].name)
+    }
+
     /// Whether it exists in the current region.
     pub fn is_usable(self) -> bool {
         with(|builder| builder.usable(self).is_ok())
@@ -82,6 +87,12 @@ impl Node {
     pub fn by_constant(self, op: Scalar) -> Option<(Node, u64)> {
         attempt(|builder| Ok(builder.values.by_constant(builder.own(self)?, op).map(|(id, k)| (builder.node(id), k))))
     }
+}
+
+/// The [`Node::id`] of each.
+#[track_caller]
+pub fn ids(nodes: &[Node]) -> Operands {
+    attempt(|builder| nodes.iter().map(|&node| builder.usable(node)).collect())
 }
 
 pub fn constant(ty: DType, raw: u64) -> Node {

@@ -10,6 +10,7 @@ use crate::ir::{self, DType, MatrixOp, Mention, Op, Register, RegistersId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Registers {
     id: RegistersId,
+    count: u32,
     trace: u32,
     region: u32,
 }
@@ -58,13 +59,17 @@ pub fn declare(name: Option<&'static str>, ty: DType, len: u32) -> Registers {
     let registers = with(|builder| {
         builder.kernel.registers.push(ir::Registers { name, ty, len });
         let id = RegistersId(builder.kernel.registers.len() as u32 - 1);
-        Registers { id, trace: builder.trace, region: builder.regions.current_id() }
+        Registers { id, count: len, trace: builder.trace, region: builder.regions.current_id() }
     });
     emit(Op::Declare(registers.id));
     registers
 }
 
 impl Registers {
+    pub fn count(self) -> u32 {
+        self.count
+    }
+
     /// One of them, for use in a statement emitted here. Fails if they do not exist here.
     #[track_caller]
     pub fn register(self, index: u32) -> Register {

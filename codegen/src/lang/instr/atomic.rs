@@ -1,0 +1,156 @@
+//! Atomic accesses and fences.
+
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering;
+
+use warploom_layout::{Element, Space};
+
+use super::require_hopper;
+use crate::ir::{self, Access, Atomicity, DType, MemoryOp, Op, Scope};
+use crate::lang::view::View;
+use crate::lang::{Arithmetic, Coordinate, Integer, IntoVal, Tensor, Val, Writable, require};
+use crate::trace::{self, ids};
+
+/// One element of global or shared memory, which threads may access at once.
+///
+/// Its operations are relaxed and cover the device, or the block for shared memory, unless told otherwise. Those
+/// that change it return the old value. For a masked element they do nothing and return zero.
+#[derive(Clone)]
+pub struct Atomic<T> {
+    view: View,
+    atomicity: Atomicity,
+    element: PhantomData<T>,
+}
+
+impl<T: Element, S: Space, A: Writable> Tensor<T, S, A> {
+    /// The element at `coord`, for atomic access: `histogram.atomic(bin).fetch_add(1)`.
+    #[track_caller]
+    pub fn atomic(&self, coord: impl Coordinate) -> Atomic<T> {
+        let _call = trace::enter();
+        let view = self.element(coord);
+        let is_local = view.first_place().address.block_rank.is_none();
+        let scope = match view.as_global() {
+            Some(_) => Scope::Device,
+            None if is_local && crate::lang::launch::cluster_size() == 1 => Scope::Block,
+            None => Scope::Cluster,
+        };
+        Atomic { view, atomicity: Atomicity { ordering: Ordering::Relaxed, scope }, element: PhantomData }
+    }
+}
+
+impl<T: Element> Atomic<T> {
+    /// The same element, with operations that acquire, release or do both among the threads of `scope`.
+    #[track_caller]
+    pub fn ordered(self, ordering: Ordering, scope: Scope) -> Self {
+        require(ordering != Ordering::SeqCst, "only a `fence` can be sequentially consistent");
+        Atomic { atomicity: atomicity(ordering, scope), ..self }
+    }
+
+    #[track_caller]
+    fn access(&self, operation: &str, exists: bool) -> Access {
+        require(
+            exists,
+            format_args!("there is no atomic {operation} of {} with {:?}", T::DTYPE, self.atomicity.ordering),
+        );
+        self.view.access(&self.view.first_place(), Some(self.atomicity))
+    }
+
+    /// Reads the element.
+    #[track_caller]
+    pub fn load(&self) -> Val<T> {
+        let is_ordered = matches!(self.atomicity.ordering, Ordering::Relaxed | Ordering::Acquire);
+        let access = self.access("load", is_ordered && T::DTYPE.bits() >= 8);
+        Val::from_node(self.view.load_words(access, &[Val::from(T::default()).node()])[0])
+    }
+
+    /// Writes the element.
+    #[track_caller]
+    pub fn store(&self, value: impl Into<Val<T>>) {
+        let is_ordered = matches!(self.atomicity.ordering, Ordering::Relaxed | Ordering::Release);
+        let access = self.access("store", is_ordered && T::DTYPE.bits() >= 8);
+        trace::emit(Op::Memory(MemoryOp::Store { values: ids(&[value.into().node()]), access }));
+    }
+
+    #[track_caller]
+    fn update(&self, name: &str, op: ir::Atomic, operand: Val<T>) -> Val<T> {
+        if T::DTYPE == DType::BF16 {
+            require_hopper("an atomic add of bf16");
+        }
+        let (access, result) =
+            (self.access(name, T::DTYPE.bits() >= 32 || T::DTYPE.is_float()), trace::result(T::DTYPE));
+        trace::emit(Op::Memory(MemoryOp::Atomic { op, result: result.id(), operand: operand.node().id(), access }));
+        Val::from_node(result)
+    }
+}
+
+impl<T: Arithmetic> Atomic<T> {
+    /// Adds `value`, to a float or an integer of 32 or 64 bits.
+    #[track_caller]
+    pub fn fetch_add(&self, value: impl IntoVal<Element = T>) -> Val<T> {
+        self.update("add", ir::Atomic::Add, value.into_val())
+    }
+}
+
+macro_rules! updates {
+    ($($(#[$doc:meta])* $name:ident $op:ident;)*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $name(&self, value: impl IntoVal<Element = T>) -> Val<T> {
+            self.update(stringify!($name), ir::Atomic::$op, value.into_val())
+        }
+    )*};
+}
+
+/// The integer must have 32 or 64 bits.
+impl<T: Integer> Atomic<T> {
+    updates! {
+        /// Keeps the smaller value.
+        fetch_min Min;
+        /// Keeps the larger value.
+        fetch_max Max;
+        /// Clears the bits that `value` lacks.
+        fetch_and And;
+        /// Sets the bits of `value`.
+        fetch_or Or;
+        /// Flips the bits of `value`.
+        fetch_xor Xor;
+        /// Replaces the element.
+        swap Swap;
+    }
+
+    /// Stores `new` if the element is `expected`.
+    #[track_caller]
+    pub fn compare_and_swap(&self, expected: impl IntoVal<Element = T>, new: impl IntoVal<Element = T>) -> Val<T> {
+        self.update("compare_and_swap", ir::Atomic::CompareAndSwap(expected.into_val().node().id()), new.into_val())
+    }
+}
+
+#[track_caller]
+fn atomicity(ordering: Ordering, scope: Scope) -> Atomicity {
+    if scope == Scope::Cluster {
+        require_hopper("the scope of a cluster");
+    }
+    Atomicity { ordering, scope }
+}
+
+/// Orders this thread's accesses for the threads of `scope`, as Rust's `fence` does.
+#[track_caller]
+pub fn fence(ordering: Ordering, scope: Scope) {
+    require(ordering != Ordering::Relaxed, "a fence cannot be relaxed");
+    trace::emit(Op::Memory(MemoryOp::Fence(atomicity(ordering, scope))));
+}
+
+/// Makes this thread's writes to shared memory visible to TMA and wgmma. It goes before the barrier that hands
+/// the memory over.
+#[track_caller]
+pub fn proxy_fence() {
+    require_hopper("fence.proxy.async");
+    trace::emit(Op::Memory(MemoryOp::ProxyFence { shared_only: true }));
+}
+
+/// [`proxy_fence`] for global memory too.
+#[track_caller]
+pub fn proxy_fence_global() {
+    require_hopper("fence.proxy.async");
+    trace::emit(Op::Memory(MemoryOp::ProxyFence { shared_only: false }));
+}

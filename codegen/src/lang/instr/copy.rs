@@ -1,0 +1,125 @@
+//! `cp.async` and plain bulk copies, and the waits of all asynchronous copies.
+
+use warploom_layout::generic::Leaf;
+use warploom_layout::{Element, Gmem};
+
+use super::{Mbarrier, require_hopper};
+use crate::Error;
+use crate::ir::{Address, BulkGlobal, CopyOp, Op};
+use crate::lang::view::View;
+use crate::lang::{Readable, Shared, Tensor, Val, Writable, require};
+use crate::trace;
+
+#[track_caller]
+pub(super) fn emit(op: CopyOp) {
+    trace::emit(Op::Copy(op));
+}
+
+/// Starts copying all of `source`, for this thread alone, with zeros for its masked elements. Both views must run
+/// along one mode in aligned vectors of at least 4 bytes.
+#[track_caller]
+pub fn cp_async<T: Element, A: Readable>(source: &Tensor<T, Gmem, A>, destination: &Shared<T>) {
+    let _call = trace::enter();
+    let (from, to) = (&source.view, &destination.view);
+    from.require_same_shape(to);
+    let len = source.contiguous_mode().map_or(1, |mode| source.vector_len(mode).min(destination.vector_len(mode)));
+    let bytes = len as u32 * T::DTYPE.bits() / 8;
+    if ![4, 8, 16].contains(&bytes) {
+        let cause =
+            format!("cp.async moves 4, 8 or 16 aligned bytes, and these views share runs of {len} {}", T::DTYPE);
+        trace::fail(Error::new(cause).with_help("load the elements and store them"));
+    }
+    let (mut sources, mut destinations) = (from.locator(), to.locator());
+    for (read, written) in from.runs(len).iter().zip(to.runs(len)) {
+        let (read, written) = (sources.place(&read.step), destinations.place(&written.step));
+        let source_bytes = (read.guard.as_constant() != Some(true)).then(|| read.guard.select(bytes, 0u32).node().id());
+        let op =
+            CopyOp::Async { shared: written.address, global: read.address, bytes, source_bytes, cache: from.cache };
+        trace::when(written.guard.node(), || emit(op));
+    }
+}
+
+/// Closes a group of this thread's [`cp_async`]s.
+#[track_caller]
+pub fn cp_async_commit() {
+    emit(CopyOp::AsyncCommit);
+}
+
+/// Waits until all but the last `pending` of this thread's groups are complete. Others see the data after a barrier.
+#[track_caller]
+pub fn cp_async_wait(pending: u32) {
+    emit(CopyOp::AsyncWait { pending });
+}
+
+/// Arrives on `barrier` once this thread's earlier [`cp_async`]s are complete.
+#[track_caller]
+pub fn cp_async_arrive(barrier: &Mbarrier) {
+    emit(CopyOp::AsyncArrive { barrier: barrier.address() });
+}
+
+/// The part of a one-mode view of global memory that is not masked, and where it goes in shared memory.
+#[track_caller]
+fn bulk_run(global: &View, shared: &View) -> (BulkGlobal, Address, Val<u32>) {
+    require_hopper("cp.async.bulk");
+    global.require_same_shape(shared);
+    let is_run = |view: &View| {
+        let is_flat =
+            view.layout.coalesce().is_ok_and(|layout| layout.as_leaf().is_some_and(|leaf| leaf.stride.value().is(1)));
+        view.layout.rank() == 1 && is_flat && view.vector_len(&view.layout) as u32 * view.ty.bits() == 128
+    };
+    let is_plain = is_run(global) && is_run(shared) && shared.swizzle().is_identity();
+    require(
+        is_plain,
+        "a bulk copy needs one contiguous mode, not swizzled, that starts and ends at multiples of 16 bytes",
+    );
+    let (place, unit) = (global.first_place(), global.unit_axis().unwrap_or(0));
+    let len = global.dim(0).val().min(global.limit[unit].val() - global.origin[unit].val());
+    let bytes = place.guard.select((len * global.ty.bits() as usize / 8).cast::<u32>(), 0u32);
+    (BulkGlobal::Bytes { address: place.address, bytes: bytes.node().id() }, shared.unmasked_address(), bytes)
+}
+
+/// Starts copying one contiguous mode, up to its edge; past that, `destination` keeps its contents. Returns the bytes
+/// that `barrier` must be told to expect.
+#[track_caller]
+pub fn bulk_load<T: Element, A: Readable>(
+    source: &Tensor<T, Gmem, A>,
+    destination: &Shared<T>,
+    barrier: &Mbarrier,
+) -> Val<u32> {
+    let _call = trace::enter();
+    let (global, shared, bytes) = bulk_run(&source.view, &destination.view);
+    let op = CopyOp::BulkLoad { shared, global, barrier: barrier.address(), multicast: None, cache: source.view.cache };
+    trace::when(bytes.ne(0).node(), || emit(op));
+    bytes
+}
+
+/// Starts copying one contiguous mode, up to the edge of `destination`, as part of this thread's bulk group.
+#[track_caller]
+pub fn bulk_store<T: Element, A: Writable>(source: &Shared<T>, destination: &Tensor<T, Gmem, A>) {
+    let _call = trace::enter();
+    let (global, shared, bytes) = bulk_run(&destination.view, &source.view);
+    trace::when(bytes.ne(0).node(), || {
+        emit(CopyOp::BulkStore { global, shared, add: false, cache: destination.view.cache })
+    });
+}
+
+/// Closes a group of this thread's bulk and TMA stores.
+#[track_caller]
+pub fn bulk_commit() {
+    require_hopper("cp.async.bulk");
+    emit(CopyOp::BulkCommit);
+}
+
+/// Waits until all but the last `pending` of this thread's groups of stores are complete.
+#[track_caller]
+pub fn bulk_wait(pending: u32) {
+    require_hopper("cp.async.bulk");
+    emit(CopyOp::BulkWait { pending, reads_only: false });
+}
+
+/// Waits until all but the last `pending` groups have read their shared memory, which may then be reused.
+#[track_caller]
+pub fn bulk_wait_for_reads(pending: u32) {
+    require_hopper("cp.async.bulk");
+    emit(CopyOp::BulkWait { pending, reads_only: true });
+}

@@ -1,0 +1,84 @@
+//! A warp's matrix instructions. Fragments list their elements in the order of the PTX ISA, which is that of the
+//! values in `MmaAtom` and `CopyAtom`.
+
+use warploom_layout::Element;
+
+use super::{require_between, require_hopper};
+use crate::Arch;
+use crate::ir::{Address, DType, MatrixOp, Mma, Op, Scalar};
+use crate::lang::view::{pack_words, unpack_words};
+use crate::lang::{Fragment, Shared, Val, require};
+use crate::trace::{self, Node, ids};
+
+const ROW_BITS: usize = 128;
+
+/// The fragment's bits as 32-bit words.
+#[track_caller]
+pub(super) fn words<T: Element>(fragment: &Fragment<T>) -> Vec<Node> {
+    let elements = fragment.nodes();
+    let is_whole = T::DTYPE.bits() <= 32 && (elements.len() * T::DTYPE.bits() as usize).is_multiple_of(32);
+    require(is_whole, format_args!("{} elements of {} do not fill 32-bit registers", elements.len(), T::DTYPE));
+    pack_words(T::DTYPE, &elements).into_iter().map(|word| trace::pure(Scalar::Bitcast, DType::U32, &[word])).collect()
+}
+
+#[track_caller]
+fn row_address<T: Element>(row: &Shared<T>, matrices: usize, transposed: bool) -> Address {
+    let (view, bits) = (&row.view, T::DTYPE.bits() as usize);
+    require([1, 2, 4].contains(&matrices), format_args!("one instruction moves 1, 2 or 4 matrices, not {matrices}"));
+    require(bits == 16 || !transposed, format_args!("only 16-bit elements can be transposed, not {}", T::DTYPE));
+    let is_row = view.len() * bits == ROW_BITS && view.vector_len(&view.layout) == view.len();
+    require(is_row, "each lane must give one row of a matrix: 16 contiguous, aligned bytes");
+    view.unmasked_address()
+}
+
+/// `ldmatrix`: loads 1, 2 or 4 matrices of 8 rows of 16 bytes. Lane `8 * m + r` gives row `r` of matrix `m`, and each
+/// lane gets 4 bytes of each matrix.
+#[track_caller]
+pub fn ldmatrix<T: Element>(row: &Shared<T>, matrices: usize, transposed: bool) -> Fragment<T> {
+    let _call = trace::enter();
+    let row = row_address(row, matrices, transposed);
+    let results: Vec<_> = (0..matrices).map(|_| trace::result(DType::U32)).collect();
+    trace::emit(Op::Matrix(MatrixOp::Load { results: ids(&results), row, transpose: transposed }));
+    Fragment::from_values(unpack_words(T::DTYPE, &results).into_iter().map(Val::<T>::from_node))
+}
+
+/// `stmatrix`: the reverse of [`ldmatrix`], for as many matrices as `values` has 4 bytes.
+#[track_caller]
+pub fn stmatrix<T: Element>(row: &Shared<T>, values: &Fragment<T>, transposed: bool) {
+    let _call = trace::enter();
+    require_hopper("stmatrix");
+    let values = words(values);
+    let row = row_address(row, values.len(), transposed);
+    trace::emit(Op::Matrix(MatrixOp::Store { values: ids(&values), row, transpose: transposed }));
+}
+
+/// Fails unless the tensor cores multiply `a` by `b` into `c`.
+#[track_caller]
+pub(super) fn require_product(instruction: &str, a: DType, b: DType, c: DType) {
+    use DType::{BF16, E4M3, E5M2, F16, F32, I8, I32, TF32, U8};
+    let exists = match (a, b, c) {
+        (F16, F16, F32) | (BF16, BF16, F32) | (TF32, TF32, F32) | (I8 | U8, I8 | U8, I32) => true,
+        (E4M3 | E5M2, E4M3 | E5M2, F32) => {
+            require_between(&format!("{instruction} of {a}"), Arch::Sm89, None);
+            true
+        }
+        _ => false,
+    };
+    require(exists, format_args!("{instruction} does not multiply {a} by {b} into {c}"));
+}
+
+/// `mma.sync` of shape m16 n8: adds `a * b` to the four elements of `accumulator`. The fragments' sizes give K.
+#[track_caller]
+pub fn mma_sync<A: Element, B: Element, C: Element>(accumulator: &Fragment<C>, a: &Fragment<A>, b: &Fragment<B>) {
+    let _call = trace::enter();
+    require_product("mma.sync", A::DTYPE, B::DTYPE, C::DTYPE);
+    let (a, b, c) = (words(a), words(b), accumulator.nodes());
+    let is_short = (a.len(), b.len()) == (2, 1) && !matches!(A::DTYPE, DType::E4M3 | DType::E5M2);
+    let fits = c.len() == 4 && ((a.len(), b.len()) == (4, 2) || is_short);
+    require(fits, "mma.sync takes 4 registers of A and 2 of B, or half as many, and 4 of C");
+    let d: Vec<_> = c.iter().map(|_| trace::result(C::DTYPE)).collect();
+    let k = b.len() as u32 * 128 / A::DTYPE.bits();
+    let mma = Mma { k, a_type: A::DTYPE, b_type: B::DTYPE, a: ids(&a), b: ids(&b), c: ids(&c), d: ids(&d) };
+    trace::emit(Op::Matrix(MatrixOp::Mma(Box::new(mma))));
+    accumulator.view.store(&d);
+}

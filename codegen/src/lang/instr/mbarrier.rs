@@ -1,0 +1,102 @@
+//! Barriers in shared memory, which count arrivals and the bytes of asynchronous copies.
+
+use warploom_layout::Layout;
+
+use super::require_hopper;
+use super::sync::emit;
+use crate::ir::{Address, DType, Scope, SyncOp};
+use crate::lang::launch::{checked_rank, cluster_size};
+use crate::lang::tensor::{allocate_shared, integer};
+use crate::lang::{Coordinate, Integer, IntoVal, Shared, Tensor, require};
+use crate::trace;
+
+/// An array of mbarriers. One thread initialises it, and a barrier of the block or cluster publishes that.
+#[derive(Clone)]
+pub struct Mbarriers {
+    words: Shared<u64>,
+}
+
+/// One of an [`Mbarriers`]. A phase of it completes when its arrivals, and the bytes that they announced, are in.
+#[derive(Clone)]
+pub struct Mbarrier {
+    word: Shared<u64>,
+    scope: Scope,
+}
+
+impl Mbarriers {
+    /// Allocates `count` barriers.
+    #[track_caller]
+    pub fn new(count: usize) -> Self {
+        Mbarriers { words: Tensor::new(allocate_shared(DType::U64, Layout::col_major(count).into(), true)) }
+    }
+
+    /// Makes every barrier wait for `arrivals` in each phase.
+    #[track_caller]
+    pub fn init(&self, arrivals: usize) {
+        require((1..1 << 20).contains(&arrivals), format_args!("an mbarrier cannot count {arrivals} arrivals"));
+        for index in 0..self.words.view.len() {
+            emit(SyncOp::MbarrierInit { barrier: self.at(index).address(), arrivals: arrivals as u32 });
+        }
+        if cluster_size() > 1 {
+            emit(SyncOp::MbarrierInitFence);
+        }
+    }
+
+    /// The barrier at `index`.
+    #[track_caller]
+    pub fn at(&self, index: impl Coordinate) -> Mbarrier {
+        Mbarrier { word: Tensor::new(self.words.element(index)), scope: Scope::Block }
+    }
+}
+
+impl Mbarrier {
+    #[track_caller]
+    pub(super) fn address(&self) -> Address {
+        self.word.view.first_place().address
+    }
+
+    /// The barrier whose arrivals and waits order memory across the cluster, and not only within the block.
+    #[track_caller]
+    pub fn with_cluster_scope(&self) -> Self {
+        require_hopper("an mbarrier of cluster scope");
+        Mbarrier { word: self.word.clone(), scope: Scope::Cluster }
+    }
+
+    /// Arrives once, releasing this thread's earlier accesses.
+    #[track_caller]
+    pub fn arrive(&self) {
+        emit(SyncOp::MbarrierArrive { barrier: self.address(), expect_bytes: None, scope: self.scope });
+    }
+
+    /// Arrives once on the same barrier of the cluster's block of this rank.
+    #[track_caller]
+    pub fn arrive_at_block(&self, rank: impl Coordinate) {
+        require_hopper("an arrival at another block");
+        let barrier = Address { block_rank: Some(checked_rank(integer(rank)).node().id()), ..self.address() };
+        emit(SyncOp::MbarrierArrive { barrier, expect_bytes: None, scope: self.scope });
+    }
+
+    /// Arrives once, and makes the phase wait for `bytes` more of asynchronous copies.
+    #[track_caller]
+    pub fn arrive_expecting(&self, bytes: impl IntoVal<Element: Integer>) {
+        require_hopper("mbarrier.expect_tx");
+        let expect_bytes = Some(bytes.into_val().cast::<u32>().node().id());
+        emit(SyncOp::MbarrierArrive { barrier: self.address(), expect_bytes, scope: self.scope });
+    }
+
+    /// Makes the phase wait for `bytes` more, without arriving.
+    #[track_caller]
+    pub fn expect(&self, bytes: impl IntoVal<Element: Integer>) {
+        require_hopper("mbarrier.expect_tx");
+        emit(SyncOp::MbarrierExpect { barrier: self.address(), bytes: bytes.into_val().cast::<u32>().node().id() });
+    }
+
+    /// Waits until the phase whose number has this parity, 0 or 1, is complete. The first phase has parity 0, and
+    /// during it a wait for 1 passes.
+    #[track_caller]
+    pub fn wait(&self, parity: impl IntoVal<Element: Integer>) {
+        let _call = trace::enter();
+        let parity = (parity.into_val().cast::<u32>() & 1).node().id();
+        emit(SyncOp::MbarrierWait { barrier: self.address(), parity, scope: self.scope });
+    }
+}

@@ -1,0 +1,42 @@
+//! Single instructions, the lowest level of the language. Each acts for the calling thread, or for its warp or
+//! warpgroup where the hardware says so, and takes its addresses and descriptors from its operands' layouts.
+//!
+//! An instruction that the target lacks is an error while specialising.
+
+mod atomic;
+mod copy;
+mod descriptor;
+mod matrix;
+mod mbarrier;
+mod sync;
+mod tma;
+mod warp;
+mod wgmma;
+
+pub use atomic::{Atomic, fence, proxy_fence, proxy_fence_global};
+pub use copy::*;
+pub use matrix::*;
+pub use mbarrier::{Mbarrier, Mbarriers};
+pub use sync::*;
+pub use tma::*;
+pub use warp::*;
+pub use wgmma::*;
+
+pub use super::launch::{cluster_rank, thread_index};
+use crate::{Arch, Error, trace};
+
+/// Fails unless the target has `instruction`, as those from `first` to `last` do.
+#[track_caller]
+fn require_between(instruction: &str, first: Arch, last: Option<Arch>) {
+    let has = |arch: Arch| first <= arch && last.is_none_or(|last| arch <= last);
+    if !has(trace::arch()) {
+        let others: Vec<_> = Arch::ALL.iter().filter(|&&arch| has(arch)).map(|arch| arch.name()).collect();
+        let error = Error::new(format!("{instruction} does not exist on {}", trace::arch()));
+        trace::fail(error.with_help(format!("it needs {}; `target()` tells which this is", others.join(" or "))));
+    }
+}
+
+#[track_caller]
+pub(super) fn require_hopper(instruction: &str) {
+    require_between(instruction, Arch::Sm90, None);
+}

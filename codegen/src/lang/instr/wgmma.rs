@@ -1,0 +1,95 @@
+//! Hopper's asynchronous matrix multiplication, which the four warps of a warpgroup issue together.
+
+use warploom_layout::Element;
+
+use super::descriptor::describe;
+use super::matrix::require_product;
+use super::require_between;
+use crate::Arch;
+use crate::ir::{MatrixOp, Op, Register, Wgmma, WgmmaA};
+use crate::lang::view::{Root, View};
+use crate::lang::{Fragment, IntoVal, Shared, Tensor, require};
+use crate::trace::{self, or_fail};
+
+const ROWS: usize = 64;
+const K_BITS: usize = 256;
+
+#[track_caller]
+fn emit(op: MatrixOp) {
+    require_between("wgmma", Arch::Sm90, Some(Arch::Sm90));
+    trace::emit(Op::Matrix(op));
+}
+
+#[track_caller]
+fn registers_of(view: &View, count: usize, what: &str) -> Vec<Register> {
+    let found = view.whole_registers().filter(|(_, numbers)| numbers.len() == count);
+    let (array, numbers) =
+        or_fail(found.ok_or_else(|| format!("{what} must be {count} whole registers at constant indices")));
+    numbers.into_iter().map(|number| array.register(number)).collect()
+}
+
+/// Starts `accumulator = a * bᵀ`, added to its old value where `accumulate` holds.
+///
+/// `b` is N by K in shared memory, where K spans 32 bytes. `a` is 64 by K there, or four registers. Registers are in
+/// the order of `MmaAtom`'s values, and may not be touched from [`wgmma_fence`] to [`wgmma_wait`].
+#[track_caller]
+pub fn wgmma<A: Element, B: Element, C: Element, S>(
+    accumulator: &Fragment<C>,
+    a: &Tensor<A, S>,
+    b: &Shared<B>,
+    accumulate: impl IntoVal<Element = bool>,
+) {
+    let _call = trace::enter();
+    require_between("wgmma", Arch::Sm90, Some(Arch::Sm90));
+    require_product("wgmma", A::DTYPE, B::DTYPE, C::DTYPE);
+    let ([n, k], wanted_k) = (b.shape(), K_BITS / B::DTYPE.bits() as usize);
+    let exists = n.is_multiple_of(if n > 32 && B::DTYPE.is_integer() { 16 } else { 8 }) && (8..=256).contains(&n);
+    require(
+        exists && k == wanted_k,
+        format_args!("wgmma's B is N by {wanted_k}, N being a multiple of 8 up to 256, not {n} by {k}"),
+    );
+    let (a, transpose_a) = if let Root::Registers { .. } = *a.view.root {
+        let registers = registers_of(&a.view, 4, "wgmma's A");
+        (WgmmaA::Registers([0, 1, 2, 3].map(|n| registers[n])), false)
+    } else {
+        require(a.shape() == [ROWS, k], format_args!("wgmma's A is {ROWS} by {k}, not {:?}", a.extents()));
+        let (descriptor, is_transposed) = describe(&a.view);
+        (WgmmaA::Descriptor(descriptor.id()), is_transposed)
+    };
+    let (descriptor, transpose_b) = describe(&b.view);
+    let can_read = B::DTYPE.bits() == 16 || !(transpose_a || transpose_b);
+    require(
+        can_read,
+        format_args!("wgmma transposes only 16-bit operands, so {} must be contiguous along K", B::DTYPE),
+    );
+    emit(MatrixOp::Wgmma(Box::new(Wgmma {
+        n: n as u32,
+        a_type: A::DTYPE,
+        b_type: B::DTYPE,
+        a,
+        b: descriptor.id(),
+        transpose_a,
+        transpose_b,
+        accumulator: registers_of(&accumulator.view, n / 2, "wgmma's accumulator"),
+        accumulate: accumulate.into_val().node().id(),
+        sparsity: None,
+    })));
+}
+
+/// Hands registers over to the [`wgmma`]s that follow.
+#[track_caller]
+pub fn wgmma_fence() {
+    emit(MatrixOp::WgmmaFence);
+}
+
+/// Closes a group of [`wgmma`]s.
+#[track_caller]
+pub fn wgmma_commit() {
+    emit(MatrixOp::WgmmaCommit);
+}
+
+/// Waits until all but the last `pending` groups are complete.
+#[track_caller]
+pub fn wgmma_wait(pending: u32) {
+    emit(MatrixOp::WgmmaWait { pending });
+}

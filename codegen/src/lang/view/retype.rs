@@ -1,0 +1,65 @@
+//! The same memory, seen as elements of another width.
+
+use std::rc::Rc;
+
+use warploom_layout::generic::{Leaf, Tree};
+
+use super::{Index, Root, View, along_axis};
+use crate::Error;
+use crate::ir::DType;
+use crate::trace::{self, or_fail};
+
+impl View {
+    #[track_caller]
+    pub(crate) fn recast(&self, ty: DType) -> View {
+        let (from, to) = (self.ty.bits(), ty.bits());
+        let refuse =
+            |why: &str| Error::new(format!("{} cannot be recast from {} to {ty}: {why}", self.describe(), self.ty));
+        if (self.ty == DType::Bool) != (ty == DType::Bool) {
+            trace::fail(refuse("a bool has no other reading"));
+        }
+        if from == to {
+            return View { ty, ..self.clone() };
+        }
+        let is_run =
+            |axis| self.layout.leaves().iter().any(|leaf| leaf.stride.axis() == axis && leaf.stride.value().is(1));
+        let Some(unit) = self.unit_axis().filter(|&axis| is_run(Some(axis))) else {
+            trace::fail(refuse("no mode is contiguous"));
+        };
+        let mut is_whole = true;
+        let mut rescale = |index: &mut Index| {
+            let bits = *index * Index::Constant(from.into());
+            is_whole &= Index::Constant(to.into()).divides(&bits);
+            *index = bits / Index::Constant(to.into());
+        };
+        let (mut view, mut root) = (self.clone(), (*self.root).clone());
+        rescale(&mut view.origin[unit]);
+        match &mut root {
+            Root::Global(global) => {
+                rescale(&mut view.limit[unit]);
+                global
+                    .strides
+                    .iter_mut()
+                    .enumerate()
+                    .filter(|(axis, _)| *axis != unit)
+                    .for_each(|(_, stride)| rescale(stride));
+                global.wide |= to < from / 2;
+            }
+            Root::Shared(shared) => shared.swizzle = or_fail(shared.swizzle.recast(from, to)),
+            Root::Registers { .. } if from.max(to) > 32 => trace::fail(refuse("registers hold 64-bit elements whole")),
+            Root::Registers { .. } => {}
+        }
+        if !is_whole || self.as_global().is_some_and(|global| 8 * global.align_bytes < to) {
+            trace::fail(refuse("its start, extent or strides are not known to hold whole, aligned elements"));
+        }
+        let layout = self.layout.graft(&mut |leaf| {
+            let mode = Tree::Leaf(leaf.clone());
+            if leaf.stride.axis() == Some(unit) {
+                mode.along_axis(unit).recast(from, to).map(|recast| along_axis(&recast, unit))
+            } else {
+                Ok(mode)
+            }
+        });
+        View { root: Rc::new(root), ty, layout: or_fail(layout), ..view }
+    }
+}

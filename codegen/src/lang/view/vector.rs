@@ -1,0 +1,53 @@
+//! How many neighbouring elements of a view one instruction can move, by its layout and what is proven of alignment.
+
+use warploom_layout::generic::Leaf;
+
+use super::{Index, Root, View, ViewLayout};
+use crate::values::gcd;
+
+const MAX_VECTOR_BITS: u32 = 128;
+
+impl View {
+    /// The length of the runs into which all elements fall: contiguous, aligned, and masked as one. Each run lies
+    /// within `part`, which is the layout or one of its modes.
+    pub(crate) fn vector_len(&self, part: &ViewLayout) -> usize {
+        let Some(unit) = self.unit_axis() else { return 1 };
+        let mut inside = part.leaves();
+        let mut outside = self.layout.leaves();
+        // `grain` must divide the length of the run and every distance between runs.
+        let mut run = Index::Constant(1);
+        while let Some(at) =
+            inside.iter().position(|leaf| leaf.stride.axis() == Some(unit) && *leaf.stride.value() == run)
+        {
+            let leaf = inside.swap_remove(at);
+            outside.retain(|other| !std::ptr::eq(*other, leaf));
+            run = run * *leaf.extent.value();
+        }
+        let mut grain = gcd(run.divisor(), self.limit.get(unit).map_or(0, |limit| limit.divisor()));
+        for (axis, origin) in self.origin.iter().enumerate() {
+            let moving = outside.iter().filter(|leaf| leaf.stride.axis() == Some(axis) && !leaf.extent.is(1));
+            let positions = moving.fold(origin.divisor(), |common, leaf| gcd(common, leaf.stride.value().divisor()));
+            grain = gcd(grain, self.offset_divisor(axis, positions));
+        }
+        self.longest_run().min(1 << grain.trailing_zeros().min(MAX_VECTOR_BITS.ilog2()))
+    }
+
+    /// A power of two that divides an axis's share of the offset, if `divisor` divides the positions along it.
+    fn offset_divisor(&self, axis: usize, divisor: u64) -> u64 {
+        let Some(global) = self.as_global() else { return divisor };
+        let divisor = if global.gathers[axis].is_some() { 1 } else { divisor };
+        1u64.checked_shl(divisor.trailing_zeros() + global.strides[axis].divisor().trailing_zeros()).unwrap_or(0)
+    }
+
+    fn longest_run(&self) -> usize {
+        let bits = self.ty.bits();
+        let aligned_bits = match &*self.root {
+            // Four 6-bit elements fill three bytes, which move one by one.
+            _ if !bits.is_power_of_two() => return 4,
+            Root::Global(global) => 8 * global.align_bytes,
+            Root::Shared(shared) if !shared.swizzle.is_identity() => bits << shared.swizzle.base().min(7),
+            Root::Shared(_) | Root::Registers { .. } => MAX_VECTOR_BITS,
+        };
+        (aligned_bits.min(MAX_VECTOR_BITS) / bits).max(1) as usize
+    }
+}
