@@ -7,6 +7,7 @@ use clap::Parser;
 
 mod cache;
 mod doctor;
+mod layout;
 mod setup;
 
 macro_rules! commands {
@@ -32,6 +33,7 @@ commands! {
     Doctor => doctor,
     Setup => setup,
     Cache => cache,
+    Layout => layout,
 }
 
 fn main() -> ExitCode {

@@ -9,6 +9,9 @@ pub mod generic;
 mod identity;
 mod layout;
 mod macros;
+mod memory;
+mod notation;
+mod picture;
 mod space;
 mod swizzle;
 mod swizzled;
@@ -27,6 +30,13 @@ pub use element::{
 pub use error::{Error, ErrorKind, Result};
 pub use identity::CoordLayout;
 pub use layout::{Layout, MAX_DEPTH, MAX_MODES};
+pub use memory::{
+    Access, Addressable, AlwaysTrue, BitField, HostTensor, PackedArray, PackedIter, PackedRef, PackedRefs, PackedSlice,
+    Pointee, PredicateCursor, PredicatePacking, PredicateVector, Predicates, Ptr, ReadOnly, ReadWrite, Sparse, SubByte,
+    TmemPtr, gmem_ptr, rmem_ptr, smem_ptr,
+};
+pub use notation::{MAX_TEXT_BYTES, Value, evaluate};
+pub use picture::{MAX_CELLS, Picture};
 pub use space::{Gmem, Rmem, Smem, Space, Tmem};
 pub use swizzle::{Swizzle, SwizzleMode};
 pub use swizzled::SwizzledLayout;

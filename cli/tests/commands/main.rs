@@ -3,6 +3,7 @@
 use std::env;
 use std::process::Command;
 
+mod layout;
 mod machine;
 
 /// The command with its arguments. A packed test finds it through `WARPLOOM_TEST_CLI`.

@@ -4,6 +4,7 @@
 
 mod copy;
 mod mma;
+mod names;
 mod smem;
 mod tiled_copy;
 mod tiled_mma;

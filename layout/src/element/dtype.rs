@@ -130,7 +130,7 @@ impl DType {
             Self::E2M1 => Format::E2M1.encode(value),
             Self::E2M3 => Format::E2M3.encode(value),
             Self::E3M2 => Format::E3M2.encode(value),
-            Self::E8M0 => format::encode_e8m0(value),
+            Self::E8M0 => format::encode_e8m0(value, true),
             Self::Bool => u64::from(value != 0.0),
             _ if self.is_signed() => (value as i64).clamp(!signed_max, signed_max) as u64 & mask,
             _ => (value as u64).min(mask),

@@ -43,6 +43,11 @@ impl Format {
         Self { specials, saturates: true, ..Self::ieee(exponent_bits, mantissa_bits) }
     }
 
+    /// The same format, overflowing to infinity or, if it has none, to NaN.
+    pub const fn unsaturated(self) -> Self {
+        Self { saturates: false, ..self }
+    }
+
     #[inline]
     fn bias(self) -> i32 {
         (1 << (self.exponent_bits - 1)) - 1
@@ -102,9 +107,10 @@ pub(super) fn decode_e8m0(raw: u8) -> f64 {
 }
 
 #[inline]
-pub(super) fn encode_e8m0(value: f64) -> u64 {
+pub(super) fn encode_e8m0(value: f64, round_up: bool) -> u64 {
     if value.is_nan() {
         return 0xFF;
     }
-    value.abs().to_bits().div_ceil(1 << 52).saturating_sub(1023 - 127).min(0xFE)
+    let carry = if round_up { (1 << 52) - 1 } else { 0 };
+    ((value.abs().to_bits() + carry) >> 52).saturating_sub(1023 - 127).min(0xFE)
 }

@@ -4,7 +4,12 @@
 
 use std::{cmp::Ordering, fmt};
 
-use super::{DType, Element, Float, Sealed};
+use bytemuck::{Pod, Zeroable};
+
+use super::{
+    DType, Element, Float, Sealed,
+    format::{self, Format},
+};
 
 macro_rules! narrow_integers {
     ($($name:ident($host:ty) $dtype:ident $min:literal $max:literal;)*) => {$(
@@ -63,11 +68,12 @@ macro_rules! narrow_integers {
 }
 
 macro_rules! narrow_floats {
-    ($($name:ident($storage:ty) $dtype:ident $doc:literal;)*) => {$(
+    ($($(#[$attribute:meta])* $name:ident($storage:ty) $dtype:ident $doc:literal;)*) => {$(
         #[doc = $doc]
         ///
         /// [`Float`] converts it, rounding as [`DType::encode`] describes.
         #[derive(Clone, Copy, Default)]
+        $(#[$attribute])*
         #[repr(transparent)]
         pub struct $name($storage);
 
@@ -138,11 +144,36 @@ narrow_integers! {
 }
 
 narrow_floats! {
+    #[derive(Pod, Zeroable)]
     tf32(u32) TF32 "The tensor cores' 19-bit float, stored as an `f32`.";
+    #[derive(Pod, Zeroable)]
     e4m3(u8) E4M3 "An 8-bit float up to 448, with NaN and no infinity.";
+    #[derive(Pod, Zeroable)]
     e5m2(u8) E5M2 "An 8-bit float up to 57344, with NaN and infinity.";
     e2m1(u8) E2M1 "A 4-bit float up to 6.";
     e2m3(u8) E2M3 "A 6-bit float up to 7.5.";
     e3m2(u8) E3M2 "A 6-bit float up to 28.";
+    #[derive(Pod, Zeroable)]
     e8m0(u8) E8M0 "A block scale: a power of two from 2^-127 (the default) to 2^127, or NaN.";
+}
+
+impl e4m3 {
+    /// Rounds to nearest even, and gives NaN past the largest value.
+    pub fn from_f32_unsaturated(value: f32) -> Self {
+        Self::from_raw(Format::E4M3.unsaturated().encode(value.into()))
+    }
+}
+
+impl e5m2 {
+    /// Rounds to nearest even, and gives infinity past the largest value.
+    pub fn from_f32_unsaturated(value: f32) -> Self {
+        Self::from_raw(Format::E5M2.unsaturated().encode(value.into()))
+    }
+}
+
+impl e8m0 {
+    /// Rounds the magnitude down, where [`Float::from_f32`] rounds it up.
+    pub fn from_f32_toward_zero(value: f32) -> Self {
+        Self::from_raw(format::encode_e8m0(value.into(), false))
+    }
 }

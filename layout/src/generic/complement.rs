@@ -16,14 +16,24 @@ impl<I: Leaf> Layout<I> {
     /// The ordered layout `r` for which `(self, r)` repeats no offset, strides of 0 aside, and
     /// reaches the size of the shape `cotarget`.
     pub fn complement(&self, cotarget: &Tree<I>) -> Result<Self> {
-        self.complement_in(&cotarget.leaves())
+        let gaps = self.gaps()?;
+        if gaps.shortfall == 0 {
+            return gaps.repeated_over(&cotarget.leaves());
+        }
+        let cotarget = cotarget.product()?.plus(&I::constant(gaps.shortfall))?;
+        gaps.repeated_over(&[&cotarget])
     }
 
+    /// The complement for divides and products, which needs no repeat that starts past `cotarget`.
     pub(super) fn complement_in(&self, cotarget: &[&I]) -> Result<Self> {
-        self.gaps_and_repeats(cotarget).map_err(|error| error.context(format_args!("{self} has no complement")))
+        self.gaps()?.repeated_over(cotarget)
     }
 
-    fn gaps_and_repeats(&self, cotarget: &[&I]) -> Result<Self> {
+    fn gaps(&self) -> Result<Gaps<I>> {
+        self.find_gaps().map_err(|error| error.context(format_args!("{self} has no complement")))
+    }
+
+    fn find_gaps(&self) -> Result<Gaps<I>> {
         let mut modes = self.filtered()?;
         for mode in &mut modes {
             ensure!(!mode.extent.is(0), Invalid, "it is empty");
@@ -32,6 +42,7 @@ impl<I: Leaf> Layout<I> {
         }
         let mut gaps = Short::new();
         let mut span = I::constant(1);
+        let mut shortfall = 0;
         while !modes.is_empty() {
             let Mode { extent, stride } = take_least(&mut modes)?;
             match (stride.known(), span.known()) {
@@ -41,6 +52,7 @@ impl<I: Leaf> Layout<I> {
                         NoLayout,
                         "its modes overlap or interleave: stride {stride} lies inside a span of {span}"
                     );
+                    shortfall += stride.modulo(&span)?;
                 }
                 _ => ensure!(
                     span.divides(&stride),
@@ -51,34 +63,50 @@ impl<I: Leaf> Layout<I> {
                 ),
             }
             if !stride.same_as(&span) {
+                // A constant extent of 1 would have been dropped, and its gap with it.
+                ensure!(
+                    extent.range().0 > 1,
+                    MissingFact,
+                    "the extent {} is not known to be at least 2",
+                    Named(&extent)
+                );
                 gaps.push(Mode { extent: stride.over(&span)?, stride: span });
             }
             span = stride.times(&extent)?;
         }
-        gaps.extend(repeats(span, cotarget)?);
-        gaps.retain(|gap| !gap.extent.is(1));
-        Ok(Self::from_leaves(gaps))
+        Ok(Gaps { steps: gaps, span, shortfall })
     }
 }
 
-/// The steps of `span` that cover the shape `cotarget`.
-fn repeats<I: Leaf>(span: I, cotarget: &[&I]) -> Result<Short<Mode<I>>> {
-    let product = |extents: &[&I]| extents.iter().try_fold(I::constant(1), |size, extent| size.times(extent));
-    // Run-time extents stay apart where they can: a product would hide what divides it.
-    if let [first, later @ ..] = cotarget
-        && !later.is_empty()
-        && cotarget.iter().any(|extent| extent.known().is_none())
-    {
-        let mut modes = Short::new();
-        if span.divides(first) {
-            modes.push(Mode { extent: first.over(&span)?, stride: span });
-            let mut stride = (*first).clone();
-            for &extent in later {
-                modes.push(Mode { extent: extent.clone(), stride: stride.clone() });
-                stride = stride.times(extent)?;
+/// The room between the offsets of a layout.
+struct Gaps<I> {
+    steps: Short<Mode<I>>,
+    /// Where the first copy of the layout and its gaps can start.
+    span: I,
+    /// How far their greatest offset is below `span - 1`, where strides do not divide each other.
+    shortfall: i64,
+}
+
+impl<I: Leaf> Gaps<I> {
+    /// The gaps, then the steps of `span` that cover the shape `cotarget`.
+    fn repeated_over(self, cotarget: &[&I]) -> Result<Layout<I>> {
+        let Self { mut steps, span, .. } = self;
+        match cotarget {
+            // Run-time extents stay apart where they can: a product would hide what divides it.
+            [first, later @ ..] if cotarget.iter().any(|extent| extent.known().is_none()) && span.divides(first) => {
+                steps.push(Mode { extent: first.over(&span)?, stride: span });
+                let mut stride = I::constant(1);
+                for (before, &extent) in cotarget.iter().zip(later) {
+                    stride = stride.times(before)?;
+                    steps.push(Mode { extent: extent.clone(), stride: stride.clone() });
+                }
             }
-            return Ok(modes);
+            _ => {
+                let size = cotarget.iter().try_fold(I::constant(1), |size, extent| size.times(extent))?;
+                steps.push(Mode { extent: size.over_ceil(&span)?, stride: span });
+            }
         }
+        steps.retain(|step| !step.extent.is(1));
+        Ok(Layout::from_leaves(steps))
     }
-    Ok([Mode { extent: product(cotarget)?.over_ceil(&span)?, stride: span }].into_iter().collect())
 }

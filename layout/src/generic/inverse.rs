@@ -4,12 +4,20 @@ use super::{Layout, Leaf, Mode, compose::Digits, leaf::Named, search::MAX_TRIED,
 use crate::error::{Result, ensure, error};
 
 impl<I: Leaf> Layout<I> {
-    /// The coalesced leaves, each with its step in the 1-D index.
+    /// The coalesced leaves by rising stride, each with its step in the 1-D index.
     fn leaves_with_places(&self) -> Result<Vec<(Mode<I>, I)>> {
         let mut placed: Vec<(Mode<I>, I)> = Vec::new();
         for mode in Self::merged(self.leaves())? {
             let place = placed.last().map_or(Ok(I::constant(1)), |(before, place)| place.times(&before.extent))?;
             placed.push((mode, place));
+        }
+        // CuTe's exchange sort, which is not stable: among equal strides, it decides the inverse.
+        for first in 0..placed.len() {
+            for later in first + 1..placed.len() {
+                if placed[later].0.stride.range().1 < placed[first].0.stride.range().0 {
+                    placed.swap(first, later);
+                }
+            }
         }
         Ok(placed)
     }
@@ -45,7 +53,6 @@ impl<I: Leaf> Layout<I> {
             ensure!(!extent.is(0), Invalid, "it is empty");
             placed.push((stride, extent, place));
         }
-        placed.sort_by_key(|&(stride, ..)| stride);
 
         let mut inverse = Short::new();
         let (mut below, mut open) = (1, Mode::<I>::unit());

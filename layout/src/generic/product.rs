@@ -6,8 +6,15 @@ use crate::error::{Result, ensure, error};
 impl<I: Leaf> Layout<I> {
     /// Where the copies of `self` start when they are arranged by `arrangement`.
     fn copies(&self, arrangement: &Self) -> Result<Self> {
-        let cotarget = self.size()?.times(&arrangement.cosize()?)?;
-        self.complement_in(&[&cotarget])?.compose(arrangement)
+        let count = arrangement.cosize()?;
+        let cotarget = self.size()?.times(&count)?;
+        let mut starts = self.complement_in(&[&cotarget])?;
+        if starts.size()?.range().0 < count.range().1 {
+            // Gaps too small for a copy can use up the cotarget. Reaching past the whole block
+            // gives the complement a last mode that is safe to count along.
+            starts = self.complement_in(&[&cotarget.plus(&self.cosize()?.times(&I::constant(2))?)?])?;
+        }
+        starts.compose(arrangement)
     }
 
     /// `((block_m, copies_m), (block_n, copies_n), ..)`, or `(block, copies)` for a plain layout.
