@@ -16,3 +16,9 @@ mod values;
 
 pub use arch::Arch;
 pub use error::Error;
+
+/// What the macros expand to. This is no API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::lang::stage;
+}

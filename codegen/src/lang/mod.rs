@@ -6,6 +6,8 @@ mod launch;
 mod number;
 mod operators;
 mod tensor;
+#[doc(hidden)]
+pub mod stage;
 mod val;
 mod view;
 
@@ -18,6 +20,8 @@ pub use tensor::{
     Coordinate, Fragment, In, InOut, Out, ReadOnly, ReadWrite, Readable, Shared, Tensor, Writable, WriteOnly,
     registers, scratch, smem, smem_scope, zeroed_scratch,
 };
+pub use stage::{CompoundAssign, DeviceIterator, DeviceRange, DeviceValue, Load, Named, Store, Var, operator, rolled};
 pub use val::{Arithmetic, Bits, Integer, IntoVal, Real, Val};
 
+pub use crate::host;
 pub use crate::ir::{Cache, Scope};

@@ -166,6 +166,9 @@ impl Val<bool> {
 
 impl<T: Element> fmt::Debug for Val<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(printed) = super::stage::print_on_device(*self, f) {
+            return printed;
+        }
         match self.node.is_usable().then(|| self.as_constant()).flatten() {
             Some(constant) => constant.fmt(f),
             None => write!(f, "Val<{}>", T::DTYPE),

@@ -10,6 +10,7 @@ mod calls;
 mod node;
 mod region;
 mod registers;
+mod scope;
 
 use std::cell::RefCell;
 use std::panic::{self, AssertUnwindSafe, Location};
@@ -19,6 +20,7 @@ pub use calls::{Call, enter, enter_library};
 pub use node::*;
 pub use region::*;
 pub use registers::*;
+pub use scope::*;
 
 use crate::ir::{Kernel, Op};
 use crate::{Arch, Error};
@@ -48,7 +50,10 @@ pub(crate) fn with<R>(action: impl FnOnce(&mut Builder) -> R) -> R {
 /// Abandons the kernel because of a mistake at the caller's line.
 #[track_caller]
 pub fn fail(error: Error) -> ! {
-    let location = Location::caller();
+    fail_at(error, Location::caller())
+}
+
+pub fn fail_at(error: Error, location: &'static Location<'static>) -> ! {
     let (error, is_tracing) = with(|builder| (error.at(&builder.calls.site(location)), builder.is_tracing()));
     if is_tracing && cfg!(panic = "unwind") {
         panic::resume_unwind(Box::new(error))

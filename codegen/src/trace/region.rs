@@ -98,6 +98,16 @@ pub fn is_top_level() -> bool {
     with(|builder| builder.regions.open.len() == 1)
 }
 
+/// How many regions are open.
+pub fn depth() -> usize {
+    with(|builder| builder.regions.open.len())
+}
+
+/// How many statements the current region has so far.
+pub fn statement_count() -> usize {
+    with(|builder| builder.regions.current().statements.len())
+}
+
 pub fn label() -> Label {
     Label(with(|builder| builder.regions.fresh_id()))
 }
@@ -133,20 +143,32 @@ impl Region {
 
         impl Drop for Reopened<'_> {
             fn drop(&mut self) {
-                with(|builder| {
-                    builder.contents.end_straight_line();
-                    builder.regions.open.pop().into_iter().for_each(|region| self.0.set(region));
-                });
+                self.0.set(Region::close());
             }
         }
 
-        let region = std::mem::replace(self, Region::new(0, false));
-        with(|builder| {
-            builder.contents.end_straight_line();
-            builder.regions.open.push(region);
-        });
+        std::mem::replace(self, Region::new(0, false)).open();
         let _reopened = Reopened(Cell::from_mut(self));
         body()
+    }
+
+    /// Makes it the current region, until [`Region::close`].
+    pub(crate) fn open(self) {
+        with(|builder| {
+            builder.contents.end_straight_line();
+            builder.regions.open.push(self);
+        });
+    }
+
+    pub(crate) fn close() -> Region {
+        with(|builder| {
+            builder.contents.end_straight_line();
+            builder.regions.open.pop().expect("it has been opened")
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.statements.is_empty()
     }
 
     /// Whether control never reaches the region's end.
@@ -192,17 +214,23 @@ pub fn can_count(end: Node, step: Node) -> bool {
     step.facts().min > 0 && end.facts().max - 1 + step.facts().max <= Facts::of_type(end.ty()).max
 }
 
+/// The index of an [`Op::For`] whose body is the current region.
+#[track_caller]
+pub fn loop_index([start, end, step]: [Node; 3]) -> Node {
+    let first = start.facts();
+    let divisor = crate::values::gcd(first.divisor, step.facts().divisor);
+    let index = result_with(start.ty(), Facts { min: first.min, max: (end.facts().max - 1).max(first.min), divisor });
+    learn(pure(Scalar::Lt, DType::Bool, &[index, end]));
+    index
+}
+
 /// Emits an [`Op::For`], for which [`can_count`] must hold, and traces its body with the index.
 #[track_caller]
 pub fn count<R>(label: Label, [start, end, step]: [Node; 3], body: impl FnOnce(Node) -> R) -> R {
-    let (first, ty) = (start.facts(), start.ty());
-    let divisor = crate::values::gcd(first.divisor, step.facts().divisor);
-    let facts = Facts { min: first.min, max: (end.facts().max - 1).max(first.min), divisor };
     let [start_id, end_id, step_id] = [start.id(), end.id(), step.id()];
     let mut region = Region::repeated();
     let (index, outcome) = region.append(|| {
-        let index = result_with(ty, facts);
-        learn(pure(Scalar::Lt, DType::Bool, &[index, end]));
+        let index = loop_index([start, end, step]);
         (index.id(), body(index))
     });
     emit(Op::For { label, index, start: start_id, end: end_id, step: step_id, body: region.statements });

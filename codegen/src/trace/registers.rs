@@ -65,9 +65,22 @@ pub fn declare(name: Option<&'static str>, ty: DType, len: u32) -> Registers {
     registers
 }
 
+/// A register for the result of a construct, which may be written before [`Registers::declare_here`] places it.
+pub fn reserve(ty: DType) -> Registers {
+    with(|builder| {
+        builder.kernel.registers.push(ir::Registers { name: Some("result"), ty, len: 1 });
+        Registers { id: RegistersId(builder.kernel.registers.len() as u32 - 1), trace: builder.trace, region: 0, count: 1 }
+    })
+}
+
 impl Registers {
     pub fn count(self) -> u32 {
         self.count
+    }
+
+    #[track_caller]
+    pub fn declare_here(self) {
+        emit(Op::Declare(self.id));
     }
 
     /// One of them, for use in a statement emitted here. Fails if they do not exist here.

@@ -1,0 +1,218 @@
+//! A `let mut` that is assigned to: a [`Local`] if it can live on the device, and [`Plain`] otherwise.
+//!
+//! For both, `*x.value` is the value and `*x` is the place. A device read is a snapshot, never an alias.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use typed_arena::Arena;
+
+use super::index::choose;
+use super::{Cells, DeviceValue, Load, Position, Staged};
+use crate::{Error, trace};
+
+pub struct Initial<T, Form>(T, PhantomData<Form>);
+
+pub fn initial<T, Form>(value: T) -> Initial<T, Form> {
+    Initial(value, PhantomData)
+}
+
+impl<T: Staged<Form>, Form> Initial<T, Form> {
+    #[track_caller]
+    pub fn variable(self, name: &'static str) -> Local<T::Device> {
+        let variable: Local<T::Device> = unassigned(name);
+        variable.set_exactly(self.0.into_device());
+        variable
+    }
+}
+
+impl<T: DeviceValue> Initial<T, ()> {
+    /// A binding that is only borrowed mutably keeps its type, so a plain scalar stays plain.
+    #[track_caller]
+    pub fn lent_variable(self, name: &'static str) -> Local<T> {
+        initial::<T, T::Form>(self.0).variable(name)
+    }
+}
+
+pub trait PlainVariable<T>: Sized {
+    fn variable(self, name: &'static str) -> Plain<T>;
+
+    fn lent_variable(self, name: &'static str) -> Plain<T> {
+        self.variable(name)
+    }
+}
+
+impl<T> PlainVariable<T> for Initial<T, ()> {
+    fn variable(self, _: &'static str) -> Plain<T> {
+        Plain { value: Box::new(self.0) }
+    }
+}
+
+/// The type written in a `let`. For a variable, `f32` and `Val<f32>` say the same.
+pub struct Declared<T, Form>(PhantomData<(T, Form)>);
+
+pub fn declared<T, Form>() -> Declared<T, Form> {
+    Declared(PhantomData)
+}
+
+impl<T: Staged<Form>, Form> Declared<T, Form> {
+    pub fn initial<V: Staged<F, Device = T::Device>, F, Next>(self, value: V) -> Initial<T::Device, Next> {
+        initial(value.into_device())
+    }
+}
+
+pub trait DeclaredPlain<T>: Sized {
+    fn initial(self, value: T) -> Initial<T, ()> {
+        initial(value)
+    }
+}
+
+impl<T> DeclaredPlain<T> for Declared<T, ()> {}
+
+#[track_caller]
+pub fn unassigned<V: DeviceValue>(name: &'static str) -> Local<V> {
+    let cells = V::Cells::declare(Some(name));
+    Local { value: Reader { cells, name, snapshots: Arena::with_capacity(1), is_lent: Cell::new(false) } }
+}
+
+#[track_caller]
+pub fn unassigned_as<T: Staged<Form>, Form>(name: &'static str) -> Local<T::Device> {
+    unassigned(name)
+}
+
+/// The box lets `*x.value` be moved from, as `x` could be.
+pub struct Plain<T> {
+    pub value: Box<T>,
+}
+
+impl<T> Plain<T> {
+    pub fn set(&mut self, value: T) {
+        *self.value = value;
+    }
+
+    pub fn set_exactly(&mut self, value: T) {
+        *self.value = value;
+    }
+
+    pub fn lend(&mut self) -> &mut T {
+        &mut self.value
+    }
+}
+
+impl<T> Deref for Plain<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T> DerefMut for Plain<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}
+
+pub struct Local<V: DeviceValue> {
+    pub value: Reader<V>,
+}
+
+pub struct Reader<V: DeviceValue> {
+    cells: V::Cells,
+    name: &'static str,
+    /// `Deref` gives references, so every snapshot lasts as long as the variable.
+    snapshots: Arena<V>,
+    is_lent: Cell<bool>,
+}
+
+impl<V: DeviceValue> Reader<V> {
+    #[track_caller]
+    fn cells(&self) -> &V::Cells {
+        if self.is_lent.get() {
+            trace::fail(
+                Error::new(format!("`{}` is used while a call borrows it mutably", self.name))
+                    .with_help("copy what the other arguments need with `let` before the call"),
+            );
+        }
+        &self.cells
+    }
+}
+
+impl<V: DeviceValue> Local<V> {
+    #[track_caller]
+    pub fn set<Form>(&self, value: impl Staged<Form, Device = V>) {
+        self.set_exactly(value.into_device());
+    }
+
+    #[track_caller]
+    pub fn set_exactly(&self, value: V) {
+        self.value.cells().write(&value);
+    }
+
+    #[track_caller]
+    pub fn lend(&self) -> Loan<'_, V> {
+        let value = self.value.cells().read();
+        self.value.is_lent.set(true);
+        Loan { lender: &self.value, value, _call: trace::enter() }
+    }
+}
+
+impl<V: DeviceValue> Deref for Local<V> {
+    type Target = V::Cells;
+
+    #[track_caller]
+    fn deref(&self) -> &V::Cells {
+        self.value.cells()
+    }
+}
+
+impl<V: DeviceValue> Deref for Reader<V> {
+    type Target = V;
+
+    #[track_caller]
+    fn deref(&self) -> &V {
+        self.snapshots.alloc(self.cells().read())
+    }
+}
+
+/// Reads one element, where a snapshot would read them all.
+impl<V: DeviceValue, I: Position, const N: usize> Load<I> for Reader<[V; N]> {
+    type Output = V;
+
+    fn load_at(&self, index: I) -> V {
+        let _call = trace::enter();
+        let cells = self.cells();
+        choose(N, index, |position| cells[position].read())
+    }
+}
+
+/// A copy of a variable, which is written back when the call that borrows it has returned.
+pub struct Loan<'a, V: DeviceValue> {
+    lender: &'a Reader<V>,
+    value: V,
+    _call: trace::Call,
+}
+
+impl<V: DeviceValue> Deref for Loan<'_, V> {
+    type Target = V;
+
+    fn deref(&self) -> &V {
+        &self.value
+    }
+}
+
+impl<V: DeviceValue> DerefMut for Loan<'_, V> {
+    fn deref_mut(&mut self) -> &mut V {
+        &mut self.value
+    }
+}
+
+impl<V: DeviceValue> Drop for Loan<'_, V> {
+    fn drop(&mut self) {
+        self.lender.is_lent.set(false);
+        if !std::thread::panicking() {
+            self.lender.cells.write(&self.value);
+        }
+    }
+}

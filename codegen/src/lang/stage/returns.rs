@@ -1,0 +1,277 @@
+//! The constructs that an exit leaves with a value: functions, closures, `loop` and labelled blocks.
+
+use std::cell::{Cell, OnceCell};
+use std::fmt::Debug;
+use std::marker::PhantomData;
+
+use super::exit::{Ending, Frame, Jump};
+use super::value::constants_differ;
+use super::{DeviceValue, Exit, Flow, Staged, Whole, never};
+use crate::Error;
+use crate::trace::{self, Node, Registers};
+
+/// What a function can return from a device region.
+pub trait Returnable<Form> {
+    /// Visits its scalars, or gives false if it has no form on the device.
+    fn visit(&mut self, visit: &mut dyn FnMut(&mut Node)) -> bool;
+
+    fn is_like(&self, other: &Self) -> bool;
+}
+
+impl<V: DeviceValue> Returnable<Whole> for V {
+    fn visit(&mut self, visit: &mut dyn FnMut(&mut Node)) -> bool {
+        self.visit_nodes(visit);
+        true
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        self.has_constants_of(other)
+    }
+}
+
+impl<V: DeviceValue, E> Returnable<()> for Result<V, E> {
+    fn visit(&mut self, visit: &mut dyn FnMut(&mut Node)) -> bool {
+        self.as_mut().map(|value| value.visit_nodes(visit)).is_ok()
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        matches!((self, other), (Ok(mine), Ok(theirs)) if mine.has_constants_of(theirs))
+    }
+}
+
+/// [`Returnable`], for the code that does not know whether `R` is.
+struct Form<R> {
+    visit: fn(&mut R, &mut dyn FnMut(&mut Node)) -> bool,
+    is_like: fn(&R, &R) -> bool,
+}
+
+/// Where the exits of a construct leave its value.
+pub(super) struct Outcome<R> {
+    /// That of the last exit.
+    value: Cell<Option<R>>,
+    /// Present once the device decides the value.
+    stored: OnceCell<(Form<R>, Vec<Registers>)>,
+}
+
+#[track_caller]
+fn plain_result() -> ! {
+    trace::fail(
+        Error::new("the device decides where this function returns, but its result is a plain value")
+            .with_help("return a `Val`, a tuple or array of them, or a struct that derives `DeviceValue`"),
+    )
+}
+
+impl<R> Outcome<R> {
+    pub(super) fn new() -> Self {
+        Outcome { value: Cell::new(None), stored: OnceCell::new() }
+    }
+
+    /// Keeps the value of an exit from `frame`, and gives the registers that it has had to make for that.
+    #[track_caller]
+    pub(super) fn leave<F>(&self, frame: &Frame, mut value: R) -> Vec<Registers>
+    where
+        R: Returnable<F>,
+    {
+        let mut made = Vec::new();
+        if frame.is_beyond_device_region() && self.stored.get().is_none() {
+            value.visit(&mut |node| made.push(trace::reserve(node.ty())));
+            self.stored.get_or_init(|| (Form { visit: R::visit, is_like: R::is_like }, made.clone()));
+        }
+        self.keep(value);
+        made
+    }
+
+    #[track_caller]
+    fn keep(&self, mut value: R) {
+        if let Some((form, registers)) = self.stored.get() {
+            let mut nodes = Vec::new();
+            if !(form.visit)(&mut value, &mut |node| nodes.push(*node)) {
+                plain_result();
+            }
+            if self.value.take().is_some_and(|earlier| !(form.is_like)(&earlier, &value)) {
+                constants_differ();
+            }
+            for (registers, node) in registers.iter().zip(nodes) {
+                registers.write(0, node);
+            }
+        }
+        self.value.set(Some(value));
+    }
+
+    /// The construct's value, after its end. There is none if nothing has left it.
+    pub(super) fn result(self) -> Flow<R> {
+        let Some(mut value) = self.value.take() else { return Flow::Break(Exit::TAKEN) };
+        if let Some((form, registers)) = self.stored.get() {
+            let mut registers = registers.iter();
+            (form.visit)(&mut value, &mut |node| *node = registers.next().map_or(*node, |next| next.read(0)));
+        }
+        Flow::Continue(value)
+    }
+}
+
+/// A function, closure or labelled block that is being traced.
+pub struct Returns<R> {
+    frame: Frame,
+    outcome: Outcome<R>,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Kernel,
+    Contained,
+    /// It can change plain values that outlast it.
+    WithEffects,
+}
+
+/// Runs a body that has no exits.
+pub fn call<R>(body: impl FnOnce() -> R) -> R {
+    body()
+}
+
+#[track_caller]
+pub fn block<R: DeviceValue>(body: impl Fn(&Returns<R>) -> Flow<R>) -> Flow<R> {
+    Returns::run(Kind::Contained, body)
+}
+
+impl<R> Returns<R> {
+    #[track_caller]
+    fn run(kind: Kind, body: impl FnOnce(&Self) -> Flow<R>) -> Flow<R> {
+        let frame = Frame::new(if kind == Kind::Kernel { Jump::Return } else { Jump::Scope });
+        let this = Returns { frame, outcome: Outcome::new(), kind };
+        let flow = match this.frame.ending(body(&this)) {
+            Ending::Value(value) => Flow::Continue(this.outcome.keep(value)),
+            Ending::Left => Flow::Continue(()),
+            Ending::Elsewhere(_) if kind == Kind::Kernel => Flow::Continue(()),
+            Ending::Elsewhere(exit) => Flow::Break(exit),
+        };
+        this.frame.finish(flow)?;
+        this.outcome.result()
+    }
+
+    #[track_caller]
+    fn run_function(kind: Kind, body: impl FnOnce(&Self) -> Flow<R>) -> R {
+        match Self::run(kind, body) {
+            Flow::Continue(value) => value,
+            Flow::Break(exit) => never(exit),
+        }
+    }
+
+    #[track_caller]
+    pub fn kernel(body: impl FnOnce(&Self) -> Flow<R>) -> R {
+        Self::run_function(Kind::Kernel, body)
+    }
+
+    #[track_caller]
+    pub fn function(body: impl FnOnce(&Self) -> Flow<R>) -> R {
+        Self::run_function(Kind::Contained, body)
+    }
+
+    #[track_caller]
+    pub fn function_with_effects(body: impl FnOnce(&Self) -> Flow<R>) -> R {
+        Self::run_function(Kind::WithEffects, body)
+    }
+
+    #[track_caller]
+    pub fn closure(body: impl Fn(&Self) -> Flow<R>) -> R {
+        Self::run_function(Kind::Contained, body)
+    }
+
+    pub fn returning<Form>(&self, value: R) -> Returning<'_, R, Form> {
+        Returning(self, value, PhantomData)
+    }
+
+    #[track_caller]
+    pub fn return_plain(&self, value: R) -> Exit {
+        if self.frame.is_beyond_device_region() {
+            plain_result();
+        }
+        self.outcome.keep(value);
+        self.frame.exit()
+    }
+
+    #[track_caller]
+    pub fn break_with<Form>(&self, value: impl Staged<Form, Device = R>) -> Exit
+    where
+        R: DeviceValue,
+    {
+        self.returning::<Whole>(value.into_device()).leave()
+    }
+
+    /// The exit of a `?`.
+    #[track_caller]
+    fn give_up(&self, value: R, cause: impl FnOnce() -> String) -> Exit {
+        if self.frame.is_beyond_device_region() {
+            let help = "`?` cannot leave a device branch or loop; do what may fail before that";
+            trace::fail(Error::new(cause()).with_help(help));
+        }
+        self.return_plain(value)
+    }
+}
+
+pub struct Returning<'a, R, Form>(&'a Returns<R>, R, PhantomData<Form>);
+
+impl<R: Returnable<Form>, Form> Returning<'_, R, Form> {
+    #[track_caller]
+    pub fn leave(self) -> Exit {
+        let Returning(Returns { frame, outcome, kind }, mut value, _) = self;
+        match kind {
+            Kind::WithEffects if frame.is_beyond_device_region() => trace::fail(
+                Error::new("a function that can change its caller's plain values cannot return on a device condition")
+                    .with_help("put the rest of it in an `else`, or keep the state in a `Var` and take it by `&`"),
+            ),
+            Kind::Kernel if frame.is_beyond_device_region() && !value.visit(&mut |_| ()) => plain_result(),
+            Kind::Kernel => outcome.keep(value),
+            _ => frame.declare_before_scope(&outcome.leave(frame, value)),
+        }
+        frame.exit()
+    }
+}
+
+pub trait ReturnPlain {
+    #[track_caller]
+    fn leave(self) -> Exit;
+}
+
+impl<R> ReturnPlain for Returning<'_, R, ()> {
+    fn leave(self) -> Exit {
+        self.0.return_plain(self.1)
+    }
+}
+
+/// The operand of `?` in a function that returns `R`.
+#[diagnostic::on_unimplemented(
+    message = "`?` cannot be used on `{Self}` in a function that returns `{R}`",
+    note = "`?` takes an `Option`, or a `Result` whose error is `Debug` and converts to the function's"
+)]
+pub trait Question<R> {
+    type Output;
+
+    #[track_caller]
+    fn ask(self, function: &Returns<R>) -> Flow<Self::Output>;
+}
+
+impl<T, U> Question<Option<U>> for Option<T> {
+    type Output = T;
+
+    fn ask(self, function: &Returns<Option<U>>) -> Flow<T> {
+        match self {
+            Some(value) => Flow::Continue(value),
+            None => Flow::Break(function.give_up(None, || "`?` found `None`".to_owned())),
+        }
+    }
+}
+
+impl<T, E: Debug, U, F: From<E>> Question<Result<U, F>> for Result<T, E> {
+    type Output = T;
+
+    fn ask(self, function: &Returns<Result<U, F>>) -> Flow<T> {
+        match self {
+            Ok(value) => Flow::Continue(value),
+            Err(error) => {
+                let cause = format!("`?` found an error: {error:?}");
+                Flow::Break(function.give_up(Err(error.into()), || cause))
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! `for`, `while` and `loop`.
+
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::{Expr, ExprForLoop, ExprLoop, ExprWhile, Ident, Label, parse_quote_spanned};
+
+use super::Rewriter;
+use super::branches::let_chain;
+use super::exits::{Kind, Target, settled};
+
+/// What follows a device exit is conditional, so a loop with exits takes a body that cannot change plain values.
+fn method(target: &Target, span: proc_macro2::Span) -> Ident {
+    Ident::new(if target.is_broken || target.is_continued { "run_with_exits" } else { "run" }, span)
+}
+
+impl Rewriter {
+    fn plain_loop(&mut self, label: Option<Label>, rest: impl FnOnce(&mut Self) -> TokenStream) -> TokenStream {
+        let (rest, _) = self.scoped(|this| this.targeted(Kind::Loop, label.as_ref(), None, rest));
+        quote!(#label #rest)
+    }
+
+    pub(super) fn for_(&mut self, each: ExprForLoop) -> TokenStream {
+        let ExprForLoop { label, for_token, mut pat, expr, body, .. } = each;
+        let span = for_token.span;
+        let source = self.expr(*expr);
+        if self.is_plain {
+            return self.plain_loop(label, |this| {
+                this.bind_plainly(&mut pat);
+                let body = this.block(body);
+                quote!(#for_token #pat in #source #body)
+            });
+        }
+        let handle = self.temporary("loop", span);
+        let name = match &*pat {
+            syn::Pat::Ident(binding) => syn::ext::IdentExt::unraw(&binding.ident).to_string(),
+            _ => "i".to_owned(),
+        };
+        let (((variables, body), target), leaves) = self.region(|this| {
+            this.targeted(Kind::Loop, label.as_ref(), Some(&handle), |this| (this.bind(&mut pat), this.block(body)))
+        });
+        let run = method(&target, span);
+        let flow = quote_spanned! {span=>
+            __stage::For(#source, #name).#run(|(#pat), #handle| { #variables __stage::Flow::Continue(#body) })
+        };
+        settled(flow, leaves, span)
+    }
+
+    pub(super) fn while_(&mut self, repeat: ExprWhile) -> TokenStream {
+        let ExprWhile { label, while_token, cond, body, .. } = repeat;
+        let span = while_token.span;
+        if self.is_plain {
+            let turn = parse_quote_spanned!(span=> if #cond #body else { break });
+            return self.plain_loop(label, |this| {
+                let turn = this.expr(turn);
+                quote!(loop { #turn })
+            });
+        }
+        let handle = self.temporary("loop", span);
+        let (((sample, turn), target), leaves) = self.region(|this| {
+            this.targeted(Kind::Loop, label.as_ref(), Some(&handle), |this| {
+                if let_chain(&cond).is_some() {
+                    let turn: Expr = parse_quote_spanned!(span=> if #cond { let () = #body; true } else { false });
+                    let turn = this.expr(turn);
+                    return (quote!(true), quote_spanned!(span=> #handle.go_on_if::<bool>(#turn)));
+                }
+                let (condition, body) = (this.expr(*cond), this.block(body));
+                let turn = quote_spanned!(span=> #handle.go_on_if(#condition)?; __stage::Flow::Continue(#body));
+                (condition, turn)
+            })
+        });
+        let run = method(&target, span);
+        // The copy of the condition never runs. Its type chooses the loop, and so what the closure may do.
+        let sample = quote!(if false { ::core::option::Option::Some(#sample) } else { ::core::option::Option::None });
+        settled(quote_spanned!(span=> __stage::While(#sample).#run(|#handle| { #turn })), leaves, span)
+    }
+
+    pub(super) fn loop_(&mut self, repeat: ExprLoop) -> TokenStream {
+        let ExprLoop { label, loop_token, body, .. } = repeat;
+        let span = loop_token.span;
+        if self.is_plain {
+            return self.plain_loop(label, |this| {
+                let body = this.block(body);
+                quote!(#loop_token #body)
+            });
+        }
+        let handle = self.temporary("loop", span);
+        let ((body, target), leaves) =
+            self.region(|this| this.targeted(Kind::Loop, label.as_ref(), Some(&handle), |this| this.block(body)));
+        let value =
+            settled(quote_spanned!(span=> __stage::repeat(|#handle| __stage::Flow::Continue(#body))), leaves, span);
+        if target.is_broken { value } else { quote_spanned!(span=> __stage::never::<()>(#value)) }
+    }
+}

@@ -1,0 +1,105 @@
+//! The operators whose result types Rust fixes: comparisons, `&&`, `||`, `as` and `..`.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{BinOp, Expr, ExprBinary, ExprCast, ExprRange, Ident, RangeLimits, Type};
+
+use super::exits::settled;
+use super::{Rewriter, shape};
+
+/// The name of the operator in a compound assignment.
+pub fn compound(op: &BinOp) -> Option<&'static str> {
+    Some(match op {
+        BinOp::AddAssign(_) => "Add",
+        BinOp::SubAssign(_) => "Sub",
+        BinOp::MulAssign(_) => "Mul",
+        BinOp::DivAssign(_) => "Div",
+        BinOp::RemAssign(_) => "Rem",
+        BinOp::BitAndAssign(_) => "BitAnd",
+        BinOp::BitOrAssign(_) => "BitOr",
+        BinOp::BitXorAssign(_) => "BitXor",
+        BinOp::ShlAssign(_) => "Shl",
+        BinOp::ShrAssign(_) => "Shr",
+        _ => return None,
+    })
+}
+
+/// The span of an operator's first character. That of a whole operator is no single token's.
+pub fn span_of(op: &impl ToTokens) -> proc_macro2::Span {
+    op.to_token_stream().into_iter().next().span()
+}
+
+fn is_primitive(name: &Ident) -> bool {
+    const NAMES: &str = "u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64 char bool";
+    NAMES.split(' ').any(|primitive| name == primitive)
+}
+
+impl Rewriter {
+    pub(super) fn binary(&mut self, binary: ExprBinary) -> TokenStream {
+        let ExprBinary { left, op, right, .. } = binary;
+        let span = span_of(&op);
+        let is_literal = shape::is_literal(&left);
+        let is_variable = matches!(shape::bare(&right), Expr::Path(path) if self.variable(path).is_some());
+        let left = self.expr(*left);
+        let method = |name| Ident::new(name, span);
+        let comparison = match op {
+            BinOp::And(_) | BinOp::Or(_) => {
+                let join = method(if matches!(op, BinOp::And(_)) { "and" } else { "or" });
+                let (right, leaves) = self.region(|this| this.expr(*right));
+                let flow = quote_spanned!(span=> __stage::Condition(#left).#join(|| __stage::Flow::Continue(#right)));
+                return settled(flow, leaves, span);
+            }
+            BinOp::Eq(_) => method("equal"),
+            BinOp::Ne(_) => method("not_equal"),
+            BinOp::Lt(_) => method("less"),
+            BinOp::Le(_) => method("at_most"),
+            BinOp::Gt(_) => method("greater"),
+            BinOp::Ge(_) => method("at_least"),
+            _ => {
+                let right = self.expr(*right);
+                // Rust finds no type for `2 * x` while that of `x` is `Val<{integer}>`.
+                if is_literal && is_variable && !matches!(op, BinOp::Shl(_) | BinOp::Shr(_)) {
+                    return quote_spanned!(span=> (__stage::Literal(#left, &#right).lifted() #op #right));
+                }
+                return quote_spanned!(span=> (#left #op #right));
+            }
+        };
+        let right = self.expr(*right);
+        quote_spanned!(span=> __stage::Compare(&(#left), &(#right)).#comparison())
+    }
+
+    pub(super) fn cast(&mut self, cast: ExprCast) -> TokenStream {
+        let ExprCast { expr, as_token, ty, .. } = cast;
+        let span = as_token.span;
+        let is_literal = shape::is_literal(&expr);
+        let value = self.expr(*expr);
+        let mut target = &*ty;
+        while let Type::Group(inner) = target {
+            target = &inner.elem;
+        }
+        let rusts_own = quote!(#[allow(clippy::all, trivial_numeric_casts)] |__value| __value as #ty);
+        match target {
+            Type::Path(name) if name.path.get_ident().is_some_and(is_primitive) => match is_literal {
+                true => quote_spanned!(span=> (#value #as_token #ty)),
+                false => quote_spanned!(span=> __stage::Cast(#value).to_primitive::<#ty>(#rusts_own)),
+            },
+            Type::Path(_) | Type::Infer(_) => quote_spanned!(span=> __stage::Cast(#value).to::<#ty>(#rusts_own)),
+            _ => quote_spanned!(span=> (#value #as_token #ty)),
+        }
+    }
+
+    pub(super) fn range(&mut self, range: ExprRange) -> TokenStream {
+        let ExprRange { start, limits, end, .. } = range;
+        let span = span_of(&limits);
+        let is_plain = start.iter().chain(&end).all(|bound| shape::is_literal(bound));
+        match (start.map(|start| self.expr(*start)), end.map(|end| self.expr(*end))) {
+            (Some(start), Some(end)) if !is_plain => {
+                let kind = if matches!(limits, RangeLimits::Closed(_)) { "inclusive" } else { "exclusive" };
+                let kind = Ident::new(kind, span);
+                quote_spanned!(span=> __stage::Bounds(#start, #end).#kind())
+            }
+            (start, end) => quote_spanned!(span=> (#start #limits #end)),
+        }
+    }
+}
