@@ -37,6 +37,6 @@ pub mod prelude {
 /// What the macros' expansions and Warploom's own tests call. This is no API.
 #[doc(hidden)]
 pub mod __private {
-    pub use warploom_codegen::{cuda, ir, trace};
+    pub use warploom_codegen::{__private::stage, cuda, ir, trace};
     pub use warploom_runtime::{__launch as launch, plan};
 }

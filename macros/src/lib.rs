@@ -1,8 +1,11 @@
 //! The attribute macros of Warploom. Use them through the `warploom` crate.
 
+mod argument;
 mod body;
 mod derive;
 mod device;
+mod kernel;
+mod parameter;
 mod path;
 
 use proc_macro::TokenStream;
@@ -26,4 +29,16 @@ pub fn device(arguments: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_derive(DeviceValue, attributes(constant))]
 pub fn device_value(input: TokenStream) -> TokenStream {
     derive::expand(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Makes a function a kernel. Calling it with a device's tensors gives a `Call`, which can be launched or inspected.
+#[proc_macro_attribute]
+pub fn kernel(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    kernel::expand(arguments.into(), item.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Lets a struct be a kernel's parameter. It is passed as its generated twin, whose name ends in `Args`.
+#[proc_macro_derive(Argument)]
+pub fn argument(input: TokenStream) -> TokenStream {
+    argument::expand(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }
