@@ -1,1 +1,33 @@
-//! Group operations for Warploom kernels: copies, MMAs, pipelines and schedulers.
+//! What groups of threads do together in a Warploom kernel: copies, matrix products, reductions, pipelines and tile
+//! schedulers. All of it is written in the kernel language.
+//!
+//! Use it through the `warploom` crate.
+
+mod cluster;
+mod collective;
+mod copy;
+mod gemm;
+mod group;
+mod operand;
+mod pipeline;
+mod roles;
+mod scheduler;
+mod tile;
+mod tile_store;
+
+pub use cluster::Cluster;
+pub use gemm::MmaOperand;
+pub use group::{Group, threads};
+pub use operand::{operand_layout, operand_stages};
+pub use pipeline::{Filling, Pipeline, Stage};
+pub use roles::Roles;
+pub use scheduler::TileScheduler;
+pub use tile::Tile;
+pub use tile_store::TileStore;
+use warploom_codegen::trace;
+
+/// What `#[device]` does for a function that is better written as plain Rust: mistakes land on the caller's line.
+#[track_caller]
+fn enter() -> trace::Call {
+    trace::enter_library(file!())
+}

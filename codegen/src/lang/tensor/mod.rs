@@ -61,7 +61,7 @@ pub enum WriteOnly {}
 pub enum ReadWrite {}
 
 mod sealed {
-    pub trait Rights {
+    pub trait Rights: 'static {
         const WRITES: bool;
     }
 }

@@ -1,0 +1,61 @@
+//! Clusters: blocks that run together and can reach each other's shared memory.
+
+use warploom_codegen::lang::{Val, instr};
+
+use crate::{Group, enter};
+
+/// The cluster that this block belongs to. One of a single block works on every architecture.
+#[derive(Clone)]
+pub struct Cluster {
+    pub(crate) block: Group,
+    size: usize,
+    rank: Val<usize>,
+}
+
+impl Group {
+    /// Launches the blocks in clusters of `size`. Call it on the block, before the grid is declared.
+    #[track_caller]
+    pub fn cluster(&self, size: usize) -> Cluster {
+        let _call = enter();
+        Cluster { block: self.clone(), size, rank: instr::cluster_rank(size) }
+    }
+}
+
+impl Cluster {
+    /// The block as a cluster of its own, whatever cluster it is launched in.
+    pub(crate) fn of_one(block: &Group) -> Self {
+        Cluster { block: block.clone(), size: 1, rank: 0.into() }
+    }
+
+    /// The number of blocks.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// This block's number in the cluster.
+    pub fn rank(&self) -> Val<usize> {
+        self.rank
+    }
+
+    /// Waits for every thread of the cluster, whose earlier writes are then visible.
+    #[track_caller]
+    pub fn sync(&self) {
+        let _call = enter();
+        if self.size == 1 {
+            return self.block.sync();
+        }
+        instr::cluster_arrive();
+        instr::cluster_wait();
+    }
+
+    /// Keeps this block, and so its shared memory, until the others are done with it. It ends a kernel whose blocks
+    /// reach each other.
+    #[track_caller]
+    pub fn leave(&self) {
+        let _call = enter();
+        if self.size > 1 {
+            instr::cluster_arrive_relaxed();
+            instr::cluster_wait();
+        }
+    }
+}

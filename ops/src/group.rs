@@ -1,0 +1,154 @@
+//! Groups of consecutive threads: the block, and the warps, warpgroups and roles within it.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use warploom_codegen::Arch;
+use warploom_codegen::lang::instr::{self, NamedBarriers};
+use warploom_codegen::lang::{Shared, Val, require, smem, target};
+use warploom_codegen::trace::or_fail;
+use warploom_layout::{Element, Layout, SwizzledLayout};
+
+use crate::enter;
+
+pub(crate) const WARP: usize = 32;
+pub(crate) const WARPGROUP: usize = 128;
+
+/// Consecutive threads of a block, as one of them sees them. Every thread of a group must reach each of its
+/// operations.
+#[derive(Clone)]
+pub struct Group {
+    thread: Val<usize>,
+    index: Val<usize>,
+    family: Rc<Family>,
+    /// Which of its family's groups this is.
+    member: Val<usize>,
+}
+
+/// All the groups of a block that one call made. They run the same code, so each needs resources of its own.
+struct Family {
+    size: usize,
+    members: usize,
+    is_block: bool,
+    barriers: OnceCell<NamedBarriers>,
+    parts: RefCell<BTreeMap<usize, Rc<Family>>>,
+}
+
+/// Launches `count` threads in each block, and returns the block.
+#[track_caller]
+pub fn threads(count: usize) -> Group {
+    let _call = enter();
+    Group::alone(instr::thread_index(count), count, true)
+}
+
+impl Family {
+    fn new(size: usize, members: usize, is_block: bool) -> Rc<Self> {
+        Rc::new(Family { size, members, is_block, barriers: OnceCell::new(), parts: RefCell::default() })
+    }
+}
+
+impl Group {
+    pub(crate) fn alone(thread: Val<usize>, size: usize, is_block: bool) -> Self {
+        Group { thread, index: 0.into(), family: Family::new(size, 1, is_block), member: 0.into() }
+    }
+
+    /// The number of threads.
+    pub fn size(&self) -> usize {
+        self.family.size
+    }
+
+    /// This thread's number in the group.
+    pub fn thread(&self) -> Val<usize> {
+        self.thread
+    }
+
+    /// This thread's number in its warp.
+    #[track_caller]
+    pub fn lane(&self) -> Val<usize> {
+        self.thread % WARP
+    }
+
+    /// This group's number among those that its parent was split into.
+    pub fn index(&self) -> Val<usize> {
+        self.index
+    }
+
+    /// This thread's warp.
+    #[track_caller]
+    pub fn warp(&self) -> Group {
+        self.split(WARP)
+    }
+
+    /// This thread's warpgroup: the four warps that issue a wgmma together.
+    #[track_caller]
+    pub fn warpgroup(&self) -> Group {
+        self.split(WARPGROUP)
+    }
+
+    /// Splits the group into parts of `size` threads, in whole warps, and returns this thread's.
+    #[track_caller]
+    pub fn split(&self, size: usize) -> Group {
+        let _call = enter();
+        let divides = size > 0 && size.is_multiple_of(WARP) && self.size().is_multiple_of(size);
+        require(divides, format_args!("{} threads do not split into groups of {size}, in whole warps", self.size()));
+        let count = self.size() / size;
+        if count == 1 {
+            return Group { index: 0.into(), ..self.clone() };
+        }
+        let mut parts = self.family.parts.borrow_mut();
+        let family = parts.entry(size).or_insert_with(|| Family::new(size, self.family.members * count, false)).clone();
+        let index = if self.family.is_block && size > WARP { self.uniform_part(size) } else { self.thread / size };
+        Group { thread: self.thread % size, index, family, member: self.member * count + index }
+    }
+
+    /// The number of this thread's part of `size`, in a form that ptxas knows to be the same across the warp. What
+    /// depends on it can then stay in uniform registers, as descriptors must.
+    pub(crate) fn uniform_part(&self, size: usize) -> Val<usize> {
+        instr::shuffle(self.thread / size, 0)
+    }
+
+    /// Waits for all of the group's threads, whose earlier writes are then visible.
+    #[track_caller]
+    pub fn sync(&self) {
+        let _call = enter();
+        match &*self.family {
+            Family { is_block: true, .. } => instr::sync_block(),
+            Family { size: WARP, .. } => instr::sync_warp(),
+            family => family.barriers.get_or_init(|| NamedBarriers::new(family.members, family.size)).sync(self.member),
+        }
+    }
+
+    /// True in one thread of the group, the same each time: the one that should issue TMA copies.
+    #[track_caller]
+    pub fn elect(&self) -> Val<bool> {
+        let _call = enter();
+        if target() < Arch::Sm90 || !self.size().is_multiple_of(WARP) {
+            return self.thread.eq(0);
+        }
+        instr::elect() & self.thread.lt(WARP)
+    }
+
+    /// A tensor in shared memory for this group alone: each warp or warpgroup that runs this line gets its own.
+    #[track_caller]
+    pub fn smem<T: Element>(&self, layout: impl Into<SwizzledLayout>) -> Shared<T> {
+        let _call = enter();
+        let layout = layout.into();
+        if self.family.members == 1 {
+            return smem(layout);
+        }
+        // Each copy starts a period of the swizzle, and as aligned as TMA needs.
+        let grain = (layout.swizzle().period() as usize).max(1024 / T::DTYPE.bits().next_power_of_two() as usize);
+        let pitch = or_fail(layout.storage_len()).next_multiple_of(grain);
+        let copies = Layout::new(self.family.members, pitch);
+        let all = copies.and_then(|copies| Layout::from_modes(layout.layout().modes().chain([copies])));
+        let all = SwizzledLayout::new(layout.swizzle(), layout.offset(), or_fail(all));
+        last_mode_at(&smem(all), self.member)
+    }
+}
+
+/// The slice of `tensor` at `index` of its last mode.
+#[track_caller]
+pub(crate) fn last_mode_at<T>(tensor: &Shared<T>, index: Val<usize>) -> Shared<T> {
+    tensor.slice((1..tensor.rank()).map(|_| None).chain([Some(index)]).collect::<Vec<_>>())
+}

@@ -1,0 +1,203 @@
+//! A ring of stages in shared memory, which producers fill and consumers empty.
+//!
+//! Each stage has two mbarriers. `full` completes when its data has arrived, and `empty` when every consumer that the
+//! data reached has released it. Each thread keeps its own place in the ring, and flips a parity at every lap.
+
+use std::cell::Cell;
+
+use warploom_codegen::lang::instr::{self, Mbarrier, Mbarriers};
+use warploom_codegen::lang::{Readable, Shared, Tensor, Val, Var, require};
+use warploom_layout::{Element, Gmem};
+use warploom_macros::device;
+
+use crate::group::{WARP, last_mode_at};
+use crate::{Cluster, Group};
+
+/// The barriers and positions of a ring of stages. The stages' data lives in shared tensors whose last mode counts
+/// the stages.
+pub struct Pipeline {
+    cluster: Cluster,
+    full: Mbarriers,
+    empty: Mbarriers,
+    filling: Cursor,
+    reading: Cursor,
+    releasing: Cursor,
+}
+
+/// A place in the ring.
+struct Cursor {
+    stages: usize,
+    stage: Var<u32>,
+    parity: Var<u32>,
+}
+
+/// A stage whose data has arrived.
+#[derive(Clone, Copy)]
+pub struct Stage {
+    index: Val<usize>,
+}
+
+/// A stage that a producer is filling. Ordinary stores to it count too.
+pub struct Filling<'a> {
+    cluster: &'a Cluster,
+    stage: Stage,
+    full: Mbarrier,
+    bytes: Var<u32>,
+    uses_cp_async: Cell<bool>,
+}
+
+#[device]
+impl Cursor {
+    fn new(stages: usize, first_parity: u32) -> Self {
+        let stage = Var::new(0u32);
+        let parity = Var::new(first_parity);
+        Cursor { stages, stage, parity }
+    }
+
+    /// The place, which it then leaves for the next.
+    fn advance(&self) -> (Stage, Val<u32>) {
+        let (stage, parity) = (self.stage.get(), self.parity.get());
+        let wraps = stage + 1 == self.stages as u32;
+        self.stage.set(wraps.select(0, stage + 1));
+        self.parity.set(parity ^ wraps as u32);
+        // SAFETY: the stage starts at zero and goes back there on reaching `stages`.
+        let index = unsafe { stage.assume_below(self.stages as u32) };
+        (Stage { index: index as usize }, parity)
+    }
+}
+
+#[device]
+impl Pipeline {
+    /// A ring that `producers` threads fill, one being enough for TMA, and `consumers` threads, in whole warps, empty.
+    /// Every thread of the block must call this.
+    pub fn new(block: &Group, stages: usize, producers: usize, consumers: usize) -> Self {
+        Pipeline::across(&Cluster::of_one(block), stages, producers, consumers)
+    }
+
+    /// [`Pipeline::new`] in each block of a cluster, whose producers may fill each other's stages. The kernel must end
+    /// with [`Cluster::leave`].
+    pub fn across(cluster: &Cluster, stages: usize, producers: usize, consumers: usize) -> Self {
+        require(stages > 0, "a pipeline needs a stage");
+        require(consumers.is_multiple_of(WARP), "the consumers of a pipeline are whole warps");
+        let full = Mbarriers::new(stages);
+        let empty = Mbarriers::new(stages);
+        if cluster.block.thread() == 0 {
+            full.init(producers);
+            empty.init(consumers / WARP * cluster.size());
+        }
+        cluster.sync();
+        // On the first lap, a wait for parity 1 passes at once: every stage starts empty.
+        let (filling, reading, releasing) = (Cursor::new(stages, 1), Cursor::new(stages, 0), Cursor::new(stages, 0));
+        Pipeline { cluster: cluster.clone(), full, empty, filling, reading, releasing }
+    }
+
+    /// Waits until the next stage is empty, runs `fill`, and hands the stage over for when its copies have arrived.
+    /// Each producer thread calls it.
+    pub fn produce(&self, fill: impl FnOnce(&Filling)) {
+        let (stage, parity) = self.filling.advance();
+        self.empty.at(stage.index).wait(parity);
+        let full = self.full.at(stage.index);
+        let filling = Filling { cluster: &self.cluster, stage, full, bytes: Var::new(0u32), uses_cp_async: Cell::new(false) };
+        fill(&filling);
+        filling.finish();
+    }
+
+    /// Waits until the next stage is full. Each consumer thread calls it, and [`Pipeline::release`] later.
+    pub fn wait(&self) -> Stage {
+        let (stage, parity) = self.reading.advance();
+        self.full.at(stage.index).wait(parity);
+        stage
+    }
+
+    /// Gives back the oldest stage that this warp still holds.
+    pub fn release(&self) {
+        let (stage, _) = self.releasing.advance();
+        let (empty, lane) = (self.empty.at(stage.index), self.cluster.block.lane());
+        instr::sync_warp();
+        if lane < self.cluster.size() {
+            if self.cluster.size() == 1 { empty.arrive() } else { empty.arrive_at_block(lane) }
+        }
+    }
+
+    /// Waits for the next stage, runs `read`, and releases it.
+    pub fn consume<R>(&self, read: impl FnOnce(Stage) -> R) -> R {
+        let result = read(self.wait());
+        self.release();
+        result
+    }
+}
+
+#[device]
+impl Stage {
+    /// The stage's number.
+    pub fn index(&self) -> Val<usize> {
+        self.index
+    }
+
+    /// This stage's part of a tensor whose last mode counts the stages.
+    pub fn of<T>(&self, stages: &Shared<T>) -> Shared<T> {
+        last_mode_at(stages, self.index)
+    }
+}
+
+#[device]
+impl Filling<'_> {
+    /// The stage.
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    /// The barrier on which a copy that is issued by hand completes its `bytes`.
+    pub fn expect(&self, bytes: Val<u32>) -> &Mbarrier {
+        self.bytes.set(self.bytes.get() + bytes);
+        &self.full
+    }
+
+    /// Copies `source` into this stage of `stages` with TMA.
+    pub fn load<T: Element, A: Readable>(&self, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
+        instr::tma_load(source, &self.stage.of(stages), self.expect(bytes_of(source)));
+    }
+
+    /// [`Filling::load`] of a tile that every block of the cluster loads: each fetches a share for all.
+    pub fn load_for_cluster<T: Element, A: Readable>(&self, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
+        let (blocks, rank) = (self.cluster.size(), self.cluster.rank());
+        if blocks == 1 {
+            return self.load(source, stages);
+        }
+        // Cutting across the rows keeps each of them as wide as the swizzle.
+        let [rows, columns] = source.shape();
+        let (share, coord) = if source.contiguous_mode() == Some(0) {
+            ([rows, columns / blocks], [0.into(), rank])
+        } else {
+            ([rows / blocks, columns], [rank, 0.into()])
+        };
+        let (full, everyone) = (self.expect(bytes_of(source)), ((1u32 << blocks) - 1) as u16);
+        instr::tma_multicast(&source.tile(share, coord), &self.stage.of(stages).tile(share, coord), full, everyone);
+    }
+
+    /// Copies `source` into this stage of `stages` with `cp.async`, shared among the producers.
+    pub fn copy<T: Element, A: Readable>(&self, producers: &Group, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
+        producers.copy_async(source, &self.stage.of(stages));
+        self.uses_cp_async.set(true);
+    }
+
+    fn finish(&self) {
+        let bytes = self.bytes.get();
+        let uses_tma = bytes.as_constant() != Some(0);
+        if self.uses_cp_async.get() {
+            if uses_tma {
+                self.full.expect(bytes);
+            }
+            instr::cp_async_arrive(&self.full);
+        } else if uses_tma {
+            self.full.arrive_expecting(bytes);
+        } else {
+            self.full.arrive();
+        }
+    }
+}
+
+#[track_caller]
+fn bytes_of<T: Element, A>(tile: &Tensor<T, Gmem, A>) -> Val<u32> {
+    (tile.size() * T::DTYPE.bits() as usize / 8).cast()
+}

@@ -1,0 +1,79 @@
+//! Warp specialisation: giving parts of a block different code and different numbers of registers.
+
+use warploom_codegen::ir::Facts;
+use warploom_codegen::lang::{Val, instr, require};
+use warploom_codegen::trace::{self, Region};
+
+use crate::group::{WARP, WARPGROUP};
+use crate::{Group, enter};
+
+/// Hands out a group's threads, in order, to roles that run at the same time. See [`Group::roles`].
+pub struct Roles {
+    group: Group,
+    warpgroup: Val<usize>,
+    taken: usize,
+    /// The registers that the roles have asked for beyond those they started with.
+    borrowed_registers: isize,
+    arms: Vec<(Val<bool>, Region)>,
+}
+
+impl Group {
+    /// Splits the group into the roles that `assign` lists, which must take all of its threads.
+    #[track_caller]
+    pub fn roles(&self, assign: impl FnOnce(&mut Roles)) {
+        let _call = enter();
+        let warpgroup = self.uniform_part(WARPGROUP);
+        let mut roles = Roles { group: self.clone(), warpgroup, taken: 0, borrowed_registers: 0, arms: Vec::new() };
+        assign(&mut roles);
+        let (taken, borrowed) = (roles.taken, roles.borrowed_registers);
+        require(taken == self.size(), format_args!("the roles take {taken} of {} threads", self.size()));
+        require(borrowed <= 0, format_args!("the roles ask for {borrowed} more registers than the block has"));
+        // One chain of `else if`: ptxas gives each arm its own budget only if they exclude each other.
+        let last = roles.arms.pop().map_or_else(Region::once, |(_, region)| region);
+        let chain = roles.arms.into_iter().rev().fold(last, |otherwise, (is_mine, then)| {
+            let mut choice = Region::once();
+            choice.append(|| trace::emit_if(is_mine.node(), then, otherwise));
+            choice
+        });
+        trace::emit_inline(chain);
+    }
+}
+
+impl Roles {
+    /// Runs `body` on the next `threads` threads, which are whole warps.
+    #[track_caller]
+    pub fn role(&mut self, threads: usize, body: impl FnOnce(Group)) {
+        let _call = enter();
+        let (first, end) = (self.taken, self.taken.saturating_add(threads));
+        let fits = threads > 0 && threads.is_multiple_of(WARP) && end <= self.group.size();
+        require(fits, format_args!("{threads} threads are not whole warps among the {} left", self.group.size() - first));
+        self.taken = end;
+        let is_aligned = first.is_multiple_of(WARPGROUP) && end.is_multiple_of(WARPGROUP);
+        let (unit, number) = if is_aligned { (WARPGROUP, self.warpgroup) } else { (WARP, self.group.thread() / WARP) };
+        let mut region = Region::once();
+        region.append(|| {
+            let count = threads / unit;
+            let own = match count {
+                1 => 0.into(),
+                _ => Val::from_node(trace::assume((number - first / unit).node(), Facts::between(0, count as i128 - 1))),
+            };
+            body(Group::alone(own * unit + self.group.thread() % unit, threads, false));
+        });
+        self.arms.push((number.lt(end / unit), region));
+    }
+
+    /// [`Roles::role`] for whole warpgroups, each of whose threads gets `registers`: a multiple of 8. The registers
+    /// that one role gives up are there for the others.
+    #[track_caller]
+    pub fn role_with_registers(&mut self, threads: usize, registers: usize, body: impl FnOnce(Group)) {
+        let _call = enter();
+        let is_aligned = self.taken.is_multiple_of(WARPGROUP) && threads.is_multiple_of(WARPGROUP);
+        require(is_aligned, "only whole warpgroups of 128 threads can have a register budget");
+        let at_launch = instr::registers_at_launch();
+        self.role(threads, |group| {
+            if registers > at_launch { instr::take_registers(registers) } else { instr::give_up_registers(registers) }
+            body(group);
+        });
+        self.borrowed_registers += threads as isize * (registers as isize - at_launch as isize);
+    }
+}

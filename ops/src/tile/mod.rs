@@ -1,0 +1,207 @@
+//! Tiles that a group holds in its registers.
+
+mod memory;
+mod reduce;
+mod spread;
+
+use rustc_hash::FxHashMap;
+pub(crate) use spread::Spread;
+use spread::{Step, count_of};
+use warploom_codegen::lang::{CompoundAssign, Fragment, IntoVal, Named, Operator, Val, require};
+use warploom_codegen::trace::or_fail;
+use warploom_layout::{Element, Layout};
+
+use crate::{Group, enter};
+
+/// A tile of constant shape, spread over the registers of a group's threads.
+///
+/// It knows which thread holds which element, so its operations speak of rows and columns and never of lanes. Where
+/// two tiles meet, a mode of extent 1 in the second is broadcast. `*=` and the like take a scalar or a tile, and work
+/// inside device loops. A clone is another view of the same registers.
+#[derive(Clone)]
+pub struct Tile<T> {
+    pub(crate) group: Group,
+    pub(crate) spread: Spread,
+    /// One mode, in the order of the spread's values.
+    values: Fragment<T>,
+}
+
+impl<T: Element> Tile<T> {
+    pub(crate) fn new(group: &Group, spread: Spread, values: &Fragment<T>) -> Self {
+        let values = if values.rank() == 1 { values.clone() } else { values.reshape(values.size()) };
+        Tile { group: group.clone(), spread, values }
+    }
+
+    /// The tile of which each thread's `values` are a part. `thread_values` maps `(thread, value)` to a column-major
+    /// index into `shape`, as CuTe's thread-value layouts do.
+    #[track_caller]
+    pub fn from_fragment<const RANK: usize>(
+        group: &Group,
+        shape: [usize; RANK],
+        thread_values: &Layout,
+        values: &Fragment<T>,
+    ) -> Self {
+        let _call = enter();
+        let spread = Spread::of_layout(&shape, thread_values);
+        let (has, needs) = ([group.size(), values.extents().iter().product()], [&spread.threads, &spread.values].map(|steps| count_of(steps)));
+        require(has == needs, format_args!("{thread_values} needs {needs:?} threads and values, and there are {has:?}"));
+        Tile::new(group, spread, values)
+    }
+
+    /// This thread's elements, in the order of [`Tile::thread_values`].
+    pub fn fragment(&self) -> &Fragment<T> {
+        &self.values
+    }
+
+    /// The layout that maps `(thread, value)` to a column-major index into the tile.
+    #[track_caller]
+    pub fn thread_values(&self) -> Layout {
+        self.spread.layout()
+    }
+
+    /// The extents, as in `let [rows, cols] = tile.shape()`.
+    #[track_caller]
+    pub fn shape<const RANK: usize>(&self) -> [usize; RANK] {
+        let _call = enter();
+        let shape = &self.spread.shape;
+        or_fail(shape[..].try_into().map_err(|_| format!("the tile has {} modes where {RANK} are expected", shape.len())))
+    }
+
+    /// A new tile with `f` of each element.
+    #[track_caller]
+    pub fn map<V: IntoVal>(&self, f: impl FnMut(Val<T>) -> V) -> Tile<V::Element> {
+        let _call = enter();
+        Tile::new(&self.group, self.spread.clone(), &self.values.map(f))
+    }
+
+    /// A new tile with `f` of each element's coordinate and value.
+    #[track_caller]
+    pub fn map_indexed<const RANK: usize, V: IntoVal>(
+        &self,
+        mut f: impl FnMut([Val<usize>; RANK], Val<T>) -> V,
+    ) -> Tile<V::Element> {
+        let _call = enter();
+        let mut first = self.shape::<RANK>().map(|_| Val::from(0));
+        self.thread_digits().for_each(|(step, digit)| first[step.mode] = first[step.mode] + digit * step.by);
+        let mut positions = self.spread.value_positions().into_iter();
+        self.map(|value| {
+            let position = positions.next().unwrap_or_default();
+            f(std::array::from_fn(|mode| first[mode] + position[mode]), value)
+        })
+    }
+
+    /// A new tile with `f` of each element and the one at the same coordinate of `other`.
+    #[track_caller]
+    pub fn zip<U: Element, V: IntoVal>(&self, other: &Tile<U>, f: impl FnMut(Val<T>, Val<U>) -> V) -> Tile<V::Element> {
+        let _call = enter();
+        Tile::new(&self.group, self.spread.clone(), &self.values.zip(&other.arranged(&self.spread).values, f))
+    }
+
+    /// A new tile with each element cast to `U`.
+    #[track_caller]
+    pub fn cast<U: Element>(&self) -> Tile<U> {
+        self.map(Val::cast)
+    }
+
+    /// Overwrites every element with `value`.
+    #[track_caller]
+    pub fn fill(&self, value: impl IntoVal<Element = T>) {
+        self.values.fill(value);
+    }
+
+    /// Overwrites every element with that of `other`. This is how a tile carries state through a device loop.
+    #[track_caller]
+    pub fn assign(&self, other: &Tile<T>) {
+        let _call = enter();
+        self.values.store(&other.arranged(&self.spread).values);
+    }
+
+    /// The same registers, with the first two modes swapped.
+    #[track_caller]
+    pub fn transposed(&self) -> Self {
+        let _call = enter();
+        let Spread { mut shape, threads, values } = self.spread.clone();
+        require(shape.len() >= 2, "a tile of one mode cannot be transposed");
+        shape.swap(0, 1);
+        let swap = |step: Step| Step::new(step.extent, if step.mode < 2 { 1 - step.mode } else { step.mode }, step.by);
+        let spread = Spread::new(shape, threads.into_iter().map(swap), values.into_iter().map(swap));
+        Tile { spread, ..self.clone() }
+    }
+
+    /// The registers of the part at `coord`, when the tile is cut into parts of `shape`. Every thread must have an
+    /// equal share of each part.
+    #[track_caller]
+    pub fn part<const RANK: usize>(&self, shape: [usize; RANK], coord: [usize; RANK]) -> Self {
+        let _call = enter();
+        let whole = self.shape::<RANK>();
+        let exists = (0..RANK).all(|m| shape[m] > 0 && whole[m].is_multiple_of(shape[m]) && coord[m] < whole[m] / shape[m]);
+        require(exists, format_args!("a tile of shape {whole:?} has no part of shape {shape:?} at {coord:?}"));
+        let inside = |step: &Step| match step.by {
+            0 => Some(step.extent),
+            by if by * step.extent <= shape[step.mode] => Some(step.extent),
+            by if by.is_multiple_of(shape[step.mode]) => Some(1),
+            by => Some(shape[step.mode] / by).filter(|&n| n * by == shape[step.mode] && step.extent.is_multiple_of(n)),
+        };
+        let is_even = self.spread.threads.iter().all(|step| inside(step) == Some(step.extent));
+        let extents = self.spread.values.iter().map(inside).collect::<Option<Vec<_>>>().filter(|_| is_even);
+        let extents = or_fail(extents.ok_or_else(|| format!("the threads do not share parts of shape {shape:?} evenly")));
+        let steps = || self.spread.values.iter().zip(&extents);
+        let spread = Spread::new(shape.to_vec(), self.spread.threads.clone(), steps().map(|(step, &extent)| Step { extent, ..*step }));
+        if spread.values == self.spread.values {
+            return Tile { spread, ..self.clone() };
+        }
+        let index = |(step, &n): (&Step, &usize)| coord[step.mode] * shape[step.mode] / (step.by * n).max(1) % (step.extent / n);
+        let by_step = self.values.reshape(self.spread.values.iter().map(|step| step.extent).collect::<Vec<_>>());
+        Tile::new(&self.group, spread, &by_step.tile(extents.clone(), steps().map(index).collect::<Vec<_>>()))
+    }
+
+    /// Each step of the threads, and how far along it this thread is.
+    fn thread_digits(&self) -> impl Iterator<Item = (Step, Val<usize>)> {
+        self.spread.threads.iter().scan(self.group.thread(), |rest, &step| {
+            let digit = *rest % step.extent;
+            *rest = *rest / step.extent;
+            Some((step, digit))
+        })
+    }
+
+    /// The tile, broadcast and reordered within each thread to have the spread `wanted`.
+    #[track_caller]
+    pub(crate) fn arranged(&self, wanted: &Spread) -> Self {
+        if self.spread == *wanted {
+            return self.clone();
+        }
+        let mine = self.spread.value_positions().into_iter().zip(self.values.values());
+        let mine: FxHashMap<_, _> = mine.collect();
+        let find = |mut position: Vec<usize>| {
+            position.iter_mut().zip(&self.spread.shape).for_each(|(index, &extent)| *index %= extent);
+            mine.get(&position).copied()
+        };
+        let is_local = wanted.broadcast_from(&self.spread.shape).threads == self.spread.threads;
+        let values = wanted.value_positions().into_iter().map(find).collect::<Option<Vec<_>>>().filter(|_| is_local);
+        let values = or_fail(values.ok_or_else(|| {
+            let (has, needs) = (self.spread.layout(), wanted.layout());
+            format!("other threads hold the elements of this tile: it is {has} where {needs} is needed; pass it through shared memory")
+        }));
+        Tile::new(&self.group, wanted.clone(), &Fragment::from_values(values))
+    }
+}
+
+impl<T> Named for Tile<T> {
+    fn name(&self, name: &'static str) {
+        self.values.name(name);
+    }
+}
+
+impl<T: Element, O: Operator<Val<T>, Val<T>, Output = Val<T>>, V: IntoVal<Element = T>> CompoundAssign<O, V> for Tile<T> {
+    #[track_caller]
+    fn compound_assign(&self, operator: O, scalar: V) {
+        self.assign(&self.map(|value| operator.apply(value, scalar.into_val())));
+    }
+}
+
+impl<T: Element, O: Operator<Val<T>, Val<T>, Output = Val<T>>> CompoundAssign<O, &Tile<T>> for Tile<T> {
+    #[track_caller]
+    fn compound_assign(&self, operator: O, other: &Tile<T>) {
+        self.assign(&self.zip(other, |a, b| operator.apply(a, b)));
+    }
+}
