@@ -1,1 +1,7 @@
-//! GEMM and other kernels written in Warploom.
+//! Kernels written in Warploom, through its public API alone.
+
+mod gemm;
+mod transpose;
+
+pub use gemm::{GemmConfig, gemm, gemm_with, hopper_gemm};
+pub use transpose::transpose;

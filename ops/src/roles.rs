@@ -7,6 +7,8 @@ use warploom_codegen::trace::{self, Region};
 use crate::group::{WARP, WARPGROUP};
 use crate::{Group, enter};
 
+const MAX_REGISTERS: usize = 248;
+
 /// Hands out a group's threads, in order, to roles that run at the same time. See [`Group::roles`].
 pub struct Roles {
     group: Group,
@@ -75,5 +77,16 @@ impl Roles {
             body(group);
         });
         self.borrowed_registers += threads as isize * (registers as isize - at_launch as isize);
+    }
+
+    /// Runs `body` on all the threads that are left, with the registers that the other roles have given up.
+    #[track_caller]
+    pub fn rest(&mut self, body: impl FnOnce(Group)) {
+        let (threads, at_launch) = (self.group.size() - self.taken, instr::registers_at_launch());
+        let spare = (-self.borrowed_registers).max(0) as usize / threads.max(1);
+        match (at_launch + spare).min(MAX_REGISTERS) / 8 * 8 {
+            registers if registers > at_launch => self.role_with_registers(threads, registers, body),
+            _ => self.role(threads, body),
+        }
     }
 }

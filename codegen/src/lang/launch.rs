@@ -122,9 +122,8 @@ pub fn grid<Shape: GridShape>(shape: Shape) -> Shape::Position {
         let divisor = capped(extent).max(1);
         let index = if mode + 1 < extents.len() { rest % divisor } else { rest };
         rest = rest / divisor;
-        let index = trace::assume(index.node(), Facts::between(0, (extent.node().facts().max - 1).max(0)));
-        trace::learn(Val::<usize>::from_node(index).lt(extent).node());
-        Val::from_node(index)
+        // SAFETY: the grid has exactly as many blocks as the extents' product.
+        unsafe { index.assume_below(extent) }
     });
     Shape::position(&position.collect::<Vec<_>>())
 }

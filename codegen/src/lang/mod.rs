@@ -1,5 +1,6 @@
 //! The kernel language: what a `#[kernel]` body calls to build its IR.
 
+mod hints;
 mod inline_ptx;
 pub mod instr;
 mod launch;

@@ -194,6 +194,11 @@ pub fn emit_if(condition: Node, then: Region, otherwise: Region) {
     }
 }
 
+/// Makes the region's statements those of the current one.
+pub fn emit_inline(region: Region) {
+    with(|builder| builder.regions.current().statements.extend(region.statements));
+}
+
 /// Runs `body` on the device where the `Bool` holds.
 #[track_caller]
 pub fn when(condition: Node, body: impl FnOnce()) {

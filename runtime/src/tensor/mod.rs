@@ -86,6 +86,12 @@ impl<T: Element> DeviceTensor<T> {
         on_gpu.then_some(self.raw.address)
     }
 
+    /// The largest power of two, up to 16, that divides the address of every run along the contiguous mode. It is zero
+    /// if no mode is contiguous. TMA and the widest loads need 16.
+    pub fn row_align_bytes(&self) -> usize {
+        self.raw.facts.unit_mode.map_or(0, |_| self.raw.facts.align_bytes.into())
+    }
+
     /// A read-only view of all of it.
     pub fn view(&self) -> View<'_, T> {
         View::of(self.raw)

@@ -7,7 +7,7 @@ use super::sync::emit;
 use crate::ir::{Address, DType, Scope, SyncOp};
 use crate::lang::launch::{checked_rank, cluster_size};
 use crate::lang::tensor::{allocate_shared, integer};
-use crate::lang::{Coordinate, Integer, IntoVal, Shared, Tensor, require};
+use crate::lang::{Coordinate, Integer, IntoVal, Named, Shared, Tensor, require};
 use crate::trace;
 
 /// An array of mbarriers. One thread initialises it, and a barrier of the block or cluster publishes that.
@@ -46,6 +46,12 @@ impl Mbarriers {
     #[track_caller]
     pub fn at(&self, index: impl Coordinate) -> Mbarrier {
         Mbarrier { word: Tensor::new(self.words.element(index)), scope: Scope::Block }
+    }
+}
+
+impl Named for Mbarriers {
+    fn name(&self, name: &'static str) {
+        self.words.name(name);
     }
 }
 

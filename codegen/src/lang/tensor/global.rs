@@ -11,6 +11,8 @@ use crate::lang::view::{Global, Index, Position, View};
 use crate::trace;
 
 const SCRATCH_ALIGN_BYTES: u32 = 256;
+/// What scratch is called until a `let` names it.
+pub(super) const UNNAMED: &str = "scratch";
 
 fn add_buffer(buffer: Buffer) -> BufferId {
     trace::with(|builder| {
@@ -74,7 +76,7 @@ fn allocate<T: Element>(shape: &Tree<Index>, contents: ScratchContents) -> InOut
         }
     }
     let source = BufferSource::Scratch { elements: from_host(elements.val(), "the shape of scratch"), contents };
-    let buffer = add_buffer(Buffer { name: "scratch", ty: T::DTYPE, writable: true, source });
+    let buffer = add_buffer(Buffer { name: UNNAMED, ty: T::DTYPE, writable: true, source });
     let (gathers, wide) = (vec![None; extents.len()], elements.range().1 >= 1 << 31);
     let root = Global { buffer, strides, gathers, align_bytes: SCRATCH_ALIGN_BYTES, wide };
     Tensor::new(View::global(root, T::DTYPE, extents))

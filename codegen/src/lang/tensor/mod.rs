@@ -7,6 +7,7 @@ mod coordinate;
 mod fragment;
 mod global;
 mod shared;
+mod syntax;
 mod views;
 
 use std::fmt;
