@@ -37,7 +37,8 @@ impl Walk {
 impl Group {
     /// This thread's vectors of `tensor`. Those past its end, if the threads do not divide it, are masked.
     fn share<T, S, A>(&self, tensor: &Tensor<T, S, A>, walk: Walk) -> Vec<Tensor<T, S, A>> {
-        let order: Vec<_> = [walk.mode].into_iter().chain((0..tensor.rank()).filter(|&mode| mode != walk.mode)).collect();
+        let order: Vec<_> =
+            [walk.mode].into_iter().chain((0..tensor.rank()).filter(|&mode| mode != walk.mode)).collect();
         let count = tensor.extents().iter().product::<usize>() / walk.vector;
         let vectors = tensor.permuted(&order).reshape((walk.vector, count));
         (0..count).step_by(self.size()).map(|first| vectors.tile((.., 1), (0, self.thread() + first))).collect()

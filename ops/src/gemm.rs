@@ -74,13 +74,18 @@ impl<T: Element> Source<'_, T> {
 
 /// The widest wgmma that divides `columns`.
 fn wgmma_columns(columns: usize) -> usize {
-    (WARP_COLUMNS..=MAX_WARPGROUP_COLUMNS).step_by(WARP_COLUMNS).rfind(|&n| columns.is_multiple_of(n)).unwrap_or(WARP_COLUMNS)
+    (1..=MAX_WARPGROUP_COLUMNS)
+        .rfind(|&n| n.is_multiple_of(WARP_COLUMNS) && columns.is_multiple_of(n))
+        .unwrap_or(WARP_COLUMNS)
 }
 
 /// `[m, n, k]`.
 fn sizes([m, n]: [usize; 2], a: [usize; 2], b: [usize; 2], dtype: DType) -> [usize; 3] {
     let (k, step) = (a[1], K_BITS / dtype.bits() as usize);
-    require(a == [m, k] && b == [n, k], format_args!("A of shape {a:?} times Bᵀ, B being {b:?}, is no tile of {:?}", [m, n]));
+    require(
+        a == [m, k] && b == [n, k],
+        format_args!("A of shape {a:?} times Bᵀ, B being {b:?}, is no tile of {:?}", [m, n]),
+    );
     require(k > 0 && k.is_multiple_of(step), format_args!("K must be a multiple of {step} for {dtype}, and is {k}"));
     [m, n, k]
 }
@@ -101,7 +106,10 @@ impl Group {
         };
         let unit = operand.modes().map(|mode| [self.rows_at_once(), WARP_COLUMNS, k][mode]);
         let divides = (0..2).all(|mode| shape[mode] > 0 && shape[mode].is_multiple_of(unit[mode]));
-        require(divides, format_args!("for {} threads, {operand:?} must be a multiple of {unit:?}, not {shape:?}", self.size()));
+        require(
+            divides,
+            format_args!("for {} threads, {operand:?} must be a multiple of {unit:?}, not {shape:?}", self.size()),
+        );
         let atom = or_fail(atom);
         let stack = Layout::col_major((self.size() / atom.threads(), 1, 1));
         let layout = TiledMma::new(atom, &stack).and_then(|mma| mma.thread_values(operand, &Layout::col_major(shape)));
@@ -118,14 +126,23 @@ impl Group {
 
     /// Loads a matrix into the registers from which the tensor cores take that operand. Masked elements are zero.
     #[track_caller]
-    pub fn load_operand<T: Element, S: Space, A: Readable>(&self, operand: Operand, matrix: &Tensor<T, S, A>) -> Tile<T> {
+    pub fn load_operand<T: Element, S: Space, A: Readable>(
+        &self,
+        operand: Operand,
+        matrix: &Tensor<T, S, A>,
+    ) -> Tile<T> {
         let _call = enter();
         Tile::load_as(self, self.spread(operand, T::DTYPE, matrix.shape()), matrix, T::default().into())
     }
 
     /// Adds `a * bᵀ` to `accumulator` with `mma.sync`, on any architecture. On Hopper, [`Group::start_gemm`] is faster.
     #[track_caller]
-    pub fn gemm<A: Element, B: Element, C: Element>(&self, accumulator: &Tile<C>, a: &impl MmaOperand<A>, b: &impl MmaOperand<B>) {
+    pub fn gemm<A: Element, B: Element, C: Element>(
+        &self,
+        accumulator: &Tile<C>,
+        a: &impl MmaOperand<A>,
+        b: &impl MmaOperand<B>,
+    ) {
         let _call = enter();
         let (a, b) = (a.source(), b.source());
         let [m, n, k] = sizes(accumulator.shape(), a.shape(), b.shape(), A::DTYPE);
@@ -152,7 +169,10 @@ impl Group {
     ) {
         let _call = enter();
         require(target() == Arch::Sm90, format_args!("wgmma does not exist on {}; use `gemm`", target()));
-        require(self.size().is_multiple_of(WARPGROUP), format_args!("wgmma needs whole warpgroups, not {} threads", self.size()));
+        require(
+            self.size().is_multiple_of(WARPGROUP),
+            format_args!("wgmma needs whole warpgroups, not {} threads", self.size()),
+        );
         let a = a.source();
         let [_, n, k] = sizes(accumulator.shape(), a.shape(), b.shape(), A::DTYPE);
         let (rows, columns, depth) = (self.rows_at_once(), wgmma_columns(n), K_BITS / A::DTYPE.bits() as usize);
@@ -188,7 +208,10 @@ impl Group {
         let coords = (0..n / shape[1]).flat_map(|j| (0..m / shape[0]).map(move |i| [i, j]));
         let parts: Vec<_> = coords.map(|coord| (coord, accumulator.part(shape, coord))).collect();
         let is_accumulator = parts.first().is_some_and(|(_, part)| part.spread == expected);
-        require(is_accumulator, "this tile is not spread as the tensor cores need; make it with this group's `accumulator`");
+        require(
+            is_accumulator,
+            "this tile is not spread as the tensor cores need; make it with this group's `accumulator`",
+        );
         parts
     }
 }

@@ -16,7 +16,9 @@ pub fn operand_layout<T: Element>(major: Major, shape: &[usize]) -> SwizzledLayo
     let row_bits = shape[contiguous].saturating_mul(T::DTYPE.bits() as usize);
     let mode = SwizzleMode::ALL.iter().rev().find(|mode| row_bits.is_multiple_of(8 * mode.row_bytes()));
     let mode = mode.filter(|_| shape[across].is_multiple_of(8) && !shape.contains(&0));
-    let mode = or_fail(mode.ok_or_else(|| format!("an operand is made of blocks of 8 rows of 16 bytes, and {shape:?} is not")));
+    let mode = or_fail(
+        mode.ok_or_else(|| format!("an operand is made of blocks of 8 rows of 16 bytes, and {shape:?} is not")),
+    );
     // Stacking the atoms across the rows first makes one TMA box of each column of atoms.
     let mut order: Vec<_> = (0..shape.len()).collect();
     (order[across], order[contiguous]) = (0, 1);
@@ -25,7 +27,11 @@ pub fn operand_layout<T: Element>(major: Major, shape: &[usize]) -> SwizzledLayo
 
 /// Shared memory of shape `(rows, k, stages)` for tiles of `source`, contiguous along the same mode as it is.
 #[track_caller]
-pub fn operand_stages<T: Element, S, A>(source: &Tensor<T, S, A>, (rows, k): (usize, usize), stages: usize) -> Shared<T> {
+pub fn operand_stages<T: Element, S, A>(
+    source: &Tensor<T, S, A>,
+    (rows, k): (usize, usize),
+    stages: usize,
+) -> Shared<T> {
     let _call = enter();
     let major = if source.contiguous_mode() == Some(0) { Major::Mn } else { Major::K };
     smem(operand_layout::<T>(major, &[rows, k, stages]))

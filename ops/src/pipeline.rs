@@ -97,7 +97,8 @@ impl Pipeline {
         let (stage, parity) = self.filling.advance();
         self.empty.at(stage.index).wait(parity);
         let full = self.full.at(stage.index);
-        let filling = Filling { cluster: &self.cluster, stage, full, bytes: Var::new(0u32), uses_cp_async: Cell::new(false) };
+        let filling =
+            Filling { cluster: &self.cluster, stage, full, bytes: Var::new(0u32), uses_cp_async: Cell::new(false) };
         fill(&filling);
         filling.finish();
     }

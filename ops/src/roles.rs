@@ -48,7 +48,10 @@ impl Roles {
         let _call = enter();
         let (first, end) = (self.taken, self.taken.saturating_add(threads));
         let fits = threads > 0 && threads.is_multiple_of(WARP) && end <= self.group.size();
-        require(fits, format_args!("{threads} threads are not whole warps among the {} left", self.group.size() - first));
+        require(
+            fits,
+            format_args!("{threads} threads are not whole warps among the {} left", self.group.size() - first),
+        );
         self.taken = end;
         let is_aligned = first.is_multiple_of(WARPGROUP) && end.is_multiple_of(WARPGROUP);
         let (unit, number) = if is_aligned { (WARPGROUP, self.warpgroup) } else { (WARP, self.group.thread() / WARP) };
@@ -57,7 +60,9 @@ impl Roles {
             let count = threads / unit;
             let own = match count {
                 1 => 0.into(),
-                _ => Val::from_node(trace::assume((number - first / unit).node(), Facts::between(0, count as i128 - 1))),
+                _ => {
+                    Val::from_node(trace::assume((number - first / unit).node(), Facts::between(0, count as i128 - 1)))
+                }
             };
             body(Group::alone(own * unit + self.group.thread() % unit, threads, false));
         });
@@ -73,7 +78,11 @@ impl Roles {
         require(is_aligned, "only whole warpgroups of 128 threads can have a register budget");
         let at_launch = instr::registers_at_launch();
         self.role(threads, |group| {
-            if registers > at_launch { instr::take_registers(registers) } else { instr::give_up_registers(registers) }
+            if registers > at_launch {
+                instr::take_registers(registers)
+            } else {
+                instr::give_up_registers(registers)
+            }
             body(group);
         });
         self.borrowed_registers += threads as isize * (registers as isize - at_launch as isize);

@@ -1,3 +1,4 @@
 //! Whole paths, from a kernel's source to its results. `WARPLOOM_DEVICE` chooses the device.
 
 mod printing;
+mod kernels;

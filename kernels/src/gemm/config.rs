@@ -65,7 +65,9 @@ impl GemmConfig {
 
     pub(super) fn is_valid(&self) -> bool {
         let [m, n, k] = self.tile;
-        let is_tile = [(m, WARPGROUP_ROWS), (n, 8), (k, 16)].iter().all(|&(size, unit)| size.is_multiple_of(unit) && (unit..=256).contains(&size));
+        let is_tile = [(m, WARPGROUP_ROWS), (n, 8), (k, 16)]
+            .iter()
+            .all(|&(size, unit)| size.is_multiple_of(unit) && (unit..=256).contains(&size));
         is_tile && m * n <= MAX_SUMS_PER_THREAD * 128 * self.warpgroups().min(2) && self.stages >= 2
     }
 

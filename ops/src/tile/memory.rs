@@ -24,7 +24,11 @@ struct Matrices<T> {
 }
 
 /// How `ldmatrix` and `stmatrix` would move a tile with this spread, if they can.
-fn matrices<T: Element, S: Space, A: 'static>(group: &Group, spread: &Spread, tensor: &Tensor<T, S, A>) -> Option<Matrices<T>> {
+fn matrices<T: Element, S: Space, A: 'static>(
+    group: &Group,
+    spread: &Spread,
+    tensor: &Tensor<T, S, A>,
+) -> Option<Matrices<T>> {
     let shared = (tensor as &dyn Any).downcast_ref::<Shared<T>>()?;
     let packed = Some(32 / T::DTYPE.bits() as usize).filter(|&packed| packed * T::DTYPE.bits() as usize == 32)?;
     let (lanes, warps) = split_steps(&spread.threads, WARP)?;
@@ -67,7 +71,12 @@ impl Group {
 }
 
 impl<T: Element> Tile<T> {
-    pub(crate) fn load_as<S: Space, A: Readable>(group: &Group, spread: Spread, tensor: &Tensor<T, S, A>, fill: Val<T>) -> Self {
+    pub(crate) fn load_as<S: Space, A: Readable>(
+        group: &Group,
+        spread: Spread,
+        tensor: &Tensor<T, S, A>,
+        fill: Val<T>,
+    ) -> Self {
         let values = match matrices(group, &spread, tensor) {
             Some(Matrices { rows, per_instruction, is_transposed }) => {
                 let load = |n| instr::ldmatrix(&rows.slice((.., n)), per_instruction, is_transposed).values();
@@ -95,15 +104,18 @@ impl<T: Element> Tile<T> {
         require(*from == to, format_args!("a tile of shape {from:?} cannot be stored to one of shape {to:?}"));
         let repeats = self.thread_digits().filter(|(step, _)| step.by == 0);
         let is_first = repeats.fold(Val::from(true), |is_first, (_, digit)| is_first & digit.eq(0));
-        trace::when(is_first.node(), || match matrices(&self.group, &self.spread, tensor).filter(|_| target() >= Arch::Sm90) {
-            Some(Matrices { rows, is_transposed, .. }) => {
-                let instructions = rows.extents()[1];
-                let values = self.values.reshape((count_of(&self.spread.values) / instructions, instructions));
-                (0..instructions).for_each(|n| instr::stmatrix(&rows.slice((.., n)), &values.slice((.., n)), is_transposed));
-            }
-            None => {
-                let mine = tensor.partition(&self.spread.layout(), self.group.thread());
-                mine.store(&self.values.reshape(mine.extents()));
+        trace::when(is_first.node(), || {
+            match matrices(&self.group, &self.spread, tensor).filter(|_| target() >= Arch::Sm90) {
+                Some(Matrices { rows, is_transposed, .. }) => {
+                    let instructions = rows.extents()[1];
+                    let values = self.values.reshape((count_of(&self.spread.values) / instructions, instructions));
+                    (0..instructions)
+                        .for_each(|n| instr::stmatrix(&rows.slice((.., n)), &values.slice((.., n)), is_transposed));
+                }
+                None => {
+                    let mine = tensor.partition(&self.spread.layout(), self.group.thread());
+                    mine.store(&self.values.reshape(mine.extents()));
+                }
             }
         });
     }

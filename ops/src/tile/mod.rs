@@ -7,7 +7,7 @@ mod spread;
 use rustc_hash::FxHashMap;
 pub(crate) use spread::Spread;
 use spread::{Step, count_of};
-use warploom_codegen::lang::{CompoundAssign, Fragment, IntoVal, Named, Operator, Val, require};
+use warploom_codegen::lang::{CompoundAssign, Fragment, IntoVal, Named, Val, operator::Operator, require};
 use warploom_codegen::trace::or_fail;
 use warploom_layout::{Element, Layout};
 
@@ -43,8 +43,14 @@ impl<T: Element> Tile<T> {
     ) -> Self {
         let _call = enter();
         let spread = Spread::of_layout(&shape, thread_values);
-        let (has, needs) = ([group.size(), values.extents().iter().product()], [&spread.threads, &spread.values].map(|steps| count_of(steps)));
-        require(has == needs, format_args!("{thread_values} needs {needs:?} threads and values, and there are {has:?}"));
+        let (has, needs) = (
+            [group.size(), values.extents().iter().product()],
+            [&spread.threads, &spread.values].map(|steps| count_of(steps)),
+        );
+        require(
+            has == needs,
+            format_args!("{thread_values} needs {needs:?} threads and values, and there are {has:?}"),
+        );
         Tile::new(group, spread, values)
     }
 
@@ -64,7 +70,9 @@ impl<T: Element> Tile<T> {
     pub fn shape<const RANK: usize>(&self) -> [usize; RANK] {
         let _call = enter();
         let shape = &self.spread.shape;
-        or_fail(shape[..].try_into().map_err(|_| format!("the tile has {} modes where {RANK} are expected", shape.len())))
+        or_fail(
+            shape[..].try_into().map_err(|_| format!("the tile has {} modes where {RANK} are expected", shape.len())),
+        )
     }
 
     /// A new tile with `f` of each element.
@@ -134,7 +142,8 @@ impl<T: Element> Tile<T> {
     pub fn part<const RANK: usize>(&self, shape: [usize; RANK], coord: [usize; RANK]) -> Self {
         let _call = enter();
         let whole = self.shape::<RANK>();
-        let exists = (0..RANK).all(|m| shape[m] > 0 && whole[m].is_multiple_of(shape[m]) && coord[m] < whole[m] / shape[m]);
+        let exists =
+            (0..RANK).all(|m| shape[m] > 0 && whole[m].is_multiple_of(shape[m]) && coord[m] < whole[m] / shape[m]);
         require(exists, format_args!("a tile of shape {whole:?} has no part of shape {shape:?} at {coord:?}"));
         let inside = |step: &Step| match step.by {
             0 => Some(step.extent),
@@ -144,13 +153,20 @@ impl<T: Element> Tile<T> {
         };
         let is_even = self.spread.threads.iter().all(|step| inside(step) == Some(step.extent));
         let extents = self.spread.values.iter().map(inside).collect::<Option<Vec<_>>>().filter(|_| is_even);
-        let extents = or_fail(extents.ok_or_else(|| format!("the threads do not share parts of shape {shape:?} evenly")));
+        let extents =
+            or_fail(extents.ok_or_else(|| format!("the threads do not share parts of shape {shape:?} evenly")));
         let steps = || self.spread.values.iter().zip(&extents);
-        let spread = Spread::new(shape.to_vec(), self.spread.threads.clone(), steps().map(|(step, &extent)| Step { extent, ..*step }));
+        let spread = Spread::new(
+            shape.to_vec(),
+            self.spread.threads.clone(),
+            steps().map(|(step, &extent)| Step { extent, ..*step }),
+        );
         if spread.values == self.spread.values {
             return Tile { spread, ..self.clone() };
         }
-        let index = |(step, &n): (&Step, &usize)| coord[step.mode] * shape[step.mode] / (step.by * n).max(1) % (step.extent / n);
+        let index = |(step, &n): (&Step, &usize)| {
+            coord[step.mode] * shape[step.mode] / (step.by * n).max(1) % (step.extent / n)
+        };
         let by_step = self.values.reshape(self.spread.values.iter().map(|step| step.extent).collect::<Vec<_>>());
         Tile::new(&self.group, spread, &by_step.tile(extents.clone(), steps().map(index).collect::<Vec<_>>()))
     }
@@ -192,7 +208,9 @@ impl<T> Named for Tile<T> {
     }
 }
 
-impl<T: Element, O: Operator<Val<T>, Val<T>, Output = Val<T>>, V: IntoVal<Element = T>> CompoundAssign<O, V> for Tile<T> {
+impl<T: Element, O: Operator<Val<T>, Val<T>, Output = Val<T>>, V: IntoVal<Element = T>> CompoundAssign<O, V>
+    for Tile<T>
+{
     #[track_caller]
     fn compound_assign(&self, operator: O, scalar: V) {
         self.assign(&self.map(|value| operator.apply(value, scalar.into_val())));

@@ -3,8 +3,8 @@
 use warploom_codegen::lang::{Val, instr, require};
 use warploom_layout::{Element, Layout};
 
-use super::spread::{Spread, Step, count_of, split_steps};
 use super::Tile;
+use super::spread::{Spread, Step, count_of, split_steps};
 use crate::enter;
 use crate::group::WARP;
 
@@ -12,7 +12,10 @@ use crate::group::WARP;
 fn renumbered(threads: impl IntoIterator<Item = Step>, mode: usize) -> (Vec<Step>, usize) {
     let mut count = 1;
     let renumber = |step: Step| match step.is_along(mode) {
-        true => Step { by: std::mem::replace(&mut count, count * step.extent), ..step },
+        true => {
+            count *= step.extent;
+            Step { by: count / step.extent, ..step }
+        }
         false => step,
     };
     (threads.into_iter().map(renumber).collect(), count)
@@ -53,7 +56,10 @@ impl<T: Element> Tile<T> {
         if !along.is_empty() {
             let by_step = reduced.reshape(values.iter().map(|step| step.extent).collect::<Vec<_>>());
             let lines = count_of(&kept);
-            reduced = by_step.permuted(&[along, others].concat()).reshape((count_of(&values) / lines, lines)).reduce(0, combine);
+            reduced = by_step
+                .permuted(&[along, others].concat())
+                .reshape((count_of(&values) / lines, lines))
+                .reduce(0, combine);
         }
         let (threads, count) = renumbered(threads, mode);
         shape[mode] = count;

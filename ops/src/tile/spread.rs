@@ -67,7 +67,11 @@ pub(crate) fn count_of(steps: &[Step]) -> usize {
 }
 
 impl Spread {
-    pub(crate) fn new(shape: Vec<usize>, threads: impl IntoIterator<Item = Step>, values: impl IntoIterator<Item = Step>) -> Self {
+    pub(crate) fn new(
+        shape: Vec<usize>,
+        threads: impl IntoIterator<Item = Step>,
+        values: impl IntoIterator<Item = Step>,
+    ) -> Self {
         Spread { shape, threads: merged(threads), values: merged(values) }
     }
 
@@ -133,7 +137,8 @@ impl Spread {
     pub(crate) fn collapsed(&self, mode: usize) -> Self {
         let mut shape = self.shape.clone();
         shape[mode] = 1;
-        let threads = self.threads.iter().map(|&step| if step.is_along(mode) { Step::repeating(step.extent) } else { step });
+        let threads =
+            self.threads.iter().map(|&step| if step.is_along(mode) { Step::repeating(step.extent) } else { step });
         Spread::new(shape, threads, self.values.iter().copied().filter(|step| !step.is_along(mode)))
     }
 

@@ -4,7 +4,7 @@ use warploom_layout::Element;
 
 use super::{Coordinate, Fragment, Readable, Tensor, Writable};
 use crate::lang::view::Root;
-use crate::lang::{CompoundAssign, IntoVal, Load, Named, Operator, Store, Val};
+use crate::lang::{CompoundAssign, IntoVal, Load, Named, Store, Val, operator::Operator};
 use crate::trace;
 
 impl<T: Element, S, A: Readable, I: Coordinate> Load<I> for Tensor<T, S, A> {
