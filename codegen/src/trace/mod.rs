@@ -22,7 +22,7 @@ pub use region::*;
 pub use registers::*;
 pub use scope::*;
 
-use crate::ir::{Kernel, Op};
+use crate::ir::{Kernel, Op, TensorMap, TensorMapId};
 use crate::{Arch, Error};
 
 thread_local! {
@@ -73,6 +73,16 @@ pub fn or_fail<T, E: std::fmt::Display>(result: Result<T, E>) -> T {
 /// The architecture that the kernel is being specialised for.
 pub fn arch() -> Arch {
     with(|builder| builder.kernel.arch)
+}
+
+/// The kernel's tensor map with these fields, which is added if it is new.
+pub fn tensor_map(map: TensorMap) -> TensorMapId {
+    with(|builder| {
+        let maps = &mut builder.kernel.tensor_maps;
+        let known = maps.iter().position(|other| *other == map);
+        maps.extend(known.is_none().then_some(map));
+        TensorMapId(known.unwrap_or(maps.len() - 1) as u32)
+    })
 }
 
 /// Appends a statement. Its operands come from [`Node::id`], which checks them.

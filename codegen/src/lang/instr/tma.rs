@@ -249,14 +249,10 @@ fn tensor_map(view: &View, sides: &[(usize, i64)], swizzle_bytes: u32, is_stored
         swizzle_bytes,
         is_stored_to,
     };
-    let (number, is_new) = trace::with(|builder| {
-        let maps = &mut builder.kernel.tensor_maps;
-        let known = maps.iter().position(|other| *other == map);
-        maps.extend(known.is_none().then_some(map));
-        (known.unwrap_or(maps.len() - 1), known.is_none())
-    });
-    for limit in view.limit.iter().filter(|_| is_new) {
+    let known = trace::with(|builder| builder.kernel.tensor_maps.len());
+    let id = trace::tensor_map(map);
+    for limit in view.limit.iter().filter(|_| id.index() == known) {
         crate::lang::require(limit.val().le(FAR_COORDINATE), "a mode is too long for TMA's 32-bit coordinates");
     }
-    TensorMapId(number as u32)
+    id
 }
