@@ -2,3 +2,4 @@
 
 mod printing;
 mod kernels;
+mod recorded;

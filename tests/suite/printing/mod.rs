@@ -17,7 +17,14 @@ fn traced(arch: Arch, body: impl FnOnce()) -> Kernel {
     let any = kernel.launch.blocks;
     let source = BufferSource::Scratch { elements: any, contents: ScratchContents::Zeros };
     kernel.buffers.push(Buffer { name: "data", ty: DType::F32, writable: true, source });
-    kernel.shared.push(Shared { name: None, ty: DType::F32, offset_bytes: 1024, bytes: 4096, holds_barriers: false });
+    kernel.shared.push(Shared {
+        name: None,
+        ty: DType::F32,
+        layout: warploom::layout::Layout::row_major(1024).into(),
+        offset_bytes: 1024,
+        bytes: 4096,
+        holds_barriers: false,
+    });
     kernel.tensor_maps.push(TensorMap {
         buffer: BufferId(0),
         ty: DType::F32,
