@@ -21,7 +21,8 @@ pub use tensor::{
     Coordinate, Fragment, In, InOut, Out, ReadOnly, ReadWrite, Readable, Shared, Tensor, Writable, WriteOnly,
     registers, scratch, smem, smem_scope, zeroed_scratch,
 };
-pub use stage::{CompoundAssign, DeviceIterator, DeviceRange, DeviceValue, Load, Named, Store, Var, operator, rolled};
+pub use stage::operator::{self, Operator};
+pub use stage::{CompoundAssign, DeviceIterator, DeviceRange, DeviceValue, Indexed, Load, Named, Store, Var, rolled};
 pub use val::{Arithmetic, Bits, Integer, IntoVal, Real, Val};
 
 pub use crate::host;

@@ -11,23 +11,23 @@ use crate::ir::Scalar;
 use crate::lang::Val;
 use crate::{Error, trace};
 
+/// Device storage that device code indexes through `&self`, by [`Load`] and [`Store`].
+pub trait Indexed {
+    /// The value of one element.
+    type Element;
+}
+
 /// Device storage that device code reads as `a[index]`.
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be indexed by `{I}`")]
-pub trait Load<I> {
-    /// What is read.
-    type Output;
-
+pub trait Load<I>: Indexed {
     /// The value of `self[index]`.
     #[track_caller]
-    fn load_at(&self, index: I) -> Self::Output;
+    fn load_at(&self, index: I) -> Self::Element;
 }
 
 /// Device storage that device code writes as `a[index] = value`. With [`Load`], it takes `a[index] += value` too.
-#[diagnostic::on_unimplemented(
-    message = "cannot write `{V}` to an element of `{Self}`",
-    note = "an `In` is only read: declare the parameter `Out` or `InOut` to write to it"
-)]
-pub trait Store<I, V> {
+#[diagnostic::on_unimplemented(message = "cannot write `{V}` to an element of `{Self}`")]
+pub trait Store<I, V>: Indexed {
     /// Does `self[index] = value`.
     #[track_caller]
     fn store_at(&self, index: I, value: V);
@@ -106,14 +106,31 @@ impl<V> Deref for Loaded<V> {
     }
 }
 
-pub trait At<I>: Load<I> {
+/// Its methods carry the bounds, so that an error names the right that is missing rather than the method.
+pub trait IndexDevice: Indexed + Sized {
     #[track_caller]
-    fn __at(&self, index: I) -> Loaded<Self::Output> {
+    fn __at<I>(&self, index: I) -> Loaded<Self::Element>
+    where
+        Self: Load<I>,
+    {
         Loaded(self.load_at(index))
+    }
+
+    fn __slot<I>(&self, index: I) -> StoreSlot<'_, Self, I> {
+        StoreSlot(self, index)
+    }
+
+    #[track_caller]
+    fn __update_at<I: Clone, O: Operator<Self::Element, R>, R>(&self, index: I, operator: O, rhs: R)
+    where
+        Self: Load<I> + Store<I, <O as Operator<<Self as Indexed>::Element, R>>::Output>,
+    {
+        let value = operator.apply(self.load_at(index.clone()), rhs);
+        self.store_at(index, value);
     }
 }
 
-impl<A: Load<I>, I> At<I> for A {}
+impl<A: Indexed> IndexDevice for A {}
 
 /// An index into a plain collection `A`, which Rust indexes by `K`.
 #[diagnostic::on_unimplemented(message = "`{A}` cannot be indexed by `{Self}`")]
@@ -156,16 +173,7 @@ impl<A: Index<K> + ?Sized, K> AtPlain<K> for A {}
 
 pub struct StoreSlot<'a, A, I>(&'a A, I);
 
-/// It asks only for [`Load`], so that a write to what is only read is reported as a missing [`Store`].
-pub trait SlotOfStore<I>: Sized {
-    fn __slot(&self, index: I) -> StoreSlot<'_, Self, I> {
-        StoreSlot(self, index)
-    }
-}
-
-impl<A: Load<I>, I> SlotOfStore<I> for A {}
-
-impl<A: Load<I>, I> StoreSlot<'_, A, I> {
+impl<A: Indexed, I> StoreSlot<'_, A, I> {
     #[track_caller]
     pub fn set<V>(self, value: V)
     where
@@ -175,26 +183,13 @@ impl<A: Load<I>, I> StoreSlot<'_, A, I> {
     }
 
     #[track_caller]
-    pub fn set_exactly(self, value: A::Output)
+    pub fn set_exactly(self, value: A::Element)
     where
-        A: Store<I, A::Output>,
+        A: Store<I, <A as Indexed>::Element>,
     {
         self.0.store_at(self.1, value);
     }
 }
-
-pub trait UpdateStoreAt<I: Clone>: Load<I> {
-    #[track_caller]
-    fn __update_at<O: Operator<Self::Output, R>, R>(&self, index: I, operator: O, rhs: R)
-    where
-        Self: Store<I, O::Output>,
-    {
-        let value = operator.apply(self.load_at(index.clone()), rhs);
-        self.store_at(index, value);
-    }
-}
-
-impl<A: Load<I>, I: Clone> UpdateStoreAt<I> for A {}
 
 pub struct CellsSlot<'a, C, I>(&'a [C], I);
 

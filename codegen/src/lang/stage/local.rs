@@ -9,7 +9,7 @@ use std::ops::{Deref, DerefMut};
 use typed_arena::Arena;
 
 use super::index::choose;
-use super::{Cells, DeviceValue, Load, Position, Staged};
+use super::{Cells, DeviceValue, Indexed, Load, Position, Staged};
 use crate::{Error, trace};
 
 pub struct Initial<T, Form>(T, PhantomData<Form>);
@@ -176,10 +176,12 @@ impl<V: DeviceValue> Deref for Reader<V> {
     }
 }
 
+impl<V: DeviceValue, const N: usize> Indexed for Reader<[V; N]> {
+    type Element = V;
+}
+
 /// Reads one element, where a snapshot would read them all.
 impl<V: DeviceValue, I: Position, const N: usize> Load<I> for Reader<[V; N]> {
-    type Output = V;
-
     fn load_at(&self, index: I) -> V {
         let _call = trace::enter();
         let cells = self.cells();

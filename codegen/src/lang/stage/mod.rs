@@ -44,8 +44,8 @@ pub mod fallbacks {
     pub use super::branch::{JoinArms as _, JoinMixed as _};
     pub use super::compare::{CastAny as _, CastPlain as _, ComparePlain as _, LiftPlain as _};
     pub use super::compare::{Peel as _, PlainSubject as _};
-    pub use super::index::{At as _, AtPlain as _, SlotOfCells as _, SlotOfPlain as _, SlotOfStore as _};
-    pub use super::index::{UpdateCellsAt as _, UpdatePlainAt as _, UpdateStoreAt as _};
+    pub use super::index::{AtPlain as _, IndexDevice as _, SlotOfCells as _, SlotOfPlain as _};
+    pub use super::index::{UpdateCellsAt as _, UpdatePlainAt as _};
     pub use super::local::{DeclaredPlain as _, PlainVariable as _};
     pub use super::loops::Unroll as _;
     pub use super::name::Unnamed as _;

@@ -4,12 +4,14 @@ use warploom_layout::Element;
 
 use super::{Coordinate, Fragment, Readable, Tensor, Writable};
 use crate::lang::view::Root;
-use crate::lang::{CompoundAssign, IntoVal, Load, Named, Store, Val, operator::Operator};
+use crate::lang::{CompoundAssign, Indexed, IntoVal, Load, Named, Store, Val, operator::Operator};
 use crate::trace;
 
-impl<T: Element, S, A: Readable, I: Coordinate> Load<I> for Tensor<T, S, A> {
-    type Output = Val<T>;
+impl<T: Element, S, A> Indexed for Tensor<T, S, A> {
+    type Element = Val<T>;
+}
 
+impl<T: Element, S, A: Readable, I: Coordinate> Load<I> for Tensor<T, S, A> {
     fn load_at(&self, index: I) -> Val<T> {
         self.get(index)
     }
@@ -42,6 +44,12 @@ impl<T: Element> Elementwise<T> for Val<T> {
 impl<T: Element> Elementwise<T> for &Fragment<T> {
     fn combine_into(self, fragment: &Fragment<T>, operator: impl Fn(Val<T>, Val<T>) -> Val<T>) {
         fragment.store(&fragment.zip(self, operator));
+    }
+}
+
+impl<T: Element> Elementwise<T> for Fragment<T> {
+    fn combine_into(self, fragment: &Fragment<T>, operator: impl Fn(Val<T>, Val<T>) -> Val<T>) {
+        (&self).combine_into(fragment, operator);
     }
 }
 
