@@ -85,8 +85,9 @@ impl fmt::Display for Finding {
         f.write_str(&self.0.cause)?;
         for (site, note) in &self.0.notes {
             write!(f, "\n  --> {site}   {note}")?;
-            for call in &site.calls[1..] {
-                write!(f, "\n      called from {}:{}", call.file(), call.line())?;
+            for calls in site.calls[1..].chunk_by(|a, b| a.file() == b.file()) {
+                let lines: Vec<_> = calls.iter().map(|call| call.line().to_string()).collect();
+                write!(f, "\n      within {}:{}", calls[0].file(), lines.join(", "))?;
             }
         }
         self.0.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))

@@ -3,3 +3,5 @@
 mod printing;
 mod kernels;
 mod recorded;
+mod planted;
+mod advice;

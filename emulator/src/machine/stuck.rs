@@ -9,10 +9,19 @@ use crate::{Finding, FindingKind, lanes};
 /// The most waits that one report lists.
 const LISTED: usize = 8;
 
+fn is_collective(step: Step) -> bool {
+    matches!(
+        step,
+        Step::Op(
+            Op::Sync(SyncOp::Block | SyncOp::ClusterArrive { .. } | SyncOp::ClusterWait) | Op::Warp(_) | Op::Matrix(_)
+        )
+    )
+}
+
 /// No thread of the cluster can move.
 pub fn blocked<'a>(program: &'a Program<'a>, device: &mut Device<'a>, cluster: &mut Cluster) -> Finding {
     let mut waits: Vec<(usize, usize, String, String, u32)> = Vec::new();
-    let (mut has_exits, mut only_block_barriers) = (false, true);
+    let (mut has_exits, mut only_collectives) = (false, true);
     for index in 0..cluster.warps.len() {
         let warp = &cluster.warps[index];
         has_exits |= warp.live != warp.present;
@@ -24,8 +33,7 @@ pub fn blocked<'a>(program: &'a Program<'a>, device: &mut Device<'a>, cluster: &
                 Ok(awaited) => awaited,
                 Err(finding) => return finding,
             };
-            only_block_barriers &=
-                matches!(op, Op::Sync(SyncOp::Block | SyncOp::ClusterWait) | Op::Warp(_) | Op::Matrix(_));
+            only_collectives &= is_collective(Step::Op(op));
             match waits.iter_mut().find(|wait| (wait.0, wait.1, &wait.3) == (turn.rank, strand.pc, &awaited)) {
                 Some(wait) => wait.4 += strand.lanes.count_ones(),
                 None => {
@@ -35,7 +43,7 @@ pub fn blocked<'a>(program: &'a Program<'a>, device: &mut Device<'a>, cluster: &
             }
         }
     }
-    let finding = match (only_block_barriers, has_exits) {
+    let finding = match (only_collectives, has_exits) {
         (true, true) => {
             Finding::new(FindingKind::Divergence, "some threads exit without reaching a barrier that others wait at")
                 .help("every thread must reach it: move it out of the branch, and do not return before it")
@@ -45,6 +53,8 @@ pub fn blocked<'a>(program: &'a Program<'a>, device: &mut Device<'a>, cluster: &
         (false, _) => Finding::new(FindingKind::Deadlock, "deadlock: every thread that has not exited is waiting")
             .help("give each wait its arrivals: check the counts, the phases, and that all roles loop equally often"),
     };
+    // Threads at a barrier of the whole block or cluster are usually only waiting for those that are stuck elsewhere.
+    waits.retain(|wait| only_collectives || !is_collective(program.steps[wait.1].0));
     waits.into_iter().take(LISTED).fold(finding, |finding, (_, pc, thread, awaited, count)| {
         let who = if count == 1 { format!("{thread} waits") } else { format!("{thread} and {} more wait", count - 1) };
         finding.at(program.site(pc), format!("{who} for {awaited}"))

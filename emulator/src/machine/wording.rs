@@ -112,6 +112,7 @@ impl Turn<'_, '_> {
                 "wait for the store's writes, not only its reads"
             }
             (Disorder::Unpublished, ..) => "between blocks, both the arrival and the wait need cluster scope",
+            (_, Act::BulkLoadWrite, Act::BulkLoadWrite) => "refill a stage only after its readers have released it",
             (_, Act::BulkLoadWrite | Act::BulkLoadRead, _) => "wait for the load's mbarrier, in the right phase, first",
             (_, Act::WgmmaRead, _) => "commit the wgmma and wait for it before releasing or overwriting its operands",
             (_, Act::BulkStoreRead | Act::BulkStoreWrite | Act::BulkAdd | Act::CopyRead | Act::CopyWrite, _) => {
@@ -124,6 +125,7 @@ impl Turn<'_, '_> {
             _ if earlier.act.writes() && later.act.writes() => {
                 "let one thread write each element, use an atomic, or call `block.sync()` between the writes"
             }
+            _ if earlier.warp == later.warp => "call `sync_warp()` or `block.sync()` between the two",
             _ => "call `block.sync()` between the two",
         };
         Finding::new(kind, format!("{title} {}", self.element_name(place, byte)))

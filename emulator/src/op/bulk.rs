@@ -133,12 +133,13 @@ impl Turn<'_, '_> {
         let issued = self.warp_mut().release(1 << lane).without_writes();
         for rank in lanes::each(ranks) {
             let (target, id) = (Place::Shared { piece, rank }, self.find_barrier(barrier, lane, Some(rank))?);
-            self.begin_copy(id, lane)?;
-            self.record(target, at..at + transfer.bytes, self.phase_stamp(id, Act::BulkLoadWrite, lane), &clock)?;
+            let write = self.phase_stamp(id, Act::BulkLoadWrite, lane);
+            self.visit(rank, write)?;
+            self.record(target, at..at + transfer.bytes, write, &clock)?;
             for (chunk, offset) in data.chunks(16).zip((at..).step_by(16)) {
                 self.bytes(target, swizzled(offset, transfer.swizzle_bytes), 16).copy_from_slice(chunk);
             }
-            self.end_copy(id, transfer.bytes, &issued)?;
+            self.end_copy(id, lane, transfer.bytes, &issued)?;
         }
         Ok(())
     }

@@ -232,14 +232,9 @@ impl Turn<'_, '_> {
         Stamp { agent: self.agent_of(id), time: self.state(id).phases + 1, ..self.stamp(act, 1 << lane) }
     }
 
-    /// Checks a copy before it lands.
-    pub(super) fn begin_copy(&mut self, id: BarrierId, lane: usize) -> Result<(), Finding> {
-        self.visit(id.rank, self.phase_stamp(id, Act::BulkLoadWrite, lane))?;
-        self.check_signal(id, 1 << lane, true)
-    }
-
     /// Counts a copy's bytes. Whoever sees the phase end knows that the copy was issued.
-    pub(super) fn end_copy(&mut self, id: BarrierId, bytes: u64, issued: &Clock) -> Result<(), Finding> {
+    pub(super) fn end_copy(&mut self, id: BarrierId, lane: usize, bytes: u64, issued: &Clock) -> Result<(), Finding> {
+        self.check_signal(id, 1 << lane, true)?;
         let state = self.state_mut(id);
         state.copied_bytes += bytes;
         state.gathered[0].join(issued);
