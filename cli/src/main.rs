@@ -5,10 +5,18 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+mod bench;
 mod cache;
+mod choices;
+mod demo;
 mod doctor;
+mod emit;
+mod export;
+mod files;
+mod gemm;
 mod layout;
 mod setup;
+mod shipped;
 
 macro_rules! commands {
     ($($variant:ident => $module:ident,)*) => {
@@ -30,6 +38,11 @@ macro_rules! commands {
 }
 
 commands! {
+    Gemm => gemm,
+    Emit => emit,
+    Export => export,
+    Bench => bench,
+    Demo => demo,
     Doctor => doctor,
     Setup => setup,
     Cache => cache,

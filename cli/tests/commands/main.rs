@@ -3,6 +3,8 @@
 use std::env;
 use std::process::Command;
 
+mod gemm;
+mod kernels;
 mod layout;
 mod machine;
 

@@ -1,0 +1,101 @@
+//! `compile/cold` and `compile/cached`: from the first call of the 128×256×64 GEMM to its loaded module.
+//!
+//! Each sample is a fresh process, so finding and loading NVRTC count too; creating the CUDA context does not. The peer
+//! is what no compiler could avoid: NVRTC on the finished source if cold, and the driver's load of the machine code.
+
+use std::env;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use cudarc::nvrtc::Ptx;
+use warploom::cache;
+use warploom::nvrtc::{self, Options};
+use warploom::prelude::*;
+use warploom_kernels::{GemmConfig, hopper_gemm};
+
+use super::race::{stream, take_turns};
+use super::{Case, Measurement};
+use crate::choices::Config;
+
+const ROUNDS: usize = 3;
+
+struct FirstCall {
+    cold: bool,
+}
+
+pub fn parse(text: &str) -> Result<Box<dyn Case>> {
+    let ("cold" | "cached") = text else { bail!("the cases are compile/cold and compile/cached") };
+    Ok(Box::new(FirstCall { cold: text == "cold" }))
+}
+
+/// Evaluates `$body` with `$call` as the call that is timed.
+macro_rules! with_call {
+    ($call:ident => $body:expr) => {{
+        let (operand, mut d) = (Buffer::<bf16>::stand_in((4096, 4096))?, Buffer::<bf16>::stand_in((4096, 4096))?);
+        let b = operand.transposed();
+        let $call = hopper_gemm(&operand, &b, &mut d, GemmConfig::default().with_tile(128, 256, 64));
+        $body
+    }};
+}
+
+/// The work of one sample's process: prints the microseconds, and how often NVRTC ran.
+pub fn print_first_call(gpu: &Device) -> Result<()> {
+    let start = Instant::now();
+    with_call!(call => call.prepare(gpu)?);
+    Ok(writeln!(io::stdout(), "{} {}", start.elapsed().as_secs_f64() * 1e6, cache::counts().compiles)?)
+}
+
+fn first_call_us(directory: &Path, expected_compiles: &str) -> Result<f64> {
+    let mut process = Command::new(env::current_exe()?);
+    process.args(["bench", "--first-call"]).env("WARPLOOM_CACHE_DIR", directory).env_remove("WARPLOOM_DUMP_DIR");
+    // NVRTC keeps a cache of its own wherever the driver does.
+    let output =
+        process.env("CUDA_CACHE_DISABLE", "1").env("CUDA_CACHE_PATH", directory).stderr(Stdio::inherit()).output()?;
+    let printed = String::from_utf8(output.stdout)?;
+    let (micros, compiles) = printed.trim().split_once(' ').context("the timed process failed")?;
+    ensure!(compiles == expected_compiles, "the timed process compiled {compiles} times, not {expected_compiles}");
+    Ok(micros.parse()?)
+}
+
+impl Case for FirstCall {
+    fn measure(&self, gpu: &Device, _: &[Config]) -> Result<Vec<Measurement>> {
+        let kernel = with_call!(call => call.specialize(gpu.arch())?);
+        let compiled = kernel.compile()?;
+        let report = compiled.report();
+        ensure!(!report.spills() && !report.serialises_wgmma(), "the kernel is badly compiled: {report}");
+
+        let filled = tempfile::tempdir()?;
+        if !self.cold {
+            first_call_us(filled.path(), "1")?;
+        }
+        let peer = || {
+            let start = Instant::now();
+            if self.cold {
+                nvrtc::compile_with(
+                    kernel.source(),
+                    &gpu.arch().to_string(),
+                    Options::default().without_nvrtc_cache(),
+                )?;
+            }
+            let module = stream(gpu)?.context().load_module(Ptx::from_binary(compiled.cubin().to_vec()))?;
+            module.load_function(&kernel.plan().entry)?;
+            Ok(start.elapsed().as_secs_f64() * 1e6)
+        };
+        let times = take_turns(2, ROUNDS, |contestant| match contestant {
+            0 if self.cold => first_call_us(tempfile::tempdir()?.path(), "1"),
+            0 => first_call_us(filled.path(), "0"),
+            _ => peer(),
+        })?;
+        let peer = if self.cold { "NVRTC and load" } else { "cuModuleLoadData" };
+        Ok(vec![Measurement {
+            peer,
+            ours_us: times[0],
+            peer_us: times[1],
+            remark: report.to_string(),
+            ..Default::default()
+        }])
+    }
+}

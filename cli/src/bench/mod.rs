@@ -1,0 +1,104 @@
+//! `warploom bench`: checks each case on fresh data, then times it beside its peer.
+//!
+//! A family of cases is one file, one line of [`FAMILIES`] and its rows in `cases.tsv`.
+
+mod cases;
+mod compile;
+pub mod data;
+mod gemm;
+mod launch;
+mod peers;
+pub mod race;
+mod results;
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result, bail, ensure};
+use warploom::Device;
+
+use crate::choices::{Config, sizes};
+use results::{Measurement, Printer};
+
+/// Reads what follows the family's name and a slash.
+type Family = fn(&str) -> Result<Box<dyn Case>>;
+
+const FAMILIES: &[(&str, Family)] = &[("gemm", gemm::parse), ("launch", launch::parse), ("compile", compile::parse)];
+
+trait Case {
+    /// Checks and times the case: once for each of `configs` if it has such a config, and otherwise once.
+    fn measure(&self, gpu: &Device, configs: &[Config]) -> Result<Vec<Measurement>>;
+}
+
+fn parse(name: &str) -> Result<Box<dyn Case>> {
+    let (family, rest) = name.split_once('/').unwrap_or((name, ""));
+    match FAMILIES.iter().find(|(known, _)| *known == family) {
+        Some((_, parse)) => parse(rest),
+        None => bail!("the families are {}", FAMILIES.iter().map(|family| family.0).collect::<Vec<_>>().join(", ")),
+    }
+}
+
+/// Check the shipped kernels and time them beside NVIDIA's libraries
+#[derive(clap::Args)]
+pub struct Args {
+    /// The start of a suite or a case, or a case with other sizes, such as gemm/bf16/3000x5120x640 [default: all]
+    #[arg(value_name = "PREFIX")]
+    prefixes: Vec<String>,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    /// Print the cases' names and run nothing
+    #[arg(long)]
+    list: bool,
+    /// Tiles to compare, in place of the kernel's own choice
+    #[arg(long, value_name = "MxNxK,...", value_delimiter = ',', value_parser = sizes::<3>)]
+    tile: Vec<[usize; 3]>,
+    /// Numbers of stages to compare
+    #[arg(long, value_name = "S,...", value_delimiter = ',')]
+    stages: Vec<usize>,
+    /// Cluster sizes to compare
+    #[arg(long, value_name = "C,...", value_delimiter = ',')]
+    cluster: Vec<usize>,
+    /// The fresh process that the compile cases start
+    #[arg(long, hide = true)]
+    first_call: bool,
+}
+
+impl Args {
+    /// Every combination of the lists.
+    fn configs(&self) -> Vec<Config> {
+        fn or_unset<T: Copy>(list: &[T]) -> Vec<Option<T>> {
+            if list.is_empty() { vec![None] } else { list.iter().copied().map(Some).collect() }
+        }
+        let mut configs = Vec::new();
+        for tile in or_unset(&self.tile) {
+            for stages in or_unset(&self.stages) {
+                configs.extend(or_unset(&self.cluster).into_iter().map(|cluster| Config { tile, stages, cluster }));
+            }
+        }
+        configs
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let selected = cases::select(&args.prefixes)?;
+    if args.list {
+        return Ok(selected.iter().try_for_each(|case| writeln!(io::stdout(), "{}", case.name))?);
+    }
+    let gpu = Device::cuda(0).context("benchmarks need a GPU")?;
+    if args.first_call {
+        return compile::print_first_call(&gpu);
+    }
+    let printer = Printer::start(gpu.name(), args.json)?;
+    let mut failures = 0;
+    for case in &selected {
+        match parse(&case.name)?.measure(&gpu, &args.configs()) {
+            Ok(measurements) => measurements.iter().try_for_each(|measurement| printer.print(case, measurement))?,
+            Err(error) => {
+                eprintln!("{} failed: {error:#}", case.name);
+                failures += 1;
+            }
+        }
+    }
+    ensure!(failures == 0, "{failures} of {} cases failed", selected.len());
+    Ok(())
+}

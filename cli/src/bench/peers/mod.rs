@@ -1,0 +1,54 @@
+//! The vendor libraries that Warploom is timed against. They are loaded only when a case needs them.
+
+pub mod cublas;
+pub mod cublas_lt;
+
+use anyhow::{Context, Result, bail};
+use warploom::DeviceTensor;
+use warploom::layout::{DType, Element};
+
+/// What NVIDIA advises for Hopper.
+const WORKSPACE_BYTES: usize = 32 << 20;
+
+/// A matrix as BLAS sees it. BLAS is column-major, so it is asked for Dᵀ = Bᵀ·Aᵀ, and this describes the transpose.
+#[derive(Clone, Copy)]
+struct Operand {
+    address: u64,
+    dtype: DType,
+    /// Whether BLAS must transpose what is stored, which is so for a column-major matrix.
+    transposed: bool,
+    /// The extents as stored, the contiguous one first.
+    stored: [usize; 2],
+    pitch: usize,
+}
+
+impl Operand {
+    fn of<T: Element>(matrix: &DeviceTensor<T>) -> Result<Self> {
+        let (transposed, stored, pitch) = match (matrix.shape(), matrix.strides()) {
+            (&[rows, cols], &[pitch, 1]) if pitch >= cols => (false, [cols, rows], pitch),
+            (&[rows, cols], &[1, pitch]) if pitch >= rows => (true, [rows, cols], pitch),
+            _ => bail!("BLAS needs a row-major or column-major matrix"),
+        };
+        let address = matrix.address().context("BLAS needs a matrix on a GPU")?;
+        Ok(Self { address, dtype: T::DTYPE, transposed, stored, pitch })
+    }
+}
+
+/// `cudaDataType`, which each of cudarc's modules declares for itself.
+macro_rules! data_type {
+    ($sys:ident, $dtype:expr) => {
+        match $dtype {
+            DType::F16 => $sys::cudaDataType::CUDA_R_16F,
+            DType::BF16 => $sys::cudaDataType::CUDA_R_16BF,
+            DType::F32 => $sys::cudaDataType::CUDA_R_32F,
+            other => anyhow::bail!("the peer does not take {other}"),
+        }
+    };
+}
+use data_type;
+
+fn missing(library: &str) -> String {
+    format!(
+        "{library} was not found: install the CUDA toolkit or NVIDIA's wheel, and put its folder in LD_LIBRARY_PATH"
+    )
+}

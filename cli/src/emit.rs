@@ -1,0 +1,30 @@
+//! `warploom emit`: the CUDA C++ of a shipped kernel.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use warploom::Arch;
+
+use crate::shipped::Request;
+
+/// Print the CUDA C++ of a shipped kernel
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    request: Request,
+    /// The GPU architecture
+    #[arg(long, default_value = "sm_90a")]
+    arch: Arch,
+    /// Compile it too, and report its registers, spills and warnings on standard error
+    #[arg(long)]
+    report: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let kernel = args.request.specialize(args.arch)?.swap_remove(0);
+    write!(io::stdout(), "{}", kernel.source())?;
+    if args.report {
+        eprintln!("{}", kernel.compile()?.report());
+    }
+    Ok(())
+}

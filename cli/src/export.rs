@@ -1,0 +1,36 @@
+//! `warploom export`: compiles a shipped kernel into a bundle.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use warploom::{Arch, Bundle};
+
+use crate::shipped::Request;
+
+/// Compile a shipped kernel into a bundle, which Rust and PyTorch launch with no NVRTC
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    request: Request,
+    /// The GPU architectures
+    #[arg(long, value_name = "ARCH,...", value_delimiter = ',', default_value = "sm_90a")]
+    arch: Vec<Arch>,
+    /// The folder to write; a bundle that is there is replaced
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (mut bundle, name) = (Bundle::new(), args.request.name());
+    for arch in args.arch {
+        args.request.specialize(arch)?.iter().try_for_each(|kernel| bundle.add(name, kernel))?;
+    }
+    bundle.save(&args.output)?;
+    Ok(writeln!(
+        io::stdout(),
+        "wrote {} specialisations of {name} to {}",
+        bundle.kernels().len(),
+        args.output.display()
+    )?)
+}

@@ -1,0 +1,43 @@
+//! One tensor of a `.safetensors` file. The file is mapped, so the size of the rest of the model costs nothing.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use memmap2::Mmap;
+use safetensors::{Dtype, SafeTensors};
+use warploom::layout::DType;
+
+use super::{Matrix, matrix_shape};
+
+pub(super) fn read(path: &Path, name: &str) -> Result<Matrix> {
+    let file = File::open(path)?;
+    ensure!(file.metadata()?.is_file(), "it is not a regular file");
+    // SAFETY: the map is only read, and only in this function. As with any mapped file, another process must not
+    // shorten it meanwhile.
+    let bytes = unsafe { Mmap::map(&file) }?;
+    ensure!(
+        !bytes.starts_with(b"version https://git-lfs"),
+        "it is a Git LFS pointer; fetch the file with `git lfs pull`"
+    );
+    let tensors = SafeTensors::deserialize(&bytes)
+        .map_err(|error| anyhow!("the file is damaged or cut short: {}", error.to_string().escape_debug()))?;
+    let Ok(tensor) = tensors.tensor(name) else {
+        let mut names: Vec<_> = tensors.names().iter().map(|name| name.escape_debug().to_string()).collect();
+        names.sort();
+        let present = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+        match name {
+            "" => bail!("name a tensor, as in FILE.safetensors:TENSOR; the file holds {present}"),
+            _ => bail!("there is no tensor {name:?}; the file holds {present}"),
+        }
+    };
+    let dtype = match tensor.dtype() {
+        Dtype::F16 => DType::F16,
+        Dtype::BF16 => DType::BF16,
+        Dtype::F32 => DType::F32,
+        Dtype::F64 => DType::F64,
+        other => bail!("its elements are {other}, not F16, BF16, F32 or F64"),
+    };
+    let (rows, cols) = matrix_shape(&tensor.shape().iter().map(|&size| size as u64).collect::<Vec<_>>())?;
+    Ok(Matrix { rows, cols, dtype, column_major: false, bytes: tensor.data().to_vec() })
+}

@@ -1,0 +1,56 @@
+//! The shipped kernels by name, for `emit` and `export`. A family is one file and one line of `KERNELS`.
+
+mod gemm;
+mod transpose;
+
+use anyhow::Result;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use warploom::{Arch, Specialized};
+
+use crate::choices::Precision;
+
+/// A kernel and how to specialise it.
+#[derive(Clone, Copy)]
+struct Shipped {
+    name: &'static str,
+    about: &'static str,
+    /// One specialisation for each layout of the operands that is worth exporting, the usual one first.
+    specialize: fn(&Request, Arch) -> Result<Vec<Specialized>>,
+}
+
+const KERNELS: &[Shipped] = &[gemm::GEMM, transpose::TRANSPOSE];
+
+/// A shipped kernel with its constants.
+#[derive(clap::Args)]
+pub struct Request {
+    /// The kernel
+    #[arg(value_parser = kernel_parser())]
+    kernel: Shipped,
+    /// The operands' type
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    dtype: Precision,
+    /// The tile of one block: MxNxK for gemm, such as 128x256x64, and one size for transpose
+    #[arg(long)]
+    tile: Option<String>,
+    /// The stages of the pipeline
+    #[arg(long)]
+    stages: Option<usize>,
+    /// The blocks in a cluster
+    #[arg(long)]
+    cluster: Option<usize>,
+}
+
+impl Request {
+    pub fn name(&self) -> &'static str {
+        self.kernel.name
+    }
+
+    pub fn specialize(&self, arch: Arch) -> Result<Vec<Specialized>> {
+        (self.kernel.specialize)(self, arch)
+    }
+}
+
+fn kernel_parser() -> impl TypedValueParser<Value = Shipped> {
+    PossibleValuesParser::new(KERNELS.iter().map(|kernel| PossibleValue::new(kernel.name).help(kernel.about)))
+        .try_map(|name| KERNELS.iter().copied().find(|kernel| kernel.name == name).ok_or("no such kernel"))
+}

@@ -1,0 +1,57 @@
+//! `emit`, `demo` and `bench`.
+
+use serde_json::Value;
+use warploom::nvrtc;
+
+use crate::{error_of, output_of, warploom};
+
+#[test]
+fn emit_prints_source_that_compiles_and_follows_the_config() {
+    let default = output_of(&mut warploom(&["emit", "gemm", "--arch", "sm_90a"]));
+    let small = output_of(&mut warploom(&["emit", "gemm", "--tile", "128x128x64", "--stages", "3", "--cluster", "1"]));
+    assert!(default.contains("m64n256k16") && default.contains("multicast"));
+    assert!(small.contains("m64n128k16") && !small.contains("multicast"));
+    assert!(!nvrtc::compile(&small, "sm_90a").unwrap().report().spills());
+    nvrtc::compile(&output_of(&mut warploom(&["emit", "transpose", "--arch", "sm_80"])), "sm_80").unwrap();
+}
+
+#[test]
+fn emit_explains_what_it_cannot_build() {
+    let error = |args: &[&str]| error_of(warploom(&["emit"]).args(args));
+    assert!(error(&["gem"]).contains("gemm, transpose"));
+    assert!(error(&["gemm", "--tile", "128x256"]).contains("MxNxK"));
+    assert!(error(&["gemm", "--stages", "40"]).contains("shared memory"));
+    for args in [["--arch", "sm_9"], ["--stages", "0"], ["--cluster", "0"], ["--tile", "1x1x1"]] {
+        error_of(warploom(&["emit", "gemm"]).args(args));
+    }
+    for option in ["--stages", "--cluster"] {
+        error(&["gemm", option, &usize::MAX.to_string()]);
+    }
+    error(&["gemm", "--tile", "1073741824x1073741824x1073741824"]);
+}
+
+#[test]
+fn demo_checks_its_product_and_says_where_it_ran() {
+    let printed = output_of(&mut warploom(&["demo"]));
+    assert!(printed.contains("Correct: ") && printed.contains("emulator") != printed.contains("TFLOP/s"), "{printed}");
+}
+
+#[test]
+fn bench_explains_a_bad_case_and_a_missing_gpu() {
+    assert!(error_of(&mut warploom(&["bench", "gemm/bf16/1x2"])).contains("SIZExSIZExSIZE"));
+    assert!(error_of(&mut warploom(&["bench", "gemm/f8/1x2x3"])).contains("bf16 or f16"));
+    assert!(error_of(warploom(&["bench", "core"]).env("CUDA_VISIBLE_DEVICES", "")).contains("need a GPU"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn bench_prints_a_json_object_for_each_case() {
+    let cases = ["gemm/f16-nt/520x264x136", "launch/warm"];
+    let printed = output_of(warploom(&["bench", "--json"]).args(cases));
+    let lines: Vec<Value> = printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(lines.iter().map(|line| &line["case"]).collect::<Vec<_>>(), cases);
+    for line in lines {
+        assert!(line["ours_us"].as_f64() > Some(0.0) && line["peer_us"].as_f64() > Some(0.0));
+        assert!(line["error"].as_f64().unwrap() < 1e-3 && line["peer"].is_string() && line["device"].is_string());
+    }
+}
