@@ -1,5 +1,6 @@
 //! Whole paths, from a kernel's source to its results. `WARPLOOM_DEVICE` chooses the device.
 
+mod bundles;
 mod printing;
 mod kernels;
 mod recorded;

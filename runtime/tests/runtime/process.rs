@@ -16,7 +16,9 @@ pub fn source(value: u32) -> String {
 
 #[test]
 fn the_global_cache_returns_what_nvrtc_would() {
-    let values = env::var("TEST_VALUES").unwrap_or("1".to_owned());
+    let Ok(values) = env::var("TEST_VALUES") else {
+        return assert_prints(&mut compiling("1 1", tempfile::tempdir().unwrap().path(), ""), "hits: 1, compiles: 1");
+    };
     let sources: Vec<_> = values.split(' ').map(|value| source(value.parse().unwrap())).collect();
     let cached = sources.iter().map(|source| cache::compile_cached("../store", source, "sm_90a"));
     let cached: Vec<_> = cached.collect::<Result<_, _>>().unwrap_or_else(|error| panic!("{error}"));
