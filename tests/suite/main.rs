@@ -1,6 +1,7 @@
 //! Whole paths, from a kernel's source to its results. `WARPLOOM_DEVICE` chooses the device.
 
 mod bundles;
+mod meaning;
 mod printing;
 mod kernels;
 mod recorded;
