@@ -5,7 +5,7 @@
 
 use super::helper::Effect;
 use super::{Expr, Printer, types};
-use crate::ir::{Address, DType, Memory};
+use crate::ir::{Address, DType, Def, Memory, Scalar};
 
 /// The type that a pointer to memory of such elements points to.
 pub fn pointee(element: DType) -> DType {
@@ -93,7 +93,14 @@ impl Printer<'_> {
         let mut local = Expr::atom(&self.signature.shared_addresses[piece.index()]);
         let (unit, constant) = (u64::from(address.unit_bytes), self.constant(address.offset));
         if constant.is_none() {
-            local = local.binary("+", self.exactly(address.offset, DType::U32).unless_neutral("*", unit, 1));
+            let (offset, factor) = match &self.kernel[address.offset].def {
+                Def::Pure(Scalar::Mul, operands) if self.plan.is_inlined(address.offset) => {
+                    let factor = self.constant(operands[1]).filter(|&factor| factor < 1 << 20);
+                    factor.map_or((address.offset, 1), |factor| (operands[0], factor))
+                }
+                _ => (address.offset, 1),
+            };
+            local = local.binary("+", self.exactly(offset, DType::U32).unless_neutral("*", factor * unit, 1));
         }
         let displacement = address.displacement_bytes.wrapping_add(constant.unwrap_or(0).wrapping_mul(unit));
         let local = local.unless_neutral("+", displacement & u64::from(u32::MAX), 0);

@@ -1,8 +1,11 @@
 //! The lines of the kernel's body, each with its depth and the place in the Rust source that it came from.
 
 use std::fmt::Write;
+use std::iter::{from_fn, repeat};
 
 use crate::ir::{Kernel, SiteId};
+
+const COLUMNS: usize = 120;
 
 struct Line {
     text: String,
@@ -66,36 +69,57 @@ impl Lines {
         }
     }
 
+    /// The lines as they are printed: their indentation, their text and their site.
+    fn printed(&self) -> impl Iterator<Item = (usize, &str, Option<SiteId>)> {
+        self.lines.iter().flat_map(|line| {
+            let indent = if line.text.is_empty() { 0 } else { 2 * line.depth + 2 };
+            let (mut rest, mut indents) = (Some(&line.text[..]), [indent].into_iter().chain(repeat(indent + 4)));
+            from_fn(move || {
+                let (text, indent) = (rest?, indents.next()?);
+                let end = break_point(text, COLUMNS.saturating_sub(indent));
+                rest = end.map(|end| &text[end + 1..]);
+                Some((indent, &text[..end.unwrap_or(text.len())], line.site))
+            })
+        })
+    }
+
     pub fn text(&self) -> String {
         let mut text = String::new();
-        self.lines.iter().for_each(|line| line.write_to(&mut text));
+        self.printed().for_each(|(indent, line, _)| _ = writeln!(text, "{:indent$}{line}", ""));
         text
     }
 
     pub fn text_with_directives(&self, kernel: &Kernel) -> String {
         let (mut text, mut file) = (String::new(), None);
-        for line in &self.lines {
-            if let Some(location) = line.site.map(|site| kernel[site].location()) {
+        for (indent, line, site) in self.printed() {
+            if let Some(location) = site.map(|site| kernel[site].location()) {
                 let _ = write!(text, "#line {}", location.line());
                 if file.replace(location.file()) != Some(location.file()) {
                     let _ = write!(text, " \"{}\"", location.file().chars().map(path_character).collect::<String>());
                 }
                 text.push('\n');
             }
-            line.write_to(&mut text);
+            let _ = writeln!(text, "{:indent$}{line}", "");
         }
         text
     }
 }
 
-impl Line {
-    fn write_to(&self, text: &mut String) {
-        if !self.text.is_empty() {
-            text.extend(std::iter::repeat_n("  ", self.depth + 1));
-        }
-        text.push_str(&self.text);
-        text.push('\n');
+/// The space at which to break a line that is longer than `room`: after the last of the least nested commas that fit.
+fn break_point(text: &str, room: usize) -> Option<usize> {
+    if text.len() <= room || text.contains('"') {
+        return None;
     }
+    let (mut depth, mut best) = (0, None);
+    for (at, byte) in text.bytes().enumerate().take(room) {
+        match byte {
+            b'(' | b'{' => depth += 1,
+            b')' | b'}' => depth -= 1,
+            b',' if best.is_none_or(|(_, least)| depth <= least) => best = Some((at + 1, depth)),
+            _ => {}
+        }
+    }
+    best.map(|(at, _)| at)
 }
 
 fn is_plain_statement(text: &str) -> bool {

@@ -91,6 +91,11 @@ fn narrowest(value: &Value) -> DType {
     if value.ty == DType::U64 && fits { DType::U32 } else { value.ty }
 }
 
+/// Whether `value` goes on under the name that `operand` has.
+fn renames(kernel: &Kernel, value: ValueId, operand: ValueId) -> bool {
+    kernel[value].name == kernel[operand].name
+}
+
 impl Plan {
     pub fn new(kernel: &Kernel) -> Plan {
         let unseen = |value| {
@@ -113,6 +118,7 @@ impl Plan {
                 plan.values[value.index()].held_as = passed_as;
             }
         }
+        plan.inline_copies(kernel);
         plan
     }
 
@@ -234,7 +240,7 @@ impl Plan {
             let size = sizes[value.index()] + user.map_or(0, |user| sizes[user.index()]);
             if matches!(plan.origin, Origin::Let | Origin::Assumed(_))
                 && plan.uses == 1
-                && kernel[value].name.is_none()
+                && (kernel[value].name.is_none() || user.is_some_and(|user| renames(kernel, user, value)))
                 && self.loop_at[plan.position as usize] == self.loop_at[position as usize]
                 && size <= EXPRESSION_LIMIT
             {
@@ -267,6 +273,27 @@ impl Plan {
             self.values[index].is_inlined = !has_own_name && !any_between(writes, position, used_at);
             if self.registers_held_as(kernel, register.array) == DType::U32 {
                 self.values[index].held_as = DType::U32;
+            }
+        }
+    }
+
+    /// Lets a value that only gives another new facts, or a type that is held alike, share that one's variable.
+    fn inline_copies(&mut self, kernel: &Kernel) {
+        let mut is_variable: Vec<_> = self.values.iter().map(|plan| !plan.is_inlined).collect();
+        for (index, value) in kernel.values.iter().enumerate() {
+            let operand = match (self.values[index].origin, &value.def) {
+                (Origin::Assumed(operand), _) => operand,
+                (Origin::Let, Def::Pure(Scalar::Cast, operands)) => operands[0],
+                _ => continue,
+            };
+            let adds_a_name = value.name.is_some() && kernel[operand].name.is_none() && !self.is_inlined(operand);
+            let is_read = matches!(self.origin(operand), Origin::Read(_));
+            if is_variable[operand.index()]
+                && self.held_as(operand) == self.values[index].held_as
+                && (is_read || !adds_a_name)
+            {
+                self.values[index].is_inlined = true;
+                is_variable[index] = true;
             }
         }
     }

@@ -120,6 +120,6 @@ pub fn bare_literal(ty: DType, raw: u64) -> Expr {
 }
 
 fn integer(value: i128, suffix: &str) -> Expr {
-    let is_mask = value >= 0xFF && (value + 1).count_ones() == 1;
+    let is_mask = value >= 0xFFFF && (value + 1).count_ones() == 1;
     Expr::atom(if is_mask || value >= 1 << 20 { format!("{value:#x}{suffix}") } else { format!("{value}{suffix}") })
 }

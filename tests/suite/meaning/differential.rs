@@ -131,7 +131,7 @@ fn apply(cases: In<u32>, operands: In<u64>, results: Out<u64>, table: Table) {
     let (chosen, words) = (cases[block], [operands[(row, 0)], operands[(row, 1)], operands[(row, 2)]]);
     for (number, case) in table.0(table.1).iter().enumerate() {
         if chosen == number as u32 {
-            results[row] = Val::<u64>::from_node(on_words(case, words));
+            results.set(row, Val::<u64>::from_node(on_words(case, words)));
         }
     }
 }

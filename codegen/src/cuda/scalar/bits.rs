@@ -48,7 +48,10 @@ impl Printer<'_> {
     pub(super) fn pack(&self, parts: &[ValueId], ty: DType) -> Expr {
         let width = u64::from(self.kernel[parts[0]].ty.bits());
         let word = if ty == DType::U64 { DType::U64 } else { DType::U32 };
-        let placed = |(&part, index)| self.bits_of(part).cast(word).binary("<<", Expr::atom(index * width));
+        let placed = |(&part, index)| match self.constant(part) {
+            Some(raw) => types::literal(word, raw << (index * width)),
+            None => self.bits_of(part).cast(word).binary("<<", Expr::atom(index * width)),
+        };
         let packed =
             parts[1..].iter().zip(1u64..).map(placed).fold(self.bits_of(parts[0]), |low, high| low.binary("|", high));
         if ty == word { packed } else { packed.cast(ty) }

@@ -349,9 +349,15 @@ impl Generator {
     /// A few trips, some of which end just where 32 bits do.
     fn bounds(&mut self) -> (DType, [Slot; 3]) {
         let ty = self.pick(&[U64, U64, U64, U32, I32, U8]);
-        let base = if ty == U64 { self.pick(&[0, 0, (1 << 32) - 7, (1 << 32) - 9, 1 << 40]) } else { 0 };
-        let (start, end, step) = (self.below(ty, 3), self.below(ty, 7), self.below(unsigned(ty), 3));
-        let step = self.apply(Cast, ty, &[step]);
+        let base = self.pick(match ty {
+U64 => &[0, 0, (1 << 32) - 7, (1 << 32) - 9, 1 << 40],
+I32 => &[0, u64::MAX - 3],
+_ => &[0],
+});
+        let [start, end, step] = [3, 7, 3].map(|limit| {
+            let small = self.below(unsigned(ty), limit);
+            self.apply(Cast, ty, &[small])
+        });
         let step = if self.rng.bool() { self.by(Add, step, 1) } else { self.constant(ty, 2) };
         (ty, [self.by(Add, start, base), self.by(Add, end, base), step])
     }
