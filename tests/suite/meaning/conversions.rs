@@ -37,7 +37,9 @@ fn casts_from(from: DType) -> Vec<Case> {
     for to in [DType::F16, DType::BF16, DType::E4M3, DType::E5M2].into_iter().filter(|_| from == DType::F32) {
         // The bits of a NaN are open, so only numbers are packed. The other half holds 1.5.
         let (packed, other) = (if to.bits() == 16 { DType::U32 } else { DType::U16 }, from.encode(1.5));
-        let pack = move |operands: &[_]| trace::pure(Scalar::CastPair(to), packed, &[operands[0], trace::constant(from, other)]);
+        let pack = move |operands: &[_]| {
+            trace::pure(Scalar::CastPair(to), packed, &[operands[0], trace::constant(from, other)])
+        };
         let expected = |raw| converted(from, to, raw) | to.encode(1.5) << to.bits();
         let mut pair = case(format!("(a, 1.5) as {to}x2"), packed, &expected, Box::new(pack));
         pair.rows.retain(|([raw, ..], _)| !from.decode(*raw).is_nan());

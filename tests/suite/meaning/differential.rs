@@ -16,7 +16,10 @@ pub enum Bound {
     /// Representable values between the two.
     Ulps(u64),
     /// The error may reach `relative * |expected| + absolute`.
-    Within { relative: f64, absolute: f64 },
+    Within {
+        relative: f64,
+        absolute: f64,
+    },
 }
 
 pub struct Case {
@@ -75,7 +78,8 @@ impl Case {
         for (position, &ty) in operands.iter().enumerate() {
             let values = if operands.len() == 1 { super::edges::conversion_edges(ty) } else { super::edges::edges(ty) };
             let with = |row: Operands, value| std::array::from_fn(|at| if at == position { value } else { row[at] });
-            combinations = combinations.iter().flat_map(|&row| values.iter().map(move |&value| with(row, value))).collect();
+            combinations =
+                combinations.iter().flat_map(|&row| values.iter().map(move |&value| with(row, value))).collect();
         }
         let results: Vec<_> = combinations.into_iter().filter_map(|row| Some((row, plain(row)?))).collect();
         let (_, (result, _)) = results[0];
@@ -89,7 +93,9 @@ impl Case {
             _ if x.is_nan() || y.is_nan() => x.is_nan() && y.is_nan(),
             Bound::Exact => expected == found,
             Bound::Ulps(ulps) => expected.abs_diff(found) <= ulps,
-            Bound::Within { relative, absolute } => x == y || (x - y).abs() <= relative * x.abs().min(f64::MAX) + absolute,
+            Bound::Within { relative, absolute } => {
+                x == y || (x - y).abs() <= relative * x.abs().min(f64::MAX) + absolute
+            }
         }
     }
 
@@ -100,7 +106,12 @@ impl Case {
         let ((row, expected), found) = wrong.next()?;
         let operands: Vec<_> = self.operands.iter().zip(row).map(|(&ty, &raw)| show(ty, raw)).collect();
         let [expected, found] = [expected, found].map(|&raw| show(self.result, raw));
-        Some(format!("{} of {} is {expected}, but {found} {stage}; {} more", self.text, operands.join(", "), wrong.count()))
+        Some(format!(
+            "{} of {} is {expected}, but {found} {stage}; {} more",
+            self.text,
+            operands.join(", "),
+            wrong.count()
+        ))
     }
 
     fn folded(&self) -> Vec<u64> {
@@ -151,7 +162,8 @@ impl Table {
             words.extend(case.rows.iter().cycle().take(blocks * THREADS).flat_map(|(row, _)| row));
         }
         let rows = numbers.len() * THREADS;
-        let (numbers, words) = (device.upload(&numbers, numbers.len()).unwrap(), device.upload(&words, (rows, 3)).unwrap());
+        let (numbers, words) =
+            (device.upload(&numbers, numbers.len()).unwrap(), device.upload(&words, (rows, 3)).unwrap());
         let mut results = device.zeros(rows).unwrap();
         apply(&numbers, &words, &mut results, self).launch(device).unwrap();
         let mut results = device.download(&results).unwrap().into_iter();

@@ -36,7 +36,9 @@ pub fn conversion_edges(ty: DType) -> Vec<u64> {
     // A tie between neighbours with this many bits of mantissa, from an even and from an odd one.
     let ties = [1, 2, 3, 7, 10, 23, 52].into_iter().flat_map(|bits| [(bits + 1, 1), (bits + 1, 3)]);
     if ty.is_integer() {
-        for (power, (shift, halves)) in [ty.bits() - 2, ty.bits() - 1].into_iter().flat_map(|p| ties.clone().map(move |tie| (p, tie))) {
+        for (power, (shift, halves)) in
+            [ty.bits() - 2, ty.bits() - 1].into_iter().flat_map(|p| ties.clone().map(move |tie| (p, tie)))
+        {
             let tie = (1_u64 << power) + (halves << power.saturating_sub(shift));
             around(tie);
             around(tie.wrapping_neg());
@@ -45,7 +47,10 @@ pub fn conversion_edges(ty: DType) -> Vec<u64> {
         around(65520);
     } else if ty.is_float() {
         let ties = ties.map(|(shift, halves)| 1.0 + halves as f64 / (1_u64 << shift) as f64);
-        let powers = [-150, -149, -134, -127, -126, -25, -24, -17, -14, -10, -6, -5, -4, -2, 3, 5, 7, 8, 15, 16, 31, 32, 63, 64, 127, 128];
+        let powers = [
+            -150, -149, -134, -127, -126, -25, -24, -17, -14, -10, -6, -5, -4, -2, 3, 5, 7, 8, 15, 16, 31, 32, 63, 64,
+            127, 128,
+        ];
         let overflows = [7.0, 7.75, 30.0, 464.0, 61440.0, 65520.0, 3.396_177_529_230_46e38];
         let subnormal_ties = [-149, -133, -24, -16, -9, -4, -3, -1].map(|power| libm::ldexp(1.5, power));
         for number in ties.chain(powers.map(|power| libm::ldexp(1.0, power))).chain(overflows).chain(subnormal_ties) {

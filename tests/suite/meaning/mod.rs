@@ -33,6 +33,7 @@ fn from_word(ty: DType, word: Node) -> Node {
 
 /// A value's bits, as a `u64`.
 fn to_word(value: Node) -> Node {
-    let bits = if value.ty() == DType::Bool { value } else { trace::pure(Scalar::Bitcast, unsigned(value.ty()), &[value]) };
+    let bits =
+        if value.ty() == DType::Bool { value } else { trace::pure(Scalar::Bitcast, unsigned(value.ty()), &[value]) };
     trace::pure(Scalar::Cast, DType::U64, &[bits])
 }

@@ -204,14 +204,16 @@ impl Generator {
             return self.apply(op, Bool, &[a, b]);
         }
         let (ty, op) = (self.any_type(), self.pick(&[Lt, Lt, Le, Le, Eq, Ne]));
-        let operands = if ty == U64 { [self.below(ty, 5), self.below(ty, 4)] } else { [self.operand(ty), self.operand(ty)] };
+        let operands =
+            if ty == U64 { [self.below(ty, 5), self.below(ty, 4)] } else { [self.operand(ty), self.operand(ty)] };
         self.apply(op, Bool, &operands)
     }
 
     /// The bits of a float, or zero for a NaN.
     fn bits_of(&mut self, value: Slot) -> Slot {
         let bits = unsigned(self.ty(value));
-        let operands = [self.apply(Eq, Bool, &[value, value]), self.apply(Bitcast, bits, &[value]), self.constant(bits, 0)];
+        let operands =
+            [self.apply(Eq, Bool, &[value, value]), self.apply(Bitcast, bits, &[value]), self.constant(bits, 0)];
         self.apply(Select, bits, &operands)
     }
 
@@ -220,8 +222,31 @@ impl Generator {
             F16 | BF16 => self.pick(&[Add, Sub, Mul, Div, Neg, Abs, Min, Max, Select, Cast, Bitcast]),
             F32 | F64 => self.pick(&[Add, Sub, Mul, Div, MulAdd, Neg, Abs, Min, Max, Select, Cast, Cast, Bitcast]),
             _ => self.pick(&[
-                Add, Sub, Mul, Div, Rem, MulHigh, Neg, Abs, Min, Max, And, Or, Xor, Not, Shl, Shr, CountOnes,
-                LeadingZeros, ReverseBits, Select, Cast, Cast, Cast, Pack, Extract(0),
+                Add,
+                Sub,
+                Mul,
+                Div,
+                Rem,
+                MulHigh,
+                Neg,
+                Abs,
+                Min,
+                Max,
+                And,
+                Or,
+                Xor,
+                Not,
+                Shl,
+                Shr,
+                CountOnes,
+                LeadingZeros,
+                ReverseBits,
+                Select,
+                Cast,
+                Cast,
+                Cast,
+                Pack,
+                Extract(0),
             ]),
         };
         let operands = match op {
@@ -248,7 +273,8 @@ impl Generator {
     }
 
     fn packing(&mut self, packs: bool) -> Slot {
-        let (word, part) = self.pick(&[(U16, I8), (U32, U8), (U32, U16), (U32, I16), (U64, U16), (U64, U32), (U64, I32)]);
+        let (word, part) =
+            self.pick(&[(U16, I8), (U32, U8), (U32, U16), (U32, I16), (U64, U16), (U64, U32), (U64, I32)]);
         let count = word.bits() / part.bits();
         let whole = if packs {
             let parts: Vec<_> = (0..count).map(|_| self.operand(part)).collect();
@@ -350,10 +376,10 @@ impl Generator {
     fn bounds(&mut self) -> (DType, [Slot; 3]) {
         let ty = self.pick(&[U64, U64, U64, U32, I32, U8]);
         let base = self.pick(match ty {
-U64 => &[0, 0, (1 << 32) - 7, (1 << 32) - 9, 1 << 40],
-I32 => &[0, u64::MAX - 3],
-_ => &[0],
-});
+            U64 => &[0, 0, (1 << 32) - 7, (1 << 32) - 9, 1 << 40],
+            I32 => &[0, u64::MAX - 3],
+            _ => &[0],
+        });
         let [start, end, step] = [3, 7, 3].map(|limit| {
             let small = self.below(unsigned(ty), limit);
             self.apply(Cast, ty, &[small])

@@ -67,8 +67,12 @@ impl Thread<'_> {
 
     fn run(&mut self, statement: &Statement) -> Result<(), Exit> {
         match *statement {
-            Statement::Let { slot, ref source, .. } => self.slots[slot] = vec![self.value(self.program.types[slot], source)],
-            Statement::Declare(variable, ref first) => self.slots[variable] = first.iter().map(|&slot| self.get(slot)).collect(),
+            Statement::Let { slot, ref source, .. } => {
+                self.slots[slot] = vec![self.value(self.program.types[slot], source)]
+            }
+            Statement::Declare(variable, ref first) => {
+                self.slots[variable] = first.iter().map(|&slot| self.get(slot)).collect()
+            }
             Statement::Assign { variable, index, value } => self.slots[variable][index as usize] = self.get(value),
             Statement::Store { row, index, value } => self.rows[row][self.get(index) as usize] = self.get(value),
             Statement::Observe { column, value } => {

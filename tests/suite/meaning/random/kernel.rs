@@ -11,7 +11,14 @@ use crate::meaning::{from_word, to_word};
 
 /// Each tensor has a row for each thread.
 #[kernel]
-pub fn random(input: In<u64>, output: InOut<u64>, shorts: InOut<i16>, longs: InOut<u64>, argument: Val<u64>, seed: u64) {
+pub fn random(
+    input: In<u64>,
+    output: InOut<u64>,
+    shorts: InOut<i16>,
+    longs: InOut<u64>,
+    argument: Val<u64>,
+    seed: u64,
+) {
     let (block, thread) = (grid(BLOCKS), instr::thread_index(THREADS));
     let floats = smem::<f32>(Layout::row_major((THREADS, PRIVATE)));
     for index in 0..PRIVATE {

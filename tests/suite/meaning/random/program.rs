@@ -27,24 +27,54 @@ pub enum Source {
     Input(Slot),
     Operation(Scalar, Vec<Slot>),
     /// A value that the compiler is promised to be at most `max` and a multiple of `divisor`.
-    Promised { value: Slot, max: u64, divisor: u64 },
+    Promised {
+        value: Slot,
+        max: u64,
+        divisor: u64,
+    },
     Variable(Slot, u32),
-    Private { row: usize, index: Slot },
+    Private {
+        row: usize,
+        index: Slot,
+    },
     /// The `u64` of another thread of the block, passed through shared memory.
-    Exchanged { value: Slot, thread: Slot },
+    Exchanged {
+        value: Slot,
+        thread: Slot,
+    },
 }
 
 #[derive(Debug)]
 pub enum Statement {
-    Let { slot: Slot, name: Option<&'static str>, source: Source },
+    Let {
+        slot: Slot,
+        name: Option<&'static str>,
+        source: Source,
+    },
     /// An array of variables, with their first values.
     Declare(Slot, Vec<Slot>),
-    Assign { variable: Slot, index: u32, value: Slot },
-    Store { row: usize, index: Slot, value: Slot },
+    Assign {
+        variable: Slot,
+        index: u32,
+        value: Slot,
+    },
+    Store {
+        row: usize,
+        index: Slot,
+        value: Slot,
+    },
     /// Mixes the bits of an integer into a word of this thread's output.
-    Observe { column: usize, value: Slot },
+    Observe {
+        column: usize,
+        value: Slot,
+    },
     If(Slot, Vec<Statement>, Vec<Statement>),
-    For { label: Slot, index: Slot, bounds: [Slot; 3], body: Vec<Statement> },
+    For {
+        label: Slot,
+        index: Slot,
+        bounds: [Slot; 3],
+        body: Vec<Statement>,
+    },
     Loop(Slot, Vec<Statement>),
     Scope(Slot, Vec<Statement>),
     Exit(Exit),
