@@ -3,7 +3,6 @@
 mod bundles;
 mod meaning;
 mod printing;
-mod kernels;
 mod recorded;
 mod planted;
 mod advice;
