@@ -6,7 +6,6 @@ use warploom_macros::device;
 
 use crate::{Group, Tile, operand_layout};
 
-const PART_ROWS: usize = 64;
 const PART_ROW_BITS: usize = 1024;
 
 /// Stores a group's accumulators, one tile after another. A destination that TMA cannot store to, because its rows
@@ -18,9 +17,9 @@ pub struct TileStore<T> {
     buffers: Option<Shared<T>>,
 }
 
-/// The shape of the parts in which a tile goes out: as wide as the widest swizzle along the contiguous mode.
-fn part_shape<T: Element>(group: &Group, (rows, columns): (usize, usize), major: Major) -> [usize; 2] {
-    let widest = if major == Major::K { PART_ROW_BITS / T::DTYPE.bits() as usize } else { PART_ROWS };
+/// The shape of the parts in which a tile goes out: the rows of one instruction, as wide as the widest swizzle.
+fn part_shape<T: Element>(group: &Group, (rows, columns): (usize, usize)) -> [usize; 2] {
+    let widest = PART_ROW_BITS / T::DTYPE.bits() as usize;
     let width = (1..=widest).rev().find(|width| width.is_power_of_two() && columns.is_multiple_of(*width));
     [rows.min(group.size() / 2), width.unwrap_or(columns)]
 }
@@ -30,7 +29,7 @@ impl<T: Element> TileStore<T> {
     /// A store of tiles of `shape` to views of `destination`, with two buffers of 8 KiB for each warpgroup.
     pub fn new<A>(group: &Group, destination: &Tensor<T, Gmem, A>, shape: (usize, usize)) -> Self {
         let major = if destination.contiguous_mode() == Some(0) { Major::Mn } else { Major::K };
-        let [rows, columns] = part_shape::<T>(group, shape, major);
+        let [rows, columns] = part_shape::<T>(group, shape);
         let buffers = destination.can_tma_store().then(|| group.smem(operand_layout::<T>(major, &[rows, columns, 2])));
         TileStore { group: group.clone(), is_leader: group.elect(), buffers }
     }
