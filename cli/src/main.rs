@@ -7,6 +7,7 @@ use clap::Parser;
 
 mod bench;
 mod cache;
+mod check;
 mod choices;
 mod demo;
 mod doctor;
@@ -40,6 +41,7 @@ macro_rules! commands {
 commands! {
     Gemm => gemm,
     Emit => emit,
+    Check => check,
     Export => export,
     Bench => bench,
     Demo => demo,

@@ -1,11 +1,11 @@
-//! The shipped kernels by name, for `emit` and `export`. A family is one file and one line of `KERNELS`.
+//! The shipped kernels by name, for `emit`, `export` and `check`. A family is one file and one line of `KERNELS`.
 
 mod gemm;
 mod transpose;
 
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use warploom::{Arch, Specialized};
+use warploom::{Arch, Device, Specialized};
 
 use crate::choices::Precision;
 
@@ -16,6 +16,8 @@ struct Shipped {
     about: &'static str,
     /// One specialisation for each layout of the operands that is worth exporting, the usual one first.
     specialize: fn(&Request, Arch) -> Result<Vec<Specialized>>,
+    /// Launches it on a problem of the size given, or else on a small one that takes every path of its main loop.
+    exercise: fn(&Request, &Device, Option<&str>) -> Result<()>,
 }
 
 const KERNELS: &[Shipped] = &[gemm::GEMM, transpose::TRANSPOSE];
@@ -47,6 +49,10 @@ impl Request {
 
     pub fn specialize(&self, arch: Arch) -> Result<Vec<Specialized>> {
         (self.kernel.specialize)(self, arch)
+    }
+
+    pub fn exercise(&self, device: &Device, size: Option<&str>) -> Result<()> {
+        (self.kernel.exercise)(self, device, size)
     }
 }
 

@@ -1,4 +1,4 @@
-//! `emit`, `demo` and `bench`.
+//! `emit`, `check`, `demo` and `bench`.
 
 use serde_json::Value;
 use warploom::nvrtc;
@@ -28,6 +28,16 @@ fn emit_explains_what_it_cannot_build() {
         error(&["gemm", option, &usize::MAX.to_string()]);
     }
     error(&["gemm", "--tile", "1073741824x1073741824x1073741824"]);
+}
+
+#[test]
+fn check_prints_the_traffic_of_each_line() {
+    let printed = output_of(&mut warploom(&["check", "gemm", "--size", "200x264x136"]));
+    assert!(printed.starts_with("gemm on sm_90a: no findings, 0 bank conflicts"), "{printed}");
+    assert!(printed.lines().any(|line| line.contains(".rs:") && line.contains("stmatrix")), "{printed}");
+    let printed = output_of(&mut warploom(&["check", "transpose", "--arch", "sm_80", "--size", "64x64"]));
+    assert!(printed.lines().any(|line| line.contains("global load") && line.ends_with(" 256/256")), "{printed}");
+    assert!(error_of(&mut warploom(&["check", "gemm", "--size", "64x64"])).contains("MxNxK"));
 }
 
 #[test]
