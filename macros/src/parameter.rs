@@ -24,6 +24,7 @@ pub struct Parameter<'a> {
 enum Kind<'a> {
     Tensor {
         element: &'a Type,
+        access: TokenStream,
         is_written: bool,
     },
     Scalar(&'a Type),
@@ -65,8 +66,9 @@ impl<'a> Parameter<'a> {
                 },
                 (Some(_), _) => Kind::Constant,
                 (None, Some((name, argument))) => match (&*name, argument) {
-                    ("In", Some(element)) => Kind::Tensor { element, is_written: false },
-                    ("Out" | "InOut", Some(element)) => Kind::Tensor { element, is_written: true },
+                    ("In", Some(element)) => Kind::Tensor { element, access: quote!(Read), is_written: false },
+                    ("Out", Some(element)) => Kind::Tensor { element, access: quote!(Write), is_written: true },
+                    ("InOut", Some(element)) => Kind::Tensor { element, access: quote!(ReadWrite), is_written: true },
                     ("Val", Some(element)) => Kind::Scalar(element),
                     ("Option", Some(ty)) => Kind::Optional(Box::new(inner(ty)?)),
                     ("f32" | "f64", None) => {
@@ -113,8 +115,8 @@ impl<'a> Parameter<'a> {
     pub fn host_type(&self) -> TokenStream {
         let (library, ty) = (self.library, self.ty);
         match &self.kind {
-            Kind::Tensor { element, is_written: false } => quote!(&'call #library::DeviceTensor<#element>),
-            Kind::Tensor { element, is_written: true } => quote!(&'call mut #library::DeviceTensor<#element>),
+            Kind::Tensor { element, is_written: false, .. } => quote!(&'call #library::DeviceTensor<#element>),
+            Kind::Tensor { element, is_written: true, .. } => quote!(&'call mut #library::DeviceTensor<#element>),
             Kind::Scalar(element) => quote!(#element),
             Kind::Function if matches!(ty, Type::ImplTrait(_)) => quote!(#ty + ::core::marker::Copy + 'static),
             Kind::Constant if matches!(ty, Type::ImplTrait(_)) => quote!(#ty + #library::Constant),
@@ -142,7 +144,9 @@ impl<'a> Parameter<'a> {
     pub fn bind(&self, value: &TokenStream) -> TokenStream {
         let (library, ty, part) = (self.library, self.ty, quote!((*__part)));
         match &self.kind {
-            Kind::Tensor { .. } => quote!(__arguments.tensor(&*#value);),
+            Kind::Tensor { access, .. } => {
+                quote!(__arguments.tensor(&*#value, #library::__private::launch::Access::#access);)
+            }
             Kind::Scalar(_) => quote!(__arguments.scalar(&#value);),
             Kind::Function => quote!(#library::__private::launch::no_captures(&#value);),
             Kind::Constant => quote!(__arguments.constant(&#value);),

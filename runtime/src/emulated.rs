@@ -19,6 +19,7 @@ pub(crate) struct Emulator {
     pub arch: Arch,
     pub options: Options,
     pub kernels: Table<Module>,
+    pub memo: crate::tune::Memo,
     edit: Option<Edit>,
     /// Kept until the next synchronisation, as on a GPU.
     pub failure: Mutex<Option<Failure>>,
@@ -50,8 +51,8 @@ pub(crate) fn allocate(bytes: usize, fill: u8) -> Result<Vec<u8>> {
 
 impl Emulator {
     pub fn new(arch: Arch, options: Options, edit: Option<Edit>) -> Self {
-        let (kernels, failure, advice, printed) = Default::default();
-        Emulator { arch, options, kernels, edit, failure, advice, printed }
+        let (kernels, memo, failure, advice, printed) = Default::default();
+        Emulator { arch, options, kernels, memo, edit, failure, advice, printed }
     }
 
     pub fn load(&self, kernel: &dyn Kernel) -> Result<Module> {

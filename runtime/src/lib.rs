@@ -17,6 +17,7 @@ pub mod nvrtc;
 pub mod plan;
 mod prepared;
 mod tensor;
+pub mod tune;
 
 pub use bundle::{Bundle, BundleCall, LoadedBundle};
 pub use call::Call;
@@ -31,5 +32,5 @@ pub use tensor::{Borrowed, BorrowedMut, Buffer, DeviceTensor, Extents, View, Vie
 #[doc(hidden)]
 pub mod __launch {
     pub use crate::call::call;
-    pub use crate::kernel::{Arguments, facts_of, no_captures};
+    pub use crate::kernel::{Access, Arguments, facts_of, no_captures};
 }

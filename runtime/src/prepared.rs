@@ -8,6 +8,7 @@ use warploom_codegen::ir::TensorFacts;
 use crate::device::{Backend, Loaded};
 use crate::error::ensure;
 use crate::kernel::{Arguments, Kernel};
+use crate::tune::intercept;
 use crate::{Call, Device, Error, Result};
 
 /// A kernel that is ready to launch. [`Call::prepare`] makes it; it is `Send + Sync`, and cheap to clone.
@@ -63,6 +64,9 @@ impl Prepared {
                 let argument = format!("argument `{}` has shape {shape:?} and strides {strides:?}", pinned.name);
                 return Err(Error::Argument(format!("{argument}, but `{name}` was prepared for {difference}")));
             }
+        }
+        if !intercept::admits(device, kernel, &arguments)? {
+            return Ok(());
         }
         // SAFETY: the device, the instantiation and the facts have just been compared.
         unsafe { device.run(&self.loaded, &arguments) }

@@ -119,6 +119,10 @@ impl Allocation {
         }
     }
 
+    pub fn is_borrowed(&self) -> bool {
+        self.owner == Owner::Caller
+    }
+
     pub fn address(&self) -> u64 {
         self.address
     }

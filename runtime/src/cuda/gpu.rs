@@ -25,7 +25,8 @@ pub(crate) struct Gpu {
     pub sm_count: u32,
     pub l2_bytes: usize,
     pub kernels: crate::kernel::Table<super::Module>,
-    /// Cubins from bundles, by the digest of their kernel.
+    pub memo: crate::tune::Memo,
+    /// Cubins from bundles and from the tuner, by the digest of their kernel.
     pub cubins: Mutex<FxHashMap<blake3::Hash, Arc<[u8]>>>,
     /// The plan of each module, in the order of their failure words.
     plans: RwLock<Vec<Arc<Plan>>>,
@@ -88,6 +89,7 @@ impl Gpu {
             sm_count: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32,
             l2_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
             kernels: Default::default(),
+            memo: Default::default(),
             cubins: Mutex::default(),
             plans: RwLock::default(),
             words_by_stream: Mutex::default(),

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use cudarc::driver::{CudaContext, CudaStream, result};
+use cudarc::driver::{CudaContext, CudaStream, result, sys};
 
 use super::allocation::free_dropped;
 use super::driver::{During, capture_of};
@@ -12,7 +12,7 @@ use super::{Allocation, Gpu, Module};
 use crate::error::ensure;
 use crate::lock::lock;
 use crate::memory::Memory;
-use crate::tensor::{Origin, RawTensor};
+use crate::tensor::{Origin, Pitched, RawTensor};
 use crate::{Error, Result};
 
 pub(crate) struct Lane {
@@ -122,6 +122,56 @@ impl Lane {
                 .during("downloading")?;
         }
         self.stream.synchronize().during("downloading")
+    }
+
+    /// Both tensors are reachable, and span the rows.
+    pub fn copy_rows(&self, from: &RawTensor, to: &RawTensor, rows: Pitched) -> Result<()> {
+        self.bind()?;
+        let claim = || self.claim(from, false).and_then(|()| self.claim(to, true));
+        claim()?;
+        let (source, target) = (from.address + rows.start as u64, to.address + rows.start as u64);
+        let copy = sys::CUDA_MEMCPY2D {
+            srcXInBytes: 0,
+            srcY: 0,
+            srcMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            srcHost: std::ptr::null(),
+            srcDevice: source,
+            srcArray: std::ptr::null_mut(),
+            srcPitch: rows.pitch,
+            dstXInBytes: 0,
+            dstY: 0,
+            dstMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            dstHost: std::ptr::null_mut(),
+            dstDevice: target,
+            dstArray: std::ptr::null_mut(),
+            dstPitch: rows.pitch,
+            WidthInBytes: rows.width,
+            Height: rows.rows,
+        };
+        // SAFETY: the rows lie in the tensors, which this stream has claimed.
+        unsafe {
+            match rows.rows {
+                1 => sys::cuMemcpyDtoDAsync_v2(target, source, rows.width, self.stream.cu_stream()),
+                _ => sys::cuMemcpy2DAsync_v2(&copy, self.stream.cu_stream()),
+            }
+        }
+        .during("copying a tensor")?;
+        claim()
+    }
+
+    /// The tensor is reachable, and spans the rows.
+    pub fn fill_rows(&self, tensor: &RawTensor, byte: u8, rows: Pitched) -> Result<()> {
+        self.bind()?;
+        self.claim(tensor, true)?;
+        let (address, stream) = (tensor.address + rows.start as u64, self.stream.cu_stream());
+        // SAFETY: the rows lie in the tensor, which this stream has claimed.
+        unsafe {
+            match rows.rows {
+                1 => self.fill(address, byte, rows.width),
+                _ => sys::cuMemsetD2D8Async(address, rows.pitch, byte, rows.width, rows.rows, stream).during("filling"),
+            }
+        }?;
+        self.claim(tensor, true)
     }
 
     /// Overwrites the start of what a reachable tensor spans.

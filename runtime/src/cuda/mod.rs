@@ -11,9 +11,11 @@ mod lane;
 mod launch;
 mod module;
 mod scratch;
+mod stopwatch;
 mod tensor_map;
 
 pub(crate) use allocation::Allocation;
 pub(crate) use gpu::Gpu;
 pub(crate) use lane::Lane;
 pub(crate) use module::Module;
+pub(crate) use stopwatch::Stopwatch;

@@ -20,8 +20,6 @@ pub(crate) struct Module {
     pub plan: Arc<Plan>,
     pub function: sys::CUfunction,
     pub machine: Machine,
-    /// Identifies the kernel in tuning records.
-    pub digest: blake3::Hash,
     pub(super) failure_word: usize,
 }
 
@@ -34,7 +32,7 @@ impl Module {
     /// # Safety
     ///
     /// The cubin must be the code that the plan describes.
-    pub unsafe fn load(gpu: &Gpu, plan: Arc<Plan>, digest: blake3::Hash, cubin: &[u8]) -> Result<Module> {
+    pub unsafe fn load(gpu: &Gpu, plan: Arc<Plan>, cubin: &[u8]) -> Result<Module> {
         let action = &format!("loading kernel `{}`", plan.name);
         let entry = CString::new(plan.entry.as_str()).map_err(Error::argument)?;
         gpu.context.bind_to_thread().during(action)?;
@@ -62,7 +60,7 @@ impl Module {
             plan.shared_bytes
         );
         let machine = Machine { sm_count: gpu.sm_count, resident_clusters };
-        Ok(Module { failure_word: gpu.register(plan.clone()), plan, function, machine, digest })
+        Ok(Module { failure_word: gpu.register(plan.clone()), plan, function, machine })
     }
 }
 

@@ -8,6 +8,7 @@ use crate::error::ensure;
 use crate::kernel::{Arguments, Entry, Kernel, Specialized};
 use crate::lock::lock;
 use crate::plan::{Machine, Plan, Values};
+use crate::tune::intercept;
 use crate::{Error, Result, emulated};
 
 /// A kernel in a device's table.
@@ -51,6 +52,9 @@ impl Device {
     pub(crate) fn launch(&self, kernel: &dyn Kernel) -> Result<()> {
         let mut arguments = Arguments::new();
         kernel.bind(&mut arguments);
+        if !intercept::admits(self, kernel, &arguments)? {
+            return Ok(());
+        }
         let loaded = self.load(kernel, &arguments)?;
         // SAFETY: it was found on this device, under the key of these arguments.
         unsafe { self.run(&loaded, &arguments) }
@@ -75,10 +79,9 @@ impl Device {
         match &self.backend {
             Backend::Cuda(lane) => {
                 let specialized = Specialized::new(kernel.trace(lane.gpu.arch)?)?;
-                let digest = specialized.digest();
-                let cubin = self.cubin(&lane.gpu, &specialized, digest)?;
+                let cubin = self.cubin(&lane.gpu, &specialized, specialized.digest())?;
                 // SAFETY: the cubin was compiled from the source that goes with the plan.
-                let load = || unsafe { cuda::Module::load(&lane.gpu, specialized.plan.clone(), digest, &cubin) };
+                let load = || unsafe { cuda::Module::load(&lane.gpu, specialized.plan.clone(), &cubin) };
                 lane.gpu.kernels.insert(kernel.name(), arguments, load).map(Loaded::Cuda)
             }
             Backend::Emulator(_) if self.is_frozen => Err(Error::Frozen(kernel.name().into())),
@@ -129,6 +132,18 @@ impl Device {
     /// Refuses tensors that no kernel on this device can be given.
     #[inline]
     pub(crate) fn ensure_usable(&self, plan: &Plan, arguments: &Arguments<'_>) -> Result<()> {
+        self.ensure_launchable(plan, arguments)?;
+        match (&self.backend, loaded) {
+            // SAFETY: the tensors are reachable, and the rest is the caller's promise.
+            (Backend::Cuda(lane), Loaded::Cuda(entry)) => unsafe { lane.launch(&entry.module, arguments) },
+            (Backend::Emulator(emulator), Loaded::Emulated(entry)) => emulator.launch(&entry.module, arguments),
+            _ => Err(Error::argument(format!("kernel `{}` is loaded on another device", plan.name))),
+        }
+    }
+
+    /// Refuses tensors that no kernel on this device can be given.
+    #[inline]
+    pub(crate) fn ensure_usable(&self, plan: &Plan, arguments: &Arguments<'_>) -> Result<()> {
         for (tensor, declared) in arguments.tensors.iter().zip(&plan.tensors) {
             let name = || format!("argument `{}` of kernel `{}`", declared.name, plan.name);
             self.ensure_reaches(tensor, name)?;
@@ -137,6 +152,12 @@ impl Device {
         if let Some(scratch) = arguments.scratch {
             self.ensure_reaches(scratch, || format!("the scratch of kernel `{}`", plan.name))?;
         }
+        Ok(())
+    }
+
+    /// Refuses tensors that no kernel can be launched on here.
+    #[inline]
+    pub(crate) fn ensure_launchable(&self, plan: &Plan, arguments: &Arguments<'_>) -> Result<()> {
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Where kernels run: a stream of a GPU, or the emulator.
 
 mod launch;
+mod rows;
 mod transfer;
 
 use std::fmt;
@@ -15,6 +16,7 @@ use warploom_emulator::{Advice, Options};
 use crate::cuda::{Gpu, Lane};
 use crate::emulated::Emulator;
 use crate::lock::lock;
+use crate::tune::Settings;
 use crate::{Error, Result};
 
 /// One stream of a GPU, or the emulator. Work given to a device runs in order.
@@ -24,7 +26,9 @@ use crate::{Error, Result};
 #[derive(Clone)]
 pub struct Device {
     pub(crate) backend: Backend,
-    is_frozen: bool,
+    pub(crate) is_frozen: bool,
+    /// The error is a mistake in the environment, which only tuning need report.
+    pub(crate) tuning: Result<Arc<Settings>, Arc<Error>>,
 }
 
 #[derive(Clone)]
@@ -35,7 +39,7 @@ pub(crate) enum Backend {
 
 impl Device {
     fn on(backend: Backend) -> Self {
-        Device { backend, is_frozen: false }
+        Device { backend, is_frozen: false, tuning: Settings::from_env().map(Arc::new).map_err(Arc::new) }
     }
 
     /// A new stream on the primary context of the GPU with this index.

@@ -36,6 +36,7 @@ impl Device {
 
     /// The elements of any tensor, in the row-major order of its shape. It does [`Device::synchronize`].
     pub fn download<T: Element>(&self, tensor: &DeviceTensor<T>) -> Result<Vec<T>> {
+        crate::tune::intercept::ensure_may_read()?;
         let bytes = self.read_bytes(&tensor.raw)?;
         self.check()?;
         let mut values = Vec::new();

@@ -84,10 +84,20 @@ impl<C: Constant> ErasedConstant for C {
     }
 }
 
+/// What a kernel may do with a tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "macro plumbing")]
+pub enum Access {
+    Read,
+    Write,
+    ReadWrite,
+}
+
 /// The arguments of one call, each kind in the order of declaration.
 pub struct Arguments<'a> {
     pub(crate) instantiation: TypeId,
     pub(crate) tensors: SmallVec<[&'a RawTensor; 16]>,
+    pub(crate) accesses: SmallVec<[Access; 16]>,
     pub(crate) scalars: SmallVec<[u64; 32]>,
     pub(crate) constants: SmallVec<[&'a dyn ErasedConstant; 32]>,
     pub(crate) scratch: Option<&'a RawTensor>,
@@ -102,6 +112,7 @@ impl<'a> Arguments<'a> {
         Arguments {
             instantiation: TypeId::of::<()>(),
             tensors: SmallVec::new(),
+            accesses: SmallVec::new(),
             scalars: SmallVec::new(),
             constants: SmallVec::new(),
             scratch: None,
@@ -116,7 +127,8 @@ impl<'a> Arguments<'a> {
     }
 
     #[inline]
-    pub fn tensor<T>(&mut self, tensor: &'a DeviceTensor<T>) {
+    pub fn tensor<T>(&mut self, tensor: &'a DeviceTensor<T>, access: Access) {
+        self.accesses.push(access);
         tensor.raw.facts.hash(&mut self.hasher);
         self.tensors.push(&tensor.raw);
     }

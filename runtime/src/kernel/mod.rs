@@ -6,7 +6,7 @@ mod table;
 
 use std::any::TypeId;
 
-pub use arguments::{Argument, Arguments, Constant, Passes, facts_of, no_captures};
+pub use arguments::{Access, Argument, Arguments, Constant, Passes, facts_of, no_captures};
 pub use specialized::Specialized;
 pub(crate) use table::{Entry, Table};
 use warploom_codegen::{Arch, ir, trace};

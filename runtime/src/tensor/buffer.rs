@@ -39,9 +39,10 @@ impl<T: Element> Buffer<T> {
     /// The memory must be large enough for the geometry.
     pub(crate) unsafe fn new(memory: Memory, geometry: Geometry) -> Self {
         let memory = Arc::new(memory);
+        // SAFETY: an `Arc` never points at null.
+        let pointer = unsafe { NonNull::new_unchecked(Arc::as_ptr(&memory).cast_mut()) };
         // SAFETY: the buffer holds the memory, and views borrow the buffer.
-        let raw =
-            unsafe { RawTensor::new(Origin::Memory(NonNull::from(&*memory)), memory.address(), T::DTYPE, geometry) };
+        let raw = unsafe { RawTensor::new(Origin::Memory(pointer), memory.address(), T::DTYPE, geometry) };
         Buffer { raw, _memory: Some(memory), element: PhantomData }
     }
 }

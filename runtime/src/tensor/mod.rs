@@ -7,6 +7,7 @@ mod buffer;
 mod extents;
 mod geometry;
 pub(crate) mod packing;
+mod pitched;
 mod raw;
 mod view;
 
@@ -16,6 +17,7 @@ use std::marker::PhantomData;
 pub use buffer::{Borrowed, BorrowedMut, Buffer};
 pub use extents::Extents;
 pub(crate) use geometry::{Geometry, MAX_RANK};
+pub(crate) use pitched::Pitched;
 pub(crate) use raw::{Origin, RawTensor};
 pub use view::{View, ViewMut};
 use warploom_layout::Element;

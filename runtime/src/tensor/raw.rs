@@ -1,6 +1,8 @@
 //! A tensor with its element type and lifetime erased, as a launch sees it.
 
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
+use std::sync::{Arc, Weak};
 
 use warploom_codegen::ir::TensorFacts;
 use warploom_layout::DType;
@@ -17,7 +19,7 @@ pub(crate) enum Origin {
     StandIn,
     /// The caller vouches for the address.
     Pointer,
-    /// Kept alive by whichever typed tensor holds this value.
+    /// From `Arc::as_ptr`, and kept alive by whichever typed tensor holds this value.
     Memory(NonNull<Memory>),
 }
 
@@ -57,6 +59,13 @@ impl RawTensor {
             Origin::Memory(memory) => Some(unsafe { memory.as_ref() }),
             Origin::StandIn | Origin::Pointer => None,
         }
+    }
+
+    /// A way to tell later whether the memory is still there.
+    pub fn downgrade(&self) -> Option<Weak<Memory>> {
+        let Origin::Memory(memory) = self.origin else { return None };
+        // SAFETY: the pointer is that of a live `Arc`, whose count is left as it was.
+        Some(Arc::downgrade(&ManuallyDrop::new(unsafe { Arc::from_raw(memory.as_ptr()) })))
     }
 
     /// The bytes from the first element to the last.

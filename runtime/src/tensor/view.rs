@@ -45,7 +45,8 @@ macro_rules! view_methods {
             /// # Safety
             ///
             /// The elements must be memory of the GPU that the view is used on, and stay allocated until the work
-            /// launched on them ends. The caller orders that work against any on other streams. Views may overlap.
+            /// launched on them ends, and any autotuning that the view is part of. The caller orders that work against
+            /// any on other streams. Views may overlap.
             pub unsafe fn from_raw(address: u64, shape: impl Extents, strides: impl Extents) -> Result<Self> {
                 let geometry = Geometry::new(shape.numbers().as_ref(), strides.numbers().as_ref())?;
                 // SAFETY: the caller's promise.

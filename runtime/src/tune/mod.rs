@@ -1,0 +1,217 @@
+//! Autotuning: runs some work once for each candidate configuration, and remembers the fastest that is right.
+//!
+//! [`Device::autotune`] does it all with the defaults. [`Tuner`] has the options of one search, and [`Settings`] those
+//! of a device.
+
+mod agreement;
+mod helpers;
+pub(crate) mod intercept;
+mod memo;
+mod outputs;
+mod ranking;
+mod record;
+mod search;
+mod settings;
+mod survey;
+mod timing;
+mod work;
+
+use std::fmt::Debug;
+
+pub use helpers::{Axes, bucket, grid};
+use intercept::Mode;
+pub(crate) use memo::Memo;
+pub use ranking::{Outcome, Ranking};
+use record::Record;
+use search::Search;
+pub use settings::Settings;
+use survey::Survey;
+pub use work::Workload;
+use work::{Job, Work};
+
+use crate::lock::lock;
+use crate::{Constant, Device, Error, Result};
+
+/// How far a search has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// `compiling`, `checking` or `timing`.
+    pub stage: &'static str,
+    /// Steps of this stage that have ended.
+    pub done: usize,
+    /// Steps in this stage.
+    pub total: usize,
+}
+
+/// The options of one search. [`Device::tuner`] makes it.
+#[must_use = "a tuner does nothing until it is run"]
+pub struct Tuner<'a> {
+    device: &'a Device,
+    name: &'a str,
+    tolerance: Option<f64>,
+    is_afresh: bool,
+    is_exhaustive: bool,
+    progress: &'a dyn Fn(Progress),
+}
+
+impl Device {
+    /// Runs `work` with the best of `candidates`, and returns that candidate.
+    ///
+    /// The first call for a `name`, `key` and list of candidates finds the best, or reads it from a tuning record; later
+    /// ones look it up. The effect on the tensors is always that of one run. The first candidate that builds is the
+    /// reference for the others' results, and is used wherever tuning is not allowed.
+    ///
+    /// `work` may launch several kernels, on this thread and on the device that it is given, but may read nothing back.
+    /// The `Debug` text of the key and of the candidates identifies them in records.
+    pub fn autotune<C: Constant + Debug>(
+        &self,
+        name: &str,
+        key: impl Constant + Debug,
+        candidates: impl AsRef<[C]>,
+        work: impl FnMut(&Device, C) -> Result<()>,
+    ) -> Result<C> {
+        self.tuner(name).run(key, candidates, work)
+    }
+
+    /// A search with options of its own; see [`Device::autotune`].
+    pub fn tuner<'a>(&'a self, name: &'a str) -> Tuner<'a> {
+        Tuner { device: self, name, tolerance: None, is_afresh: false, is_exhaustive: false, progress: &|_| {} }
+    }
+}
+
+impl<'a> Tuner<'a> {
+    /// How far a float may be from the reference candidate's, as a fraction of the larger of that value and the root
+    /// mean square of its tensor. The default is 10⁻⁹ for `f64`, 10⁻³ for 32 bits, 0.02 for 16 and 0.25 below that.
+    pub fn tolerance(self, fraction: f64) -> Self {
+        Tuner { tolerance: Some(fraction), ..self }
+    }
+
+    /// Searches even if the answer is known, and replaces it.
+    pub fn afresh(self) -> Self {
+        Tuner { is_afresh: true, ..self }
+    }
+
+    /// Searches afresh, and times every candidate in full instead of dropping clear losers.
+    pub fn exhaustive(self) -> Self {
+        Tuner { is_afresh: true, is_exhaustive: true, ..self }
+    }
+
+    /// Calls `progress` as a search advances.
+    pub fn on_progress(self, progress: &'a dyn Fn(Progress)) -> Self {
+        Tuner { progress, ..self }
+    }
+
+    /// The same as [`Device::autotune`].
+    pub fn run<C: Constant + Debug>(
+        self,
+        key: impl Constant + Debug,
+        candidates: impl AsRef<[C]>,
+        mut work: impl FnMut(&Device, C) -> Result<()>,
+    ) -> Result<C> {
+        self.run_best(&key, candidates.as_ref(), Work::Plain(&mut work))
+    }
+
+    /// Like [`run`](Self::run), but the tuner copies no tensor: the work resets and compares its own outputs.
+    pub fn run_workload<C: Constant + Debug>(
+        self,
+        key: impl Constant + Debug,
+        candidates: impl AsRef<[C]>,
+        work: &mut impl Workload<C>,
+    ) -> Result<C> {
+        self.run_best(&key, candidates.as_ref(), Work::Guarded(work))
+    }
+
+    /// Finds the best candidate as [`run`](Self::run) does, but leaves the tensors as they were, and says how every
+    /// candidate fared.
+    pub fn rank<C: Constant + Debug>(
+        self,
+        key: impl Constant + Debug,
+        candidates: impl AsRef<[C]>,
+        mut work: impl FnMut(&Device, C) -> Result<()>,
+    ) -> Result<Ranking<C>> {
+        let candidates = candidates.as_ref();
+        let verdict = self.choose(&key, candidates, &mut (candidates, Work::Plain(&mut work)))?;
+        Ok(Ranking::new(candidates, verdict.record, verdict.is_recalled))
+    }
+
+    fn run_best<K: Constant + Debug, C: Constant + Debug>(
+        &self,
+        key: &K,
+        candidates: &[C],
+        work: Work<C>,
+    ) -> Result<C> {
+        let (device, mut job) = (self.device, (candidates, work));
+        intercept::stop_expecting();
+        // One name and key may cover several element types or alignments; the first launch tells them apart.
+        let choices = if self.is_afresh { None } else { device.memo().find(self.name, key, candidates) };
+        for choice in choices.as_deref().unwrap_or_default() {
+            if intercept::is_active() {
+                return job.run(device, choice.winner).map(|()| candidates[choice.winner].clone());
+            }
+            if choice.is_tuned || !self.may_tune()? {
+                let (outcome, mode) =
+                    intercept::during(Mode::Expect(choice.first_launch), || job.run(device, choice.winner));
+                if mode != Mode::Skip {
+                    return outcome.map(|()| candidates[choice.winner].clone());
+                }
+            }
+        }
+        if intercept::is_skipping() && !candidates.is_empty() {
+            return Ok(candidates[0].clone());
+        }
+        let winner = self.choose(key, candidates, &mut job)?.record.winner;
+        job.run(device, winner).map(|()| candidates[winner].clone())
+    }
+
+    fn choose<K: Constant + Debug, C: Constant + Debug>(
+        &self,
+        key: &K,
+        candidates: &[C],
+        job: &mut dyn Job,
+    ) -> Result<Verdict> {
+        let labels = candidates.iter().map(|candidate| format!("{candidate:?}")).collect();
+        let verdict = self.decide(format!("{key:?}"), labels, job)?;
+        self.device.memo().insert(self.name, key, candidates, verdict.choice);
+        Ok(verdict)
+    }
+
+    fn may_tune(&self) -> Result<bool> {
+        Ok(!intercept::is_active() && self.device.may_tune()?)
+    }
+
+    fn decide(&self, key: String, labels: Vec<String>, job: &mut dyn Job) -> Result<Verdict> {
+        let (device, name) = (self.device, self.name);
+        let _span = tracing::info_span!("autotune", name, key).entered();
+        if labels.is_empty() {
+            return Err(Error::Tuning(format!("`{name}` has no candidates to tune")));
+        }
+        let may_tune = self.may_tune()?;
+        // One search at a time, so that none disturbs another's timing, and a second for one key finds the record.
+        let _searching = may_tune.then(|| lock(&device.memo().searching));
+        let survey = Survey::take(device, job, labels.len(), false);
+        let mut record = Record::blank(device, name, key, labels, &survey);
+        let stored = if self.is_afresh { None } else { record.load(device) };
+        let stored = stored.filter(|stored| survey.launches(stored.winner).is_ok());
+        let stored = stored.filter(|stored| stored.is_complete() || device.tuning().budget.is_some() || !may_tune);
+        let is_recalled = stored.is_some();
+        match stored {
+            Some(stored) => record = stored,
+            None if may_tune => {
+                record.conclude(Search::run(self, job, &survey)?)?;
+                record.store(device);
+            }
+            None => record.conclude(survey.untried())?,
+        }
+        let (winner, is_tuned) = (record.winner, may_tune || (is_recalled && record.is_complete()));
+        let choice = memo::Choice { winner, first_launch: survey.first_launch(winner), is_tuned };
+        Ok(Verdict { record, choice, is_recalled })
+    }
+}
+
+struct Verdict {
+    record: Record,
+    choice: memo::Choice,
+    /// Whether the record was read rather than made.
+    is_recalled: bool,
+}

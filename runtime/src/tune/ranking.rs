@@ -1,0 +1,113 @@
+//! How the candidates of a search fared.
+
+use std::cmp::{Ordering, Reverse};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Record;
+
+/// How one candidate fared.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "outcome", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It agreed with the reference, and was timed.
+    #[non_exhaustive]
+    Timed {
+        /// The median time, with a cold L2 cache.
+        micros: f64,
+        /// How often it was timed. Clear losers get few samples.
+        samples: usize,
+    },
+    /// It agreed with the reference, on the emulator, which times nothing.
+    Checked,
+    /// It can be built, but tuning was not allowed or ran out of time.
+    Untried,
+    /// It cannot be built, failed, or disagreed with the reference.
+    #[non_exhaustive]
+    Rejected {
+        /// The error.
+        reason: String,
+    },
+}
+
+impl Outcome {
+    /// The median time, if it was timed.
+    pub fn micros(&self) -> Option<f64> {
+        if let Outcome::Timed { micros, .. } = self { Some(*micros) } else { None }
+    }
+
+    /// Why it was rejected, if it was.
+    pub fn rejection(&self) -> Option<&str> {
+        if let Outcome::Rejected { reason } = self { Some(reason) } else { None }
+    }
+
+    /// Better first. Times from different rounds do not compare, so those that stayed in longer lead.
+    pub(super) fn order(&self, other: &Self) -> Ordering {
+        let class = |outcome: &Self| match *outcome {
+            Outcome::Timed { samples, .. } => (0, Reverse(samples)),
+            Outcome::Checked => (1, Reverse(0)),
+            Outcome::Untried => (2, Reverse(0)),
+            Outcome::Rejected { .. } => (3, Reverse(0)),
+        };
+        let micros = |outcome: &Self| outcome.micros().unwrap_or(0.0);
+        class(self).cmp(&class(other)).then(micros(self).total_cmp(&micros(other)))
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Outcome::Timed { micros, .. } => f.pad(&format!("{micros:.2} us")),
+            Outcome::Checked => f.pad("correct"),
+            Outcome::Untried => f.pad("not tried"),
+            Outcome::Rejected { .. } => f.pad("rejected"),
+        }
+    }
+}
+
+/// Every candidate of a search with its outcome, the winner first. It prints as a table.
+#[derive(Clone, Debug)]
+pub struct Ranking<C> {
+    entries: Vec<(C, Outcome)>,
+    is_recalled: bool,
+}
+
+impl<C: Clone> Ranking<C> {
+    pub(super) fn new(candidates: &[C], record: Record, is_recalled: bool) -> Self {
+        let mut entries: Vec<_> =
+            candidates.iter().cloned().zip(record.candidates.into_iter().map(|it| it.outcome)).collect();
+        entries[..=record.winner].rotate_right(1);
+        entries[1..].sort_by(|a, b| a.1.order(&b.1));
+        Ranking { entries, is_recalled }
+    }
+
+    /// The candidate that is used.
+    pub fn winner(&self) -> &C {
+        &self.entries[0].0
+    }
+
+    /// All the candidates, best first.
+    pub fn entries(&self) -> &[(C, Outcome)] {
+        &self.entries
+    }
+
+    /// Whether it was read from a tuning record, with nothing compiled or timed.
+    pub fn is_recalled(&self) -> bool {
+        self.is_recalled
+    }
+}
+
+impl<C: fmt::Debug> fmt::Display for Ranking<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (candidate, outcome) in &self.entries {
+            write!(f, "{outcome:>12}  {candidate:?}")?;
+            if let Some(cause) = outcome.rejection().and_then(|reason| reason.lines().next()) {
+                write!(f, ": {cause}")?;
+            }
+            writeln!(f)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! Whether a device tunes, for how long, and where it keeps records.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Memo;
+use crate::device::Backend;
+use crate::{Device, Error, Result};
+
+/// How a device tunes. [`Device::with_tuning`] applies it.
+///
+/// A device starts with what the environment says: `WARPLOOM_TUNE` is `on`, `off` or a budget such as `2.5s`, and
+/// `WARPLOOM_TUNING_DIR` is the folder of records.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    is_off: bool,
+    pub(super) budget: Option<Duration>,
+    folder: Option<PathBuf>,
+}
+
+impl Settings {
+    /// Never searches: uses a record if there is one, and else the first candidate that builds.
+    pub fn off(self) -> Self {
+        Settings { is_off: true, ..self }
+    }
+
+    /// Starts no new compile, check or round of timing once a search has taken this long.
+    pub fn with_budget(self, budget: Duration) -> Self {
+        Settings { budget: Some(budget), ..self }
+    }
+
+    /// Reads and writes records in this folder, instead of under the cache directory.
+    pub fn with_records_in(self, folder: impl Into<PathBuf>) -> Self {
+        Settings { folder: Some(folder.into()), ..self }
+    }
+
+    pub(crate) fn from_env() -> Result<Self> {
+        let folder = std::env::var_os("WARPLOOM_TUNING_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        let mode = std::env::var_os("WARPLOOM_TUNE").unwrap_or_default();
+        Settings { folder, ..Settings::default() }.with_mode(&mode.to_string_lossy())
+    }
+
+    fn with_mode(self, mode: &str) -> Result<Self> {
+        match mode.trim().to_ascii_lowercase().as_str() {
+            "" | "on" | "true" => Ok(self),
+            "off" | "false" | "0" => Ok(self.off()),
+            budget => budget
+                .strip_suffix('s')
+                .and_then(|seconds| Duration::try_from_secs_f64(seconds.trim().parse().ok()?).ok())
+                .map(|budget| self.with_budget(budget))
+                .ok_or_else(|| {
+                    Error::Tuning(format!("WARPLOOM_TUNE is {mode:?}; use on, off or a budget such as 2.5s"))
+                }),
+        }
+    }
+}
+
+impl Device {
+    /// A handle to the same stream that tunes as `settings` say.
+    pub fn with_tuning(&self, settings: Settings) -> Self {
+        Device { tuning: Ok(Arc::new(settings)), ..self.clone() }
+    }
+
+    /// A mistake in the environment is reported by [`Device::may_tune`].
+    pub(super) fn tuning(&self) -> &Settings {
+        static DEFAULT: Settings = Settings { is_off: false, budget: None, folder: None };
+        self.tuning.as_deref().unwrap_or(&DEFAULT)
+    }
+
+    pub(super) fn may_tune(&self) -> Result<bool> {
+        let is_off = self.tuning.as_ref().map_err(|error| Error::clone(error))?.is_off;
+        Ok(!is_off && !self.is_frozen && !matches!(&self.backend, Backend::Cuda(lane) if lane.is_capturing()?))
+    }
+
+    /// The emulator has no timings to keep.
+    pub(super) fn tuning_folder(&self) -> Option<PathBuf> {
+        let folder = || self.tuning().folder.clone().or_else(|| Some(crate::cache::directory()?.join("tuning")));
+        if self.is_emulator() { None } else { folder() }
+    }
+
+    pub(super) fn memo(&self) -> &Memo {
+        match &self.backend {
+            Backend::Cuda(lane) => &lane.gpu.memo,
+            Backend::Emulator(emulator) => &emulator.memo,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_variable_is_read_as_people_type_it() {
+        let parse = |mode| Settings::default().with_mode(mode);
+        assert_eq!(parse(" OFF\n").unwrap(), Settings::default().off());
+        assert_eq!(parse("2.5 s").unwrap().budget, Some(Duration::from_millis(2500)));
+        for unclear in ["1", "-1s", "nans", "fast"] {
+            assert!(parse(unclear).unwrap_err().to_string().contains("a budget such as 2.5s"), "{unclear}");
+        }
+    }
+}
