@@ -2,6 +2,7 @@
 
 mod bundles;
 mod meaning;
+mod runtime;
 mod printing;
 mod recorded;
 mod planted;

@@ -10,7 +10,7 @@ use super::Bundle;
 use crate::cuda::{Gpu, Lane, Module};
 use crate::device::Backend;
 use crate::error::ensure;
-use crate::kernel::Arguments;
+use crate::kernel::{Access, Arguments};
 use crate::plan::Plan;
 use crate::prepared::shortfall;
 use crate::{Device, DeviceTensor, Error, Result};
@@ -37,7 +37,7 @@ impl Bundle {
             // SAFETY: the cubin goes with the plan and the digest, by the caller's promise.
             unsafe {
                 modules
-                    .push((kernel.name.clone(), Module::load(gpu, kernel.plan.clone(), kernel.digest, &kernel.cubin)?));
+                    .push((kernel.name.clone(), Module::load(gpu, kernel.plan.clone(), &kernel.cubin)?));
                 device.provide_cubin(kernel.digest, kernel.cubin.clone());
             }
         }
@@ -122,18 +122,16 @@ impl fmt::Debug for BundleCall<'_> {
 /// Arguments, with what rustc checks in a typed call.
 struct Given<'a> {
     arguments: Arguments<'a>,
-    writable: SmallVec<[bool; 16]>,
     scalar_dtypes: SmallVec<[DType; 32]>,
 }
 
 impl<'a> Given<'a> {
     fn new() -> Self {
-        Self { arguments: Arguments::new(), writable: SmallVec::new(), scalar_dtypes: SmallVec::new() }
+        Self { arguments: Arguments::new(), scalar_dtypes: SmallVec::new() }
     }
 
     fn tensor<T>(&mut self, tensor: &'a DeviceTensor<T>, writable: bool) {
-        self.arguments.tensor(tensor);
-        self.writable.push(writable);
+        self.arguments.tensor(tensor, if writable { Access::ReadWrite } else { Access::Read });
     }
 
     fn scalar<T: Element>(&mut self, value: T) {
@@ -143,11 +141,12 @@ impl<'a> Given<'a> {
 
     /// Why the plan's code cannot run on these arguments.
     fn misfit(&self, plan: &Plan) -> Option<String> {
-        if (self.writable.len(), self.scalar_dtypes.len()) != (plan.tensors.len(), plan.scalars.len()) {
+        if (self.arguments.tensors.len(), self.scalar_dtypes.len()) != (plan.tensors.len(), plan.scalars.len()) {
             return Some(format!("it takes {} tensors and {} scalars", plan.tensors.len(), plan.scalars.len()));
         }
-        let mut tensors = plan.tensors.iter().zip(self.arguments.tensors.iter().zip(&self.writable));
-        let tensor = tensors.find_map(|(wanted, (given, &writable))| {
+        let mut tensors = plan.tensors.iter().zip(self.arguments.tensors.iter().zip(&self.arguments.accesses));
+        let tensor = tensors.find_map(|(wanted, (given, &access))| {
+            let writable = access != Access::Read;
             let need = if wanted.dtype != given.dtype {
                 format!("{}, not {}", wanted.dtype, given.dtype)
             } else if wanted.writable && !writable {

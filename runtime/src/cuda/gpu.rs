@@ -48,7 +48,16 @@ impl Gpu {
         if ordinal >= count {
             return Err(Error::NoGpu(format!("there is no GPU {ordinal}: the driver sees {count}")));
         }
-        CudaContext::new(ordinal).during("opening the GPU")
+        // cudarc synchronises the whole context when it makes a first stream, which would end any other thread's capture.
+        // Holding one stream for good makes that happen once.
+        static FIRST_STREAMS: Mutex<Vec<Arc<CudaStream>>> = Mutex::new(Vec::new());
+        let mut streams = lock(&FIRST_STREAMS);
+        if let Some(stream) = streams.iter().find(|stream| stream.context().ordinal() == ordinal) {
+            return Ok(stream.context().clone());
+        }
+        let context = CudaContext::new(ordinal).during("opening the GPU")?;
+        streams.push(context.new_stream().during("opening the GPU")?);
+        Ok(context)
     }
 
     pub(super) fn of(context: &Arc<CudaContext>) -> Result<Arc<Gpu>> {

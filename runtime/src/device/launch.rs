@@ -132,18 +132,6 @@ impl Device {
     /// Refuses tensors that no kernel on this device can be given.
     #[inline]
     pub(crate) fn ensure_usable(&self, plan: &Plan, arguments: &Arguments<'_>) -> Result<()> {
-        self.ensure_launchable(plan, arguments)?;
-        match (&self.backend, loaded) {
-            // SAFETY: the tensors are reachable, and the rest is the caller's promise.
-            (Backend::Cuda(lane), Loaded::Cuda(entry)) => unsafe { lane.launch(&entry.module, arguments) },
-            (Backend::Emulator(emulator), Loaded::Emulated(entry)) => emulator.launch(&entry.module, arguments),
-            _ => Err(Error::argument(format!("kernel `{}` is loaded on another device", plan.name))),
-        }
-    }
-
-    /// Refuses tensors that no kernel on this device can be given.
-    #[inline]
-    pub(crate) fn ensure_usable(&self, plan: &Plan, arguments: &Arguments<'_>) -> Result<()> {
         for (tensor, declared) in arguments.tensors.iter().zip(&plan.tensors) {
             let name = || format!("argument `{}` of kernel `{}`", declared.name, plan.name);
             self.ensure_reaches(tensor, name)?;
@@ -152,12 +140,6 @@ impl Device {
         if let Some(scratch) = arguments.scratch {
             self.ensure_reaches(scratch, || format!("the scratch of kernel `{}`", plan.name))?;
         }
-        Ok(())
-    }
-
-    /// Refuses tensors that no kernel can be launched on here.
-    #[inline]
-    pub(crate) fn ensure_launchable(&self, plan: &Plan, arguments: &Arguments<'_>) -> Result<()> {
         Ok(())
     }
 }

@@ -108,7 +108,7 @@ impl Record {
     fn store_in(&self, folder: &Path) -> io::Result<()> {
         let path = self.path(folder);
         let parent = path.parent().unwrap_or(folder);
-        crate::cache::create_private_dir(parent)?;
+        std::fs::create_dir_all(parent)?;
         let mut file = tempfile::Builder::new().make_in(parent, |path| File::create_new(path))?;
         writeln!(file, "{}", serde_json::to_string_pretty(self)?)?;
         file.persist(path)?;

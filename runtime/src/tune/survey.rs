@@ -35,7 +35,7 @@ impl Launch {
             }
         };
         let Outline { digest, plan } = &outline.module;
-        device.ensure_launchable(plan, arguments)?;
+        device.ensure_usable(plan, arguments)?;
         // Occupancy is not known before a compile. Any estimate serves to try the kernel's requirements.
         let sm_count = device.sm_count() as u32;
         let machine = Machine { sm_count, resident_clusters: (sm_count / plan.cluster).max(1) };
