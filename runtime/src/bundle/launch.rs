@@ -36,8 +36,7 @@ impl Bundle {
         for kernel in self.kernels.iter().filter(|kernel| kernel.arch == gpu.arch) {
             // SAFETY: the cubin goes with the plan and the digest, by the caller's promise.
             unsafe {
-                modules
-                    .push((kernel.name.clone(), Module::load(gpu, kernel.plan.clone(), &kernel.cubin)?));
+                modules.push((kernel.name.clone(), Module::load(gpu, kernel.plan.clone(), &kernel.cubin)?));
                 device.provide_cubin(kernel.digest, kernel.cubin.clone());
             }
         }

@@ -42,7 +42,7 @@ fn an_empty_grid_launches_nothing() -> Result<()> {
     let device = device();
     let mut y = device.zeros(0)?;
     axpy(1.0, &device.upload(&[], 0)?, &mut y, 32).launch(&device)?;
-    assert_eq!(device.download(&y)?, []);
+    assert!(device.download(&y)?.is_empty());
     Ok(())
 }
 

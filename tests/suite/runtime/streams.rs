@@ -156,7 +156,9 @@ fn sixteen_threads_launching_leak_no_memory() -> Result<()> {
             Ok(100)
         };
         let until_end = || std::iter::from_fn(|| (Instant::now() < end).then(|| batch().unwrap())).sum::<u64>();
-        thread::scope(|scope| [(); 16].map(|()| scope.spawn(until_end)).map(|it| it.join().unwrap()).iter().sum::<u64>())
+        thread::scope(|scope| {
+            [(); 16].map(|()| scope.spawn(until_end)).map(|it| it.join().unwrap()).iter().sum::<u64>()
+        })
     };
     let warm_up = launch_for(soak.map_or(0.5, |_| 5.0));
     let before = memory_in_use(&device);

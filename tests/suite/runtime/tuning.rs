@@ -87,7 +87,8 @@ fn bad_candidates_are_rejected_with_the_reason() -> Result<()> {
 #[test]
 fn several_launches_temporaries_and_gaps_are_handled() -> Result<()> {
     let (device, _records) = device();
-    let (x, mut middle, mut pairs) = (device.upload(&counting(4), 4)?, device.zeros(4)?, device.upload(&[1.0; 8], (4, 2))?);
+    let (x, mut middle, mut pairs) =
+        (device.upload(&counting(4), 4)?, device.zeros(4)?, device.upload(&[1.0; 8], (4, 2))?);
     let [_, mut odd] = pairs.view_mut().unbind(1)?;
     let mut work = |device: &Device, variant| {
         let mut temporary = device.uninit(4)?;
@@ -201,7 +202,8 @@ fn the_emulator_stores_no_record() -> Result<()> {
     let records = tempfile::tempdir().unwrap();
     let device = Device::emulator(Arch::Sm90).with_tuning(Settings::default().with_records_in(records.path()));
     let (x, mut y) = (device.zeros(4)?, device.zeros(4)?);
-    let ranking = device.tuner("emulated").rank((), [64, 32], |device, size| axpy(1.0, &x, &mut y, size).launch(device))?;
+    let ranking =
+        device.tuner("emulated").rank((), [64, 32], |device, size| axpy(1.0, &x, &mut y, size).launch(device))?;
     assert_eq!(ranking.entries(), [(64, Outcome::Checked), (32, Outcome::Checked)]);
     assert_eq!(records.path().read_dir().unwrap().count(), 0);
     Ok(())

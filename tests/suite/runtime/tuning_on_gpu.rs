@@ -55,7 +55,8 @@ fn a_second_process_compiles_and_times_nothing() -> Result<()> {
     let child = || {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args([&this_test, "--exact", "--ignored", "--nocapture"]).env(CHILD, "1");
-        let output = command.env("WARPLOOM_CACHE_DIR", cache.path()).env_remove("WARPLOOM_TUNING_DIR").output().unwrap();
+        let output =
+            command.env("WARPLOOM_CACHE_DIR", cache.path()).env_remove("WARPLOOM_TUNING_DIR").output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     };

@@ -35,7 +35,7 @@ fn views_show_the_right_elements() -> warploom::Result<()> {
     let x = device.upload(&[0, 1, 2, 3, 4, 5], (2, 3))?;
     assert_eq!(device.download(&x.transposed())?, [0, 3, 1, 4, 2, 5]);
     assert_eq!(device.download(&x.narrow(1, 1, 2)?)?, [1, 2, 4, 5]);
-    assert_eq!(device.download(&x.narrow(0, 2, 0)?)?, []);
+    assert!(device.download(&x.narrow(0, 2, 0)?)?.is_empty());
     assert_eq!(device.download(&x.select(1, 2)?.select(0, 1)?)?, [5]);
     assert_eq!(device.download(&x.select(0, 1)?.broadcast((2, 3))?)?, [3, 4, 5, 3, 4, 5]);
     assert_eq!(device.download(&x.narrow(1, 0, 1)?.broadcast((2, 2))?)?, [0, 0, 3, 3]);
