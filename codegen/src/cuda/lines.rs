@@ -32,17 +32,19 @@ impl Lines {
         self.push(text, site);
     }
 
-    /// Adds an assignment, as the initialiser of its variable if the last line declares that.
-    pub fn assign(&mut self, text: String, site: SiteId) {
-        if self.declaration.take().is_some_and(|line| line + 1 == self.lines.len())
-            && let Some(last) = self.lines.last_mut().filter(|last| last.depth == self.depth)
-            && let Some((ty, name)) = last.text.trim_end_matches(';').split_once(' ')
+    /// Adds an assignment. It takes in its variable's declaration, if only constants have been defined since that.
+    pub fn assign(&mut self, mut text: String, site: SiteId) {
+        if let Some(at) = self.declaration.take()
+            && let [declaration, since @ ..] = &self.lines[at..]
+            && let Some((ty, name)) = declaration.text.trim_end_matches(';').split_once(' ')
             && text.strip_prefix(name).is_some_and(|rest| rest.starts_with(" = "))
+            && declaration.depth == self.depth
+            && since.iter().all(|line| line.text.starts_with("const ") && !mentions(&line.text, name))
         {
-            last.text = format!("{ty} {text}");
-        } else {
-            self.push(text, site);
+            text = format!("{ty} {text}");
+            self.lines.remove(at);
         }
+        self.push(text, site);
     }
 
     pub fn len(&self) -> usize {
@@ -58,6 +60,7 @@ impl Lines {
 
     /// Closes the block that the line at `start` opened. A body of one short statement joins that line.
     pub fn close(&mut self, start: usize, site: SiteId) {
+        self.declaration = None;
         match &mut self.lines[start..] {
             [head, body] if head.text.len() + body.text.len() < 100 && is_plain_statement(&body.text) => {
                 head.text.pop();
@@ -120,6 +123,10 @@ fn break_point(text: &str, room: usize) -> Option<usize> {
         }
     }
     best.map(|(at, _)| at)
+}
+
+fn mentions(text: &str, name: &str) -> bool {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').any(|word| word == name)
 }
 
 fn is_plain_statement(text: &str) -> bool {

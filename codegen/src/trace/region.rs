@@ -69,12 +69,7 @@ impl Builder {
     }
 
     fn is_known(&self, condition: ValueId) -> bool {
-        let bound = self.values.by_constant(condition, Scalar::Lt).filter(|&(x, _)| self.values[x].facts.min >= 0);
-        let implies = |&known: &ValueId| {
-            let tighter = self.values.by_constant(known, Scalar::Lt).zip(bound);
-            let signed = |x: ValueId| self.values[x].ty.is_signed();
-            known == condition || tighter.is_some_and(|((x, a), (y, b))| x == y && a <= b && !signed(x))
-        };
+        let implies = |&known: &ValueId| self.values.implies(known, condition);
         self.regions.open.iter().flat_map(|region| &region.known).any(implies)
     }
 }

@@ -1,7 +1,7 @@
 //! The range and divisor of an operation's result, from those of its operands.
 
 use super::{Values, gcd, is_counted};
-use crate::ir::{DType, Facts, Scalar, ValueId};
+use crate::ir::{DType, Def, Facts, Scalar, ValueId};
 
 impl Values {
     pub(super) fn facts_of(&self, op: Scalar, ty: DType, operands: &[ValueId]) -> Facts {
@@ -65,6 +65,21 @@ impl Values {
             Scalar::Eq => decided(operands[0] == operands[1], a.max < b.min || b.max < a.min),
             Scalar::Ne => decided(a.max < b.min || b.max < a.min, operands[0] == operands[1]),
             _ => None,
+        }
+    }
+
+    /// Whether the `Bool` `goal` holds wherever `known` does: `t < n` follows from `n == 128` if `t` is below 128.
+    pub(crate) fn implies(&self, known: ValueId, goal: ValueId) -> bool {
+        let Some([a, b]) = self.operands_of(goal, Scalar::Lt).filter(|&[a, _]| is_counted(self[a].ty)) else {
+            return known == goal;
+        };
+        let encloses = |x, y| self[x].ty == self[a].ty && self.is_at_most(a, x) && self.is_at_most(y, b);
+        let encloses_strictly = |x, y| encloses(x, y) && (self.is_below(a, x) || self.is_below(y, b));
+        match &self[known].def {
+            Def::Pure(Scalar::Lt, pair) => encloses(pair[0], pair[1]),
+            Def::Pure(Scalar::Le, pair) => encloses_strictly(pair[0], pair[1]),
+            Def::Pure(Scalar::Eq, pair) => encloses_strictly(pair[0], pair[1]) || encloses_strictly(pair[1], pair[0]),
+            _ => false,
         }
     }
 

@@ -57,7 +57,7 @@ impl Values {
             (Mul | And, Some(0)) => Some(b),
             (And, Some(mask)) if mask == all_ones => Some(a),
             (Or, Some(mask)) if mask == all_ones => Some(b),
-            (And | Or, _) if a == b => Some(a),
+            (And | Or, _) if a == b || self.operands_of::<2>(a, op).is_some_and(|pair| pair.contains(&b)) => Some(a),
             (Sub | Xor, _) if a == b => Some(self.integer(ty, 0)),
             (Min | Max, _) if self.is_at_most(a, b) => Some(if op == Min { a } else { b }),
             (Min | Max, _) if self.is_at_most(b, a) => Some(if op == Min { b } else { a }),

@@ -20,11 +20,17 @@ pub fn random(
     seed: u64,
 ) {
     let (block, thread) = (grid(BLOCKS), instr::thread_index(THREADS));
+    let program = generate(seed);
+    // This proves most indices to be in range. Those of `shorts` are left to be checked.
+    let rows = BLOCKS * THREADS;
+    require((input.dim(0) == rows) & (input.dim(1) >= INPUTS), "too little input");
+    require((output.dim(0) == rows) & (output.dim(1) == program.columns), "the wrong shape of output");
+    require((longs.dim(0) == rows) & (longs.dim(1) == PRIVATE), "the wrong shape of private rows");
     let floats = smem::<f32>(Layout::row_major((THREADS, PRIVATE)));
     for index in 0..PRIVATE {
         floats[(thread, index)] = 0.0;
     }
-    let (program, post) = (generate(seed), smem::<u64>(Layout::row_major(THREADS)));
+    let post = smem::<u64>(Layout::row_major(THREADS));
     let slots = vec![None; program.types.len()];
     Tracer { program: &program, slots, block, thread, argument, input, output, shorts, longs, floats, post }
         .block(&program.body);
