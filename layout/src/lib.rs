@@ -1,4 +1,24 @@
 //! CuTe's layout algebra, swizzles and element types, with no GPU.
+//!
+//! A [`Layout`] maps coordinates to offsets. Each operation on layouts has CuTe's name, and returns
+//! a layout that obeys its law or an [`Error`] that says why it cannot.
+//!
+//! ```
+//! use warploom_layout::{Layout, layout, local_tile, zipped_divide};
+//!
+//! let matrix = Layout::row_major((256, 64));
+//! assert_eq!(zipped_divide(&matrix, (128, 8))?, layout!(((128, 8), (2, 8)):((64, 1), (8192, 8))));
+//! assert_eq!(local_tile(&matrix, (128, 8), (1, 2))?, ("(128,8):(64,1)".parse()?, 8208));
+//! # Ok::<(), warploom_layout::Error>(())
+//! ```
+//!
+//! | For | See |
+//! |---|---|
+//! | Bank conflicts | [`Swizzle`], [`SwizzledLayout`] |
+//! | Ragged edges | [`CoordLayout`], [`PredicateVector`] |
+//! | Instructions | [`MmaAtom`], [`CopyAtom`], [`TiledMma`], [`TiledCopy`] |
+//! | Memory | [`Ptr`], [`TmemPtr`], [`HostTensor`], [`PackedArray`], [`Element`] |
+//! | Text and pictures | [`evaluate`], [`Picture`] |
 
 mod algebra;
 mod atoms;

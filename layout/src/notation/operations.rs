@@ -92,7 +92,7 @@ pub(super) fn call(name: &str, arguments: &[Value]) -> Result<Value> {
             return Ok(value);
         }
     }
-    Err(error!(Invalid, "expected {}, found {} arguments", usage(name)?, arguments.len()))
+    Err(error!(Invalid, "the arguments do not fit {}", usage(name)?))
 }
 
 fn construct(name: &str, arguments: &[Value]) -> Result<Option<Value>> {

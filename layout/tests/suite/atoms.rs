@@ -30,6 +30,20 @@ fn wgmma_accumulators_follow_the_isa_for_every_n() {
 }
 
 #[test]
+fn each_element_of_every_mma_sync_has_one_owner() {
+    for (dtype, least_k) in
+        [(DType::U1, 128), (DType::U4, 32), (DType::I8, 16), (DType::BF16, 8), (DType::TF32, 4), (DType::F64, 4)]
+    {
+        for atom in [least_k, 2 * least_k].map(|k| MmaAtom::mma_sync(k, dtype).unwrap()) {
+            assert!(
+                [Operand::A, Operand::B, Operand::C].into_iter().all(|operand| is_permutation(atom.layout(operand))),
+                "{atom:?}"
+            );
+        }
+    }
+}
+
+#[test]
 fn the_whole_thread_value_layout_holds_each_partition() {
     let mma = TiledMma::new(MmaAtom::mma_sync(16, DType::F16).unwrap(), &Layout::row_major((2, 3))).unwrap();
     assert_eq!((mma.threads(), mma.tile_shape()), (192, [32, 24, 16]));

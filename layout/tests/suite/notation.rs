@@ -46,7 +46,7 @@ fn errors_name_their_cause_and_column() {
         ("(?,4):(4,1)", "column 2: `?` is a run-time value: put a number in its place"),
         ("99999999999999999999:1", "column 1: the integer overflows 63 bits"),
         ("coalese(4:1)", "column 1: unknown operation `coalese`; try coalesce"),
-        ("upcast(4:1)", "expected upcast(LAYOUT, FACTOR), found 1 arguments"),
+        ("upcast(4:1)", "the arguments do not fit upcast(LAYOUT, FACTOR)"),
         ("upcast(4:1, -2)", "-2 is negative"),
         ("complement(<2,2>, 8)", "expected a plain layout, found <2,2>"),
     ] {
