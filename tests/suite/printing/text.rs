@@ -1,11 +1,12 @@
 //! What the printed text looks like, and that the user's own text stays text in it.
 
+use warploom::nvrtc;
 use warploom_codegen::ir::DType::*;
 use warploom_codegen::ir::*;
 use warploom_codegen::trace::{self, Region};
 use warploom_codegen::{Arch, cuda, lang};
 
-use super::{compile, keep, loaded, loaded_node, traced};
+use super::{GLOBAL, SHARED, compile, keep, loaded, loaded_node, plain, traced};
 
 fn val<T: warploom::layout::Element>() -> lang::Val<T> {
     lang::Val::from_node(loaded_node(T::DTYPE))
@@ -126,4 +127,25 @@ fn line_directives_are_all_that_tells_the_two_texts_apart() {
         source.text_with_lines().lines().partition(|line| line.starts_with("#line"));
     assert_eq!(rest, source.text().lines().collect::<Vec<_>>());
     assert!(directives[0].ends_with("printing/mod.rs\""), "{directives:?}");
+}
+
+#[test]
+fn a_vector_access_is_one_instruction_with_its_displacement() {
+    for (ty, count) in [(F32, 4), (U32, 2), (BF16, 4), (U8, 4), (F64, 2)] {
+        let kernel = traced(Arch::Sm90, || {
+            let guarded = Access { guard: Some(loaded(Bool)), ..plain(SHARED) };
+            let results: Operands = (0..count).map(|_| trace::result(ty).id()).collect();
+            let (values, fill) =
+                (results.iter().rev().copied().collect(), vec![trace::constant(ty, 0).id(); count].into());
+            trace::emit(Op::Memory(MemoryOp::Load { results, access: guarded, fill }));
+            trace::emit(Op::Memory(MemoryOp::Store { values, access: plain(GLOBAL) }));
+        });
+        let options = nvrtc::Options::default().with_ptx();
+        let compiled = nvrtc::compile_with(cuda::print(&kernel).text(), "sm_90a", options).unwrap();
+        let ptx = compiled.ptx().unwrap();
+        for (instruction, displacement) in [("ld.shared", "+1056]"), ("st.global", "+32]")] {
+            let lines: Vec<_> = ptx.lines().filter(|line| line.contains(instruction)).collect();
+            assert!(matches!(lines[..], [line] if line.contains(displacement)), "{count} of {ty}: {lines:?}");
+        }
+    }
 }
