@@ -83,7 +83,7 @@ pub fn expand(attribute: TokenStream, item: TokenStream) -> Result<TokenStream> 
                     #text,
                     __values,
                     |__values, __arguments| { #(#binds)* },
-                    |__values| __body::<#(#explicit),*>(#(#declarations),*),
+                    |__values| _ = __body::<#(#explicit),*>(#(#declarations),*),
                 )
             }
         }
@@ -92,9 +92,17 @@ pub fn expand(attribute: TokenStream, item: TokenStream) -> Result<TokenStream> 
 
 fn check(signature: &Signature) -> Result<()> {
     match &signature.output {
-        ReturnType::Type(_, ty) if !matches!(&**ty, Type::Tuple(unit) if unit.elems.is_empty()) => {
-            Err(Error::new_spanned(ty, "a kernel returns nothing; write its results to an `Out` tensor"))
+        ReturnType::Type(_, ty) if !is_unit_or_result(ty) => {
+            Err(Error::new_spanned(ty, "a kernel returns nothing, or `Result<(), _>`; write its results to an `Out` tensor"))
         }
         _ => Ok(()),
+    }
+}
+
+fn is_unit_or_result(ty: &Type) -> bool {
+    match ty {
+        Type::Tuple(unit) => unit.elems.is_empty(),
+        Type::Path(path) => path.path.segments.last().is_some_and(|last| last.ident.to_string().ends_with("Result")),
+        _ => false,
     }
 }

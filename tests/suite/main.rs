@@ -1,9 +1,10 @@
 //! Whole paths, from a kernel's source to its results. `WARPLOOM_DEVICE` chooses the device.
 
+mod advice;
 mod bundles;
+mod language;
 mod meaning;
-mod runtime;
+mod planted;
 mod printing;
 mod recorded;
-mod planted;
-mod advice;
+mod runtime;

@@ -9,6 +9,9 @@ use crate::ir::{Site, SiteId};
 
 type Line = &'static Location<'static>;
 
+/// Keeps endless recursion from overflowing the stack.
+const MAX_DEPTH: usize = 128;
+
 pub(super) struct Calls {
     stack: Vec<Line>,
     /// The source folders of Warploom's own crates, whose lines mean nothing to the user.
@@ -27,6 +30,10 @@ pub struct Call(());
 #[track_caller]
 pub fn enter() -> Call {
     let location = Location::caller();
+    if with(|builder| builder.calls.stack.len()) == MAX_DEPTH && !std::thread::panicking() {
+        let help = "a call is inlined, and both arms of a device branch are traced: only plain values can end recursion";
+        super::fail(crate::Error::new(format!("device functions are nested more than {MAX_DEPTH} deep")).with_help(help));
+    }
     with(|builder| {
         builder.calls.stack.push(location);
         builder.calls.last = None;

@@ -2,7 +2,8 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{BinOp, Expr, ExprBlock, ExprIf, ExprMatch, parse_quote_spanned};
+use syn::spanned::Spanned;
+use syn::{BinOp, Expr, ExprBlock, ExprIf, ExprMatch, Stmt, parse_quote_spanned};
 
 use super::exits::settled;
 use super::{Rewriter, patterns, shape};
@@ -35,6 +36,32 @@ pub fn let_chain(condition: &Expr) -> Option<Vec<Expr>> {
     }
 }
 
+/// The format arguments of the message, if the arm is a `panic!` or `unreachable!` and nothing else.
+fn panic_message(arm: &Expr) -> Option<TokenStream> {
+    let call = match shape::bare(arm) {
+        Expr::Macro(call) => &call.mac,
+        Expr::Block(block) => match &block.block.stmts[..] {
+            [Stmt::Macro(call)] if call.attrs.is_empty() => &call.mac,
+            [Stmt::Expr(only, _)] => return panic_message(only),
+            _ => return None,
+        },
+        _ => return None,
+    };
+    let default = match shape::macro_name(call).as_str() {
+        "panic" => "explicit panic",
+        "unreachable" => "entered unreachable code",
+        _ => return None,
+    };
+    Some(if call.tokens.is_empty() { syn::LitStr::new(default, call.path.span()).into_token_stream() } else { call.tokens.clone() })
+}
+
+/// A condition, whose temporaries are dropped before what depends on it runs.
+pub fn tested(condition: TokenStream, span: Span) -> TokenStream {
+    let condition = quote_spanned!(span=> __stage::condition(#condition));
+    let block = quote!({ let __condition = #condition; __condition });
+    quote_spanned!(span=> (#block))
+}
+
 /// Lets the arms of a choice made by Rust itself mix plain scalars with `Val`s: each arm's value is wrapped in a type
 /// of its own, and the types are joined afterwards, from the last.
 fn joined(mut arms: Vec<Arm>, is_used: bool, span: Span, choose: impl FnOnce(&[TokenStream]) -> TokenStream) -> Arm {
@@ -50,7 +77,13 @@ fn joined(mut arms: Vec<Arm>, is_used: bool, span: Span, choose: impl FnOnce(&[T
         }
     }
     let leaves = arms.iter().any(|arm| arm.leaves);
+    for Arm { tokens, .. } in arms.iter_mut().filter(|_| leaves) {
+        *tokens = quote!(let __mark = __bindings.mark(); #tokens);
+    }
     let mut tokens = choose(&arms.into_iter().map(|arm| arm.tokens).collect::<Vec<_>>());
+    if leaves {
+        tokens = quote!({ let __bindings = __stage::DropWatch::default(); let __value = #tokens; __value });
+    }
     if joins > 0 {
         let rest = (1..joins).fold(
             quote_spanned!(span=> .join()),
@@ -80,7 +113,23 @@ impl Rewriter {
             let choice = parse_quote_spanned!(span=> match #value { #pattern => #then, _ => { #(#otherwise)* } });
             return self.match_(choice, is_used);
         }
-        let conditions = let_chain(&branch.cond).unwrap_or_else(|| vec![*branch.cond]);
+        let chain = let_chain(&branch.cond);
+        if chain.is_none() && !self.is_plain {
+            // A panic would end the tracing, whichever way the device goes. As an assertion it means the same on the host.
+            let checked = match (panic_message(&then), otherwise.as_ref().and_then(panic_message)) {
+                (Some(message), None) => Some((message, quote_spanned!(span=> !), otherwise.clone())),
+                (None, Some(message)) => Some((message, quote!(), Some(then.clone()))),
+                _ => None,
+            };
+            if let Some((message, not, rest)) = checked {
+                let condition = &branch.cond;
+                let check = quote_spanned!(message.span()=> assert!(#not(#condition), #message););
+                let mut block: Expr = parse_quote_spanned!(span=> { #check #rest });
+                self.replace(&mut block, is_used);
+                return quote_spanned!(span=> (#block));
+            }
+        }
+        let conditions = chain.unwrap_or_else(|| vec![*branch.cond]);
         let otherwise = otherwise.map(|arm| {
             self.expected = expected.clone().filter(|_| matches!(arm, Expr::If(_)));
             Arm { expected, ..self.region(|this| this.arm(arm, is_used)).0 }
@@ -162,7 +211,7 @@ impl Rewriter {
 
 /// A branch that the host takes if its condition is a `bool`, and the device if it is a `Val<bool>`.
 fn device_branch(condition: TokenStream, then: Arm, otherwise: Option<Arm>, span: Span) -> Arm {
-    let condition = quote_spanned!(span=> __stage::Condition(#condition));
+    let condition = tested(condition, span);
     let Some(otherwise) = otherwise else {
         let body = then.tokens;
         let flow = quote_spanned!(span=> #condition.when(|| __stage::Flow::Continue(#body)));

@@ -232,7 +232,7 @@ impl Rewriter {
             (None, ReturnType::Default) => (body, quote!(())),
             (None, _) => (body, quote!(_)),
         };
-        if !target.is_broken {
+        if !target.is_broken && role == Role::Function {
             return quote_spanned!(span=> #variables __stage::call::<#ty>(|| #body));
         }
         let run = match role {

@@ -40,7 +40,7 @@ impl Rewriter {
         });
         let run = method(&target, span);
         let flow = quote_spanned! {span=>
-            __stage::For(#source, #name).#run(|(#pat), #handle| { #variables __stage::Flow::Continue(#body) })
+            __stage::For(#source, #name).#run(|(#pat), #handle| { #variables #handle.end(#body) })
         };
         settled(flow, leaves, span)
     }
@@ -61,11 +61,11 @@ impl Rewriter {
                 if let_chain(&cond).is_some() {
                     let turn: Expr = parse_quote_spanned!(span=> if #cond { let () = #body; true } else { false });
                     let turn = this.expr(turn);
-                    return (quote!(true), quote_spanned!(span=> #handle.go_on_if::<bool>(#turn)));
+                    return (quote!(__stage::condition(true)), quote_spanned!(span=> #handle.go_on_if::<bool>(#turn)));
                 }
                 let (condition, body) = (this.expr(*cond), this.block(body));
                 let turn = quote_spanned!(span=> #handle.go_on_if(#condition)?; __stage::Flow::Continue(#body));
-                (condition, turn)
+                (quote_spanned!(span=> __stage::condition(#condition)), turn)
             })
         });
         let run = method(&target, span);

@@ -112,7 +112,7 @@ impl Rewriter {
         if self.is_plain {
             return None;
         }
-        if let Some(assertion) = name.strip_prefix("debug_") {
+        if let Some(assertion) = name.strip_prefix("debug_").filter(|rest| rest.starts_with("assert")) {
             let check = self.staged_macro(assertion, arguments, span)?;
             return Some(quote!((if ::core::cfg!(debug_assertions) { #check })));
         }
@@ -127,7 +127,7 @@ impl Rewriter {
             ("assert", [condition, rest @ ..]) => {
                 let claim = quote!(::core::stringify!(#condition));
                 let (condition, message) = (self.expr(condition.clone()), message(self, rest));
-                quote_spanned!(span=> __stage::Condition(#condition).assert(#claim, || #message))
+                quote_spanned!(span=> __stage::condition(#condition).assert(#claim, || #message))
             }
             ("assert_eq" | "assert_ne", [left, right, rest @ ..]) => {
                 let op = if name == "assert_eq" { quote!(==) } else { quote!(!=) };

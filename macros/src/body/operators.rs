@@ -5,6 +5,7 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{BinOp, Expr, ExprBinary, ExprCast, ExprRange, Ident, RangeLimits, Type};
 
+use super::branches::tested;
 use super::exits::settled;
 use super::{Rewriter, shape};
 
@@ -47,7 +48,8 @@ impl Rewriter {
             BinOp::And(_) | BinOp::Or(_) => {
                 let join = method(if matches!(op, BinOp::And(_)) { "and" } else { "or" });
                 let (right, leaves) = self.region(|this| this.expr(*right));
-                let flow = quote_spanned!(span=> __stage::Condition(#left).#join(|| __stage::Flow::Continue(#right)));
+                let left = tested(left, span);
+let flow = quote_spanned!(span=> #left.#join(|| __stage::Flow::Continue(#right)));
                 return settled(flow, leaves, span);
             }
             BinOp::Eq(_) => method("equal"),

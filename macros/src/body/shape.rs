@@ -27,6 +27,10 @@ pub fn macro_name(call: &Macro) -> String {
 /// The attributes of the kinds of expression that are rebuilt, and can be statements.
 pub fn take_attributes(expr: &mut Expr) -> Vec<Attribute> {
     std::mem::take(match expr {
+        // The parser gives a statement's attributes to its leftmost operand.
+        Expr::Assign(syn::ExprAssign { left: first, .. })
+        | Expr::Binary(syn::ExprBinary { left: first, .. })
+        | Expr::Cast(syn::ExprCast { expr: first, .. }) => return take_attributes(first),
         Expr::If(syn::ExprIf { attrs, .. })
         | Expr::Match(syn::ExprMatch { attrs, .. })
         | Expr::ForLoop(syn::ExprForLoop { attrs, .. })
@@ -39,6 +43,15 @@ pub fn take_attributes(expr: &mut Expr) -> Vec<Attribute> {
         | Expr::Try(syn::ExprTry { attrs, .. })
         | Expr::Index(syn::ExprIndex { attrs, .. })
         | Expr::Path(syn::ExprPath { attrs, .. })
+        | Expr::Field(syn::ExprField { attrs, .. })
+        | Expr::Unary(syn::ExprUnary { attrs, .. })
+        | Expr::Paren(syn::ExprParen { attrs, .. })
+        | Expr::Tuple(syn::ExprTuple { attrs, .. })
+        | Expr::Array(syn::ExprArray { attrs, .. })
+        | Expr::Call(syn::ExprCall { attrs, .. })
+        | Expr::MethodCall(syn::ExprMethodCall { attrs, .. })
+        | Expr::Reference(syn::ExprReference { attrs, .. })
+        | Expr::Range(syn::ExprRange { attrs, .. })
         | Expr::Macro(syn::ExprMacro { attrs, .. }) => attrs,
         _ => return Vec::new(),
     })

@@ -7,7 +7,34 @@ use crate::ir::Scalar;
 use crate::lang::{IntoVal, Val};
 use crate::trace::{self, Node, Region};
 
-pub struct Condition<C>(pub C);
+pub struct Condition<C>(pub(super) C);
+
+#[diagnostic::on_unimplemented(message = "a condition must be a `bool` or a `Val<bool>`, not `{Self}`")]
+pub trait Boolean {
+    type Condition;
+
+    fn into_condition(self) -> Self::Condition;
+}
+
+impl Boolean for bool {
+    type Condition = Condition<bool>;
+
+    fn into_condition(self) -> Self::Condition {
+        Condition(self)
+    }
+}
+
+impl Boolean for Val<bool> {
+    type Condition = Condition<Val<bool>>;
+
+    fn into_condition(self) -> Self::Condition {
+        Condition(self)
+    }
+}
+
+pub fn condition<C: Boolean>(value: C) -> C::Condition {
+    value.into_condition()
+}
 
 /// The value of one of two arms, which may differ in type until they are joined.
 pub enum Either<A, B> {

@@ -145,6 +145,10 @@ impl Frame {
         self.state(|state| trace::depth() > state.depth)
     }
 
+    pub(super) fn is_jumped_from(&self) -> bool {
+        self.state(|state| state.jumps > 0)
+    }
+
     pub(super) fn declare_before_scope(&self, registers: &[Registers]) {
         self.state(|state| state.results.extend(registers));
     }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::exit::{Frame, Jump, end_region, jumps, open_scopes};
+use super::exit::{DropWatch, Frame, Jump, Mark, end_region, jumps, open_scopes};
 use super::returns::Outcome;
 use super::{Condition, DeviceIterator, DeviceValue, Exit, Flow, Staged, Whole};
 use crate::Error;
@@ -26,6 +26,8 @@ pub struct Turn<'a, R> {
     turn: &'a Frame,
     /// The registers of the value of a `loop`, which are declared once it has been traced.
     results: &'a Cell<Vec<trace::Registers>>,
+    /// Watches the item of a `for`, which is dropped after the body.
+    item: Cell<Option<Mark<'a>>>,
 }
 
 impl<R: DeviceValue> Turn<'_, R> {
@@ -45,6 +47,11 @@ impl<R: DeviceValue> Turn<'_, R> {
 }
 
 impl Turn<'_, ()> {
+    pub fn end(&self, (): ()) -> Flow<()> {
+        drop(self.item.take());
+        Flow::Continue(())
+    }
+
     #[track_caller]
     pub fn go_on_if<C: IntoVal<Element = bool>>(&self, condition: C) -> Flow<()> {
         let _call = trace::enter();
@@ -71,7 +78,11 @@ impl<R> Loop<R> {
 
     fn turn(&self, jump: Jump, body: impl FnOnce(&Turn<R>) -> Flow<()>) -> Flow<()> {
         let turn = Frame::new(jump);
-        let flow = body(&Turn { whole: &self.whole, outcome: &self.outcome, turn: &turn, results: &self.results });
+        let flow = {
+            let watch = DropWatch::default();
+            let item = Cell::new(Some(watch.mark()));
+            body(&Turn { whole: &self.whole, outcome: &self.outcome, turn: &turn, results: &self.results, item })
+        };
         turn.finish(flow)
     }
 
@@ -152,6 +163,12 @@ fn unroll<I: Iterator>(items: I, mut body: impl FnMut(I::Item, &Turn<()>) -> Flo
         if flow.is_break() {
             break;
         }
+    }
+    if this.whole.is_jumped_from() && std::any::type_name::<I>().contains("&mut ") {
+        trace::fail(
+            Error::new("the device decides where this loop ends, and so how much of a plain iterator is left")
+                .with_help("loop over the iterator by value"),
+        );
     }
     this.whole.finish(flow)
 }
@@ -235,7 +252,7 @@ impl<S> Unroll<S> for For<S> {
 /// A `while` whose condition is a `C`. The body starts by testing it.
 pub struct While<C>(pub Option<C>);
 
-impl While<bool> {
+impl While<Condition<bool>> {
     #[track_caller]
     pub fn run(self, mut body: impl FnMut(&Turn<()>) -> Flow<()>) -> Flow<()> {
         unroll(std::iter::repeat(()), |(), turn| body(turn))
@@ -247,7 +264,7 @@ impl While<bool> {
     }
 }
 
-impl While<Val<bool>> {
+impl While<Condition<Val<bool>>> {
     #[track_caller]
     pub fn run(self, body: impl Fn(&Turn<()>) -> Flow<()>) -> Flow<()> {
         repeat(body)

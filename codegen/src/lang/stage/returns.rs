@@ -1,12 +1,12 @@
 //! The constructs that an exit leaves with a value: functions, closures, `loop` and labelled blocks.
 
 use std::cell::{Cell, OnceCell};
-use std::fmt::Debug;
+use std::fmt::{Debug, Display};
 use std::marker::PhantomData;
 
 use super::exit::{Ending, Frame, Jump};
 use super::value::constants_differ;
-use super::{DeviceValue, Exit, Flow, Staged, Whole, never};
+use super::{DeviceValue, Exit, Flow, Staged, Whole, stay};
 use crate::Error;
 use crate::trace::{self, Node, Registers};
 
@@ -114,6 +114,25 @@ pub struct Returns<R> {
     frame: Frame,
     outcome: Outcome<R>,
     kind: Kind,
+    /// For a kernel, the error in a result, which ends the tracing.
+    error_in: fn(&R) -> Option<String>,
+}
+
+#[diagnostic::on_unimplemented(message = "a kernel returns nothing, or `Result<(), E>` where `E` is `Display`")]
+pub trait KernelResult {
+    fn error(&self) -> Option<String>;
+}
+
+impl KernelResult for () {
+    fn error(&self) -> Option<String> {
+        None
+    }
+}
+
+impl<E: Display> KernelResult for Result<(), E> {
+    fn error(&self) -> Option<String> {
+        self.as_ref().err().map(E::to_string)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -131,50 +150,59 @@ pub fn call<R>(body: impl FnOnce() -> R) -> R {
 
 #[track_caller]
 pub fn block<R: DeviceValue>(body: impl Fn(&Returns<R>) -> Flow<R>) -> Flow<R> {
-    Returns::run(Kind::Contained, body)
+    Returns::new(Kind::Contained).run(body)
 }
 
 impl<R> Returns<R> {
-    #[track_caller]
-    fn run(kind: Kind, body: impl FnOnce(&Self) -> Flow<R>) -> Flow<R> {
+    fn new(kind: Kind) -> Self {
         let frame = Frame::new(if kind == Kind::Kernel { Jump::Return } else { Jump::Scope });
-        let this = Returns { frame, outcome: Outcome::new(), kind };
-        let flow = match this.frame.ending(body(&this)) {
-            Ending::Value(value) => Flow::Continue(this.outcome.keep(value)),
-            Ending::Left => Flow::Continue(()),
-            Ending::Elsewhere(_) if kind == Kind::Kernel => Flow::Continue(()),
-            Ending::Elsewhere(exit) => Flow::Break(exit),
-        };
-        this.frame.finish(flow)?;
-        this.outcome.result()
+        Returns { frame, outcome: Outcome::new(), kind, error_in: |_| None }
     }
 
     #[track_caller]
-    fn run_function(kind: Kind, body: impl FnOnce(&Self) -> Flow<R>) -> R {
-        match Self::run(kind, body) {
-            Flow::Continue(value) => value,
-            Flow::Break(exit) => never(exit),
+    fn run(self, body: impl FnOnce(&Self) -> Flow<R>) -> Flow<R> {
+        let flow = match self.frame.ending(body(&self)) {
+            Ending::Value(value) => {
+                self.refuse_error(&value);
+                self.outcome.keep(value);
+                Flow::Continue(())
+            }
+            Ending::Left => Flow::Continue(()),
+            Ending::Elsewhere(_) if self.kind == Kind::Kernel => Flow::Continue(()),
+            Ending::Elsewhere(exit) => Flow::Break(exit),
+        };
+        self.frame.finish(flow)?;
+        self.outcome.result()
+    }
+
+    #[track_caller]
+    fn refuse_error(&self, value: &R) {
+        if let Some(cause) = (self.error_in)(value) {
+            trace::fail(Error::new(cause));
         }
     }
 
     #[track_caller]
-    pub fn kernel(body: impl FnOnce(&Self) -> Flow<R>) -> R {
-        Self::run_function(Kind::Kernel, body)
+    pub fn kernel(body: impl FnOnce(&Self) -> Flow<R>) -> R
+    where
+        R: KernelResult,
+    {
+        stay(Returns { error_in: R::error, ..Self::new(Kind::Kernel) }.run(body))
     }
 
     #[track_caller]
     pub fn function(body: impl FnOnce(&Self) -> Flow<R>) -> R {
-        Self::run_function(Kind::Contained, body)
+        stay(Self::new(Kind::Contained).run(body))
     }
 
     #[track_caller]
     pub fn function_with_effects(body: impl FnOnce(&Self) -> Flow<R>) -> R {
-        Self::run_function(Kind::WithEffects, body)
+        stay(Self::new(Kind::WithEffects).run(body))
     }
 
     #[track_caller]
     pub fn closure(body: impl Fn(&Self) -> Flow<R>) -> R {
-        Self::run_function(Kind::Contained, body)
+        Self::function(body)
     }
 
     pub fn returning<Form>(&self, value: R) -> Returning<'_, R, Form> {
@@ -183,6 +211,7 @@ impl<R> Returns<R> {
 
     #[track_caller]
     pub fn return_plain(&self, value: R) -> Exit {
+        self.refuse_error(&value);
         if self.frame.is_beyond_device_region() {
             plain_result();
         }
@@ -201,6 +230,7 @@ impl<R> Returns<R> {
     /// The exit of a `?`.
     #[track_caller]
     fn give_up(&self, value: R, cause: impl FnOnce() -> String) -> Exit {
+        self.refuse_error(&value);
         if self.frame.is_beyond_device_region() {
             let help = "`?` cannot leave a device branch or loop; do what may fail before that";
             trace::fail(Error::new(cause()).with_help(help));
@@ -214,13 +244,13 @@ pub struct Returning<'a, R, Form>(&'a Returns<R>, R, PhantomData<Form>);
 impl<R: Returnable<Form>, Form> Returning<'_, R, Form> {
     #[track_caller]
     pub fn leave(self) -> Exit {
-        let Returning(Returns { frame, outcome, kind }, mut value, _) = self;
+        self.0.refuse_error(&self.1);
+        let Returning(Returns { frame, outcome, kind, .. }, value, _) = self;
         match kind {
             Kind::WithEffects if frame.is_beyond_device_region() => trace::fail(
                 Error::new("a function that can change its caller's plain values cannot return on a device condition")
                     .with_help("put the rest of it in an `else`, or keep the state in a `Var` and take it by `&`"),
             ),
-            Kind::Kernel if frame.is_beyond_device_region() && !value.visit(&mut |_| ()) => plain_result(),
             Kind::Kernel => outcome.keep(value),
             _ => frame.declare_before_scope(&outcome.leave(frame, value)),
         }
