@@ -92,9 +92,10 @@ pub fn expand(attribute: TokenStream, item: TokenStream) -> Result<TokenStream> 
 
 fn check(signature: &Signature) -> Result<()> {
     match &signature.output {
-        ReturnType::Type(_, ty) if !is_unit_or_result(ty) => {
-            Err(Error::new_spanned(ty, "a kernel returns nothing, or `Result<(), _>`; write its results to an `Out` tensor"))
-        }
+        ReturnType::Type(_, ty) if !is_unit_or_result(ty) => Err(Error::new_spanned(
+            ty,
+            "a kernel returns nothing, or `Result<(), _>`; write its results to an `Out` tensor",
+        )),
         _ => Ok(()),
     }
 }

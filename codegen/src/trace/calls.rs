@@ -31,8 +31,11 @@ pub struct Call(());
 pub fn enter() -> Call {
     let location = Location::caller();
     if with(|builder| builder.calls.stack.len()) == MAX_DEPTH && !std::thread::panicking() {
-        let help = "a call is inlined, and both arms of a device branch are traced: only plain values can end recursion";
-        super::fail(crate::Error::new(format!("device functions are nested more than {MAX_DEPTH} deep")).with_help(help));
+        let help =
+            "a call is inlined, and both arms of a device branch are traced: only plain values can end recursion";
+        super::fail(
+            crate::Error::new(format!("device functions are nested more than {MAX_DEPTH} deep")).with_help(help),
+        );
     }
     with(|builder| {
         builder.calls.stack.push(location);

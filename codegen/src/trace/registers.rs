@@ -69,7 +69,12 @@ pub fn declare(name: Option<&'static str>, ty: DType, len: u32) -> Registers {
 pub fn reserve(ty: DType) -> Registers {
     with(|builder| {
         builder.kernel.registers.push(ir::Registers { name: Some("result"), ty, len: 1 });
-        Registers { id: RegistersId(builder.kernel.registers.len() as u32 - 1), trace: builder.trace, region: 0, count: 1 }
+        Registers {
+            id: RegistersId(builder.kernel.registers.len() as u32 - 1),
+            trace: builder.trace,
+            region: 0,
+            count: 1,
+        }
     })
 }
 

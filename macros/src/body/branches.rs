@@ -52,7 +52,11 @@ fn panic_message(arm: &Expr) -> Option<TokenStream> {
         "unreachable" => "entered unreachable code",
         _ => return None,
     };
-    Some(if call.tokens.is_empty() { syn::LitStr::new(default, call.path.span()).into_token_stream() } else { call.tokens.clone() })
+    Some(if call.tokens.is_empty() {
+        syn::LitStr::new(default, call.path.span()).into_token_stream()
+    } else {
+        call.tokens.clone()
+    })
 }
 
 /// A condition, whose temporaries are dropped before what depends on it runs.

@@ -20,8 +20,9 @@ impl Rewriter {
     }
 
     pub(super) fn for_(&mut self, each: ExprForLoop) -> TokenStream {
-        let ExprForLoop { label, for_token, mut pat, expr, body, .. } = each;
+        let ExprForLoop { label, for_token, mut pat, mut expr, body, .. } = each;
         let span = for_token.span;
+        self.lend_to_loop(&mut expr);
         let source = self.expr(*expr);
         if self.is_plain {
             return self.plain_loop(label, |this| {
@@ -39,10 +40,18 @@ impl Rewriter {
             this.targeted(Kind::Loop, label.as_ref(), Some(&handle), |this| (this.bind(&mut pat), this.block(body)))
         });
         let run = method(&target, span);
-        let flow = quote_spanned! {span=>
-            __stage::For(#source, #name).#run(|(#pat), #handle| { #variables #handle.end(#body) })
+        let source = quote_spanned!(span=> __stage::For(#source, #name));
+        let call = quote_spanned!(span=> .#run(|(#pat), #handle| { #variables #handle.end(#body) }));
+        // The header's temporaries are dropped when the statement ends, which an exit may skip.
+        let flow = match leaves {
+            true => quote!({
+                let __header = __stage::DropWatch::default();
+                let __flow = match #source { __for => { let __mark = __header.mark(); __for #call } };
+                __flow
+            }),
+            false => quote!({ let __flow = #source #call; __flow }),
         };
-        settled(flow, leaves, span)
+        settled(quote_spanned!(span=> (#flow)), leaves, span)
     }
 
     pub(super) fn while_(&mut self, repeat: ExprWhile) -> TokenStream {

@@ -47,9 +47,11 @@ impl Rewriter {
         let comparison = match op {
             BinOp::And(_) | BinOp::Or(_) => {
                 let join = method(if matches!(op, BinOp::And(_)) { "and" } else { "or" });
+                let diverges = shape::diverges(&right);
                 let (right, leaves) = self.region(|this| this.expr(*right));
+                let right = if diverges { quote!(::core::convert::identity::<bool>(#right)) } else { right };
                 let left = tested(left, span);
-let flow = quote_spanned!(span=> #left.#join(|| __stage::Flow::Continue(#right)));
+                let flow = quote_spanned!(span=> #left.#join(|| __stage::Flow::Continue(#right)));
                 return settled(flow, leaves, span);
             }
             BinOp::Eq(_) => method("equal"),

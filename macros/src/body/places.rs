@@ -98,6 +98,28 @@ impl Rewriter {
         self.native_place(place, |this, name| this.read(name))
     }
 
+    fn lent_place(&mut self, place: Expr) -> TokenStream {
+        self.native_place(place, |_, name| quote_spanned!(name.span()=> (*#name.lend())))
+    }
+
+    /// Lends each variable that the header of a `for` runs through with `&mut` or `iter_mut`, for the whole loop.
+    pub(super) fn lend_to_loop(&mut self, source: &mut Expr) {
+        let place = match source {
+            Expr::Reference(borrow) if borrow.mutability.is_some() => &mut *borrow.expr,
+            Expr::MethodCall(call) if call.method == "iter_mut" => &mut *call.receiver,
+            Expr::MethodCall(call) => {
+                self.lend_to_loop(&mut call.receiver);
+                return call.args.iter_mut().for_each(|argument| self.lend_to_loop(argument));
+            }
+            Expr::Paren(inner) => return self.lend_to_loop(&mut inner.expr),
+            _ => return,
+        };
+        if root(place).is_some() {
+            self.note(place, Change::Assigned);
+            *place = Expr::Verbatim(self.lent_place(std::mem::replace(place, Expr::PLACEHOLDER)));
+        }
+    }
+
     pub(super) fn mutable_borrow(&mut self, borrow: ExprReference) -> TokenStream {
         let ExprReference { and_token, mutability, expr, .. } = borrow;
         let place = match root(&expr) {
@@ -132,7 +154,7 @@ impl Rewriter {
                 Expr::Reference(borrow) if borrow.mutability.is_some() && root(&borrow.expr).is_some() => {
                     self.note(&borrow.expr, Change::Lent);
                     lends |= self.is_in_variable(&borrow.expr);
-                    let place = self.native_place(*borrow.expr, |_, x| quote_spanned!(x.span()=> (*#x.lend())));
+                    let place = self.lent_place(*borrow.expr);
                     let (and_token, mutability) = (borrow.and_token, borrow.mutability);
                     quote!(#and_token #mutability #place)
                 }

@@ -5,9 +5,7 @@ same_meaning! {
         let mut total = (1, 2);
         for i in 0..n {
             #[cfg(false)]
-            y[i] = 9;
-            #[cfg(false)]
-            total.0 += 5;
+            std::mem::swap(&mut total.0, &mut total.1);
             #[cfg(false)]
             if x[i] > 0 { break; }
             #[cfg(true)]

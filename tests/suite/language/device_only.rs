@@ -2,7 +2,10 @@
 
 use warploom::prelude::*;
 
-fn run(len: usize, launch: impl FnOnce(&Device, &mut Buffer<i32>) -> warploom::Result<()>) -> warploom::Result<Vec<i32>> {
+fn run(
+    len: usize,
+    launch: impl FnOnce(&Device, &mut Buffer<i32>) -> warploom::Result<()>,
+) -> warploom::Result<Vec<i32>> {
     let gpu = Device::from_env()?;
     let mut y = gpu.zeros(len)?;
     launch(&gpu, &mut y)?;
@@ -82,7 +85,7 @@ fn an_index_with_an_effect_is_evaluated_once() {
     #[kernel]
     fn take_tickets(y: InOut<i32>) {
         threads(32);
-        let ticket = || y.atomic_add(0, 1) + 1;
+        let ticket = || y.atomic(0).fetch_add(1) + 1;
         y[ticket()] += 1;
     }
 
@@ -103,12 +106,12 @@ fn fragments_are_updated_inside_device_loops() {
             parts[0] += i;
             sum[1] -= parts[1][0];
         }
-        y.store(&sum.tile(2, 0));
+        y[1] = sum[1];
         sum = sum.map(|value| -value);
         y[0] = sum[0];
     }
 
-    assert_eq!(run(2, |gpu, y| accumulate(y, 3).launch(gpu)).unwrap()[0], -16);
+    assert_eq!(run(2, |gpu, y| accumulate(y, 3).launch(gpu)).unwrap(), [-16, 2]);
 }
 
 #[test]
@@ -177,7 +180,8 @@ fn checks(y: InOut<i32>, case: Val<i32>) {
 
 #[test]
 fn a_failed_check_names_its_line_and_spares_the_device() {
-    let failures = [(1, 3, "one is"), (2, 4, "case == 2"), (3, 7, "three"), (4, 6, "out of range"), (5, 9, "step of zero")];
+    let failures =
+        [(1, 3, "one is"), (2, 4, "case == 2"), (3, 7, "three"), (4, 6, "out of range"), (5, 9, "step of zero")];
     for (case, line, message) in failures {
         let error = run(1, |gpu, y| checks(y, case).launch(gpu)).unwrap_err().to_string();
         assert!(error.contains(message) && error.contains(&format!("{}:{}", file!(), CHECKS_LINE + line)), "{error}");
@@ -196,7 +200,12 @@ fn readable(x: In<f32>, y: Out<f32>, relu: bool) {
         total += if value > 1.0 { 1.0 } else { value };
         // A condition that folds traces one arm, and arms that agree need no register.
         let same = if Val::from(relu) { total } else { x[i + 1] };
-        y[i] = if total > 3.0 { println!("{i}: {:?} {relu}", (total, 2)); same } else { same };
+        y[i] = if total > 3.0 {
+            println!("{i}: {:?} {relu}", (total, 2));
+            same
+        } else {
+            same
+        };
     }
     for value in Triples(4.into()) {
         if total < value as f32 {

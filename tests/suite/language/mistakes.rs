@@ -171,6 +171,17 @@ mistakes! {
         }
     }
 
+    an_exit_skips_the_end_of_a_mutable_borrow: "dropped",
+    #[kernel] fn wrong(_y: InOut<i32>, n: Val<i32>) {
+        let mut values = [0; 2];
+        'outer: for i in 0..n {
+            for value in &mut values {
+                *value += 1;
+                if *value > i { break 'outer; } // here
+            }
+        }
+    }
+
     a_constant_field_varies: "#[constant]",
     #[kernel] fn wrong(y: InOut<i32>, n: Val<i32>) {
         let scaled = if n > 0 { Scaled(n, 1) } else { Scaled(n, 2) }; // here

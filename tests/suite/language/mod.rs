@@ -5,8 +5,11 @@ use warploom::prelude::*;
 const OUTPUTS: usize = 32;
 
 /// Each prefix of each of these is an input.
-const INPUTS: [[i32; 12]; 3] =
-    [[3, -1, 4, 1, -5, 9, 2, 6, 0, 7, -3, 5], [-7, 7, 1, 4, 4, -2, 7, 1, 2, -9, 8, 0], [0, 1, 2, -3, 6, 6, -8, 3, 7, 7, 1, 4]];
+const INPUTS: [[i32; 12]; 3] = [
+    [3, -1, 4, 1, -5, 9, 2, 6, 0, 7, -3, 5],
+    [-7, 7, 1, 4, 4, -2, 7, 1, 2, -9, 8, 0],
+    [0, 1, 2, -3, 6, 6, -8, 3, 7, 7, 1, 4],
+];
 
 /// What a body calls, as plain Rust.
 mod plain {
@@ -86,6 +89,8 @@ mod awkward;
 mod branches;
 mod device_only;
 mod functions;
+mod lints;
 mod loops;
 mod mistakes;
+mod rejected;
 mod variables;

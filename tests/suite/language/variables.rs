@@ -56,6 +56,19 @@ same_meaning! {
         y[5] = pair.0 + pair.1.len() as i32;
     }
 
+    fn loops_run_through_variables_mutably(x, y, n) {
+        let (mut sums, mut counts) = ([0; 3], [0; 3]);
+        for i in 0..n {
+            for (j, (sum, count)) in sums.iter_mut().zip(&mut counts).enumerate() {
+                *sum += x[i] * j as i32;
+                *count = if *sum > 0 { *count + 1 } else { 0 };
+            }
+        }
+        for j in 0..3 {
+            y[j] = sums[j] * 100 + counts[j];
+        }
+    }
+
     fn an_index_is_evaluated_once_after_the_value(x, y, n) {
         let mut next = 0;
         for i in 0..n {

@@ -131,8 +131,8 @@ impl<V: DeviceValue> Reader<V> {
     fn cells(&self) -> &V::Cells {
         if self.is_lent.get() {
             trace::fail(
-                Error::new(format!("`{}` is used while a call borrows it mutably", self.name))
-                    .with_help("copy what the other arguments need with `let` before the call"),
+                Error::new(format!("`{}` is used while it is borrowed mutably", self.name))
+                    .with_help("copy what is needed with `let` before the borrow"),
             );
         }
         &self.cells
@@ -154,7 +154,7 @@ impl<V: DeviceValue> Local<V> {
     pub fn lend(&self) -> Loan<'_, V> {
         let value = self.value.cells().read();
         self.value.is_lent.set(true);
-        Loan { lender: &self.value, value, _call: trace::enter() }
+        Loan { lender: &self.value, value }
     }
 }
 
@@ -189,11 +189,10 @@ impl<V: DeviceValue, I: Position, const N: usize> Load<I> for Reader<[V; N]> {
     }
 }
 
-/// A copy of a variable, which is written back when the call that borrows it has returned.
+/// A copy of a variable, which is written back when the call or loop that borrows it has ended.
 pub struct Loan<'a, V: DeviceValue> {
     lender: &'a Reader<V>,
     value: V,
-    _call: trace::Call,
 }
 
 impl<V: DeviceValue> Deref for Loan<'_, V> {

@@ -1,0 +1,10 @@
+use warploom::prelude::*;
+
+#[kernel]
+fn wrong(y: Out<f32>, n: Val<usize>) {
+    let sum = y.dim(0);
+    sum = n;
+    y[sum] = 0.0;
+}
+
+fn main() {}

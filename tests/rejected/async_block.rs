@@ -1,0 +1,8 @@
+use warploom::prelude::*;
+
+#[kernel]
+fn wrong() {
+    let _ = async {};
+}
+
+fn main() {}

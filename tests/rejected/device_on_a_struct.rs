@@ -1,0 +1,6 @@
+use warploom::prelude::*;
+
+#[device]
+struct Wrong;
+
+fn main() {}
