@@ -27,7 +27,7 @@ pub fn expand(input: TokenStream) -> Result<TokenStream> {
         let ty = &field.ty;
         let (bound, cells) = match is_constant(field) {
             true => (quote!(Clone + PartialEq), quote_spanned!(ty.span()=> __stage::Fixed<#ty>)),
-            false => (quote!(__stage::DeviceValue), quote_spanned!(ty.span()=> <#ty as __stage::DeviceValue>::Cells)),
+            false => (quote!(__stage::DeviceValue), quote!(<#ty as __stage::DeviceValue>::Cells)),
         };
         if is_generic {
             generics.make_where_clause().predicates.push(parse_quote!(#ty: #bound));
