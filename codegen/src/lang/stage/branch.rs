@@ -113,7 +113,8 @@ impl Condition<Val<bool>> {
     #[track_caller]
     pub fn when(self, body: impl Fn() -> Flow<()>) -> Flow<()> {
         let arm = |taken| if taken { body().map_continue(Either::Then) } else { Flow::Continue(Either::Else(())) };
-        Flow::Continue(self.branch(arm)?.join())
+        self.branch(arm)?.join();
+        Flow::Continue(())
     }
 
     #[track_caller]

@@ -137,9 +137,9 @@ impl<T: Integer> DeviceRange<T> {
         let _call = trace::enter();
         let spare = (distance(self.low, self.high) % self.step).cast::<T>();
         if self.is_descending {
-            self.low = self.low + spare;
+            self.low += spare;
         } else {
-            self.high = self.high - spare;
+            self.high -= spare;
         }
         let end = self.end.filter(|_| !self.is_descending);
         DeviceRange { is_descending: !self.is_descending, end, ..self }

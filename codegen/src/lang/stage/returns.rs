@@ -29,6 +29,16 @@ impl<V: DeviceValue> Returnable<Whole> for V {
     }
 }
 
+impl<V: DeviceValue> Returnable<()> for Option<V> {
+    fn visit(&mut self, visit: &mut dyn FnMut(&mut Node)) -> bool {
+        self.as_mut().map(|value| value.visit_nodes(visit)).is_some()
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        matches!((self, other), (Some(mine), Some(theirs)) if mine.has_constants_of(theirs))
+    }
+}
+
 impl<V: DeviceValue, E> Returnable<()> for Result<V, E> {
     fn visit(&mut self, visit: &mut dyn FnMut(&mut Node)) -> bool {
         self.as_mut().map(|value| value.visit_nodes(visit)).is_ok()
@@ -39,9 +49,11 @@ impl<V: DeviceValue, E> Returnable<()> for Result<V, E> {
     }
 }
 
+type Visitor<'a> = &'a mut dyn FnMut(&mut Node);
+
 /// [`Returnable`], for the code that does not know whether `R` is.
 struct Form<R> {
-    visit: fn(&mut R, &mut dyn FnMut(&mut Node)) -> bool,
+    visit: fn(&mut R, Visitor) -> bool,
     is_like: fn(&R, &R) -> bool,
 }
 
@@ -56,7 +68,7 @@ pub(super) struct Outcome<R> {
 #[track_caller]
 fn plain_result() -> ! {
     trace::fail(
-        Error::new("the device decides where this function returns, but its result is a plain value")
+        Error::new("the device decides where this function returns, but its result is a plain value, `None` or `Err`")
             .with_help("return a `Val`, a tuple or array of them, or a struct that derives `DeviceValue`"),
     )
 }
