@@ -11,7 +11,7 @@ impl Turn<'_, '_> {
     pub fn exit(&mut self) -> Result<(), Finding> {
         let (lanes, site) = (std::mem::take(&mut self.lanes), self.site_id());
         let (warp, block) = (&mut self.cluster.warps[self.index], &mut self.cluster.blocks[self.rank]);
-        warp.clocks.among(lanes).for_each(|(_, clock)| block.parting.join(clock));
+        warp.clocks.among(lanes).for_each(|(_, clock)| block.parting.join_near(clock));
         warp.live &= !lanes;
         block.live_warps -= usize::from(warp.live == 0);
         if block.live_warps > 0 {

@@ -158,7 +158,10 @@ struct Cell {
     writes: Records,
     reads: Records,
     atomics: Option<Box<Records>>,
+    /// The bytes that have been written, and those that `reads` and `atomics` may cover.
     written: u16,
+    read: u16,
+    atomic: u16,
 }
 
 impl Cell {
@@ -167,7 +170,9 @@ impl Cell {
         let (act, record) = (actor.stamp.act, Record { stamp: actor.stamp, bytes });
         actor.follow(&self.writes.0, bytes)?;
         if act.writes() {
-            actor.follow(&self.reads.0, bytes)?;
+            if self.read & bytes != 0 {
+                actor.follow(&self.reads.0, bytes)?;
+            }
             self.written |= bytes;
         }
         if act.atomic_scope().is_some() {
@@ -175,19 +180,24 @@ impl Cell {
             let strangers = atomics.0.iter().rev().take(4).filter(|other| actor.is_out_of_scope(&other.stamp));
             actor.follow(strangers, bytes).map_err(|found| Conflict { disorder: Disorder::OutOfScope, ..found })?;
             atomics.add(record);
+            self.atomic |= bytes;
         } else if act.writes() {
-            if let Some(atomics) = &mut self.atomics {
+            if let Some(atomics) = self.atomics.as_mut().filter(|_| self.atomic & bytes != 0) {
                 actor.follow(&atomics.0, bytes)?;
                 atomics.forget(bytes);
             }
-            self.reads.forget(bytes);
+            if self.read & bytes != 0 {
+                self.reads.forget(bytes);
+            }
+            (self.read, self.atomic) = (self.read & !bytes, self.atomic & !bytes);
             self.writes.forget(bytes);
             self.writes.add(record);
         } else {
-            if let Some(atomics) = &self.atomics {
+            if let Some(atomics) = self.atomics.as_ref().filter(|_| self.atomic & bytes != 0) {
                 actor.follow(atomics.0.iter().filter(|other| other.stamp.act.writes()), bytes)?;
             }
             self.reads.add(record);
+            self.read |= bytes;
         }
         Ok(())
     }

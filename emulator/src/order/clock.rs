@@ -193,6 +193,11 @@ impl Clock {
         self.far.join(&other.far);
     }
 
+    /// Joins only what `other` knows of this cluster.
+    pub fn join_near(&mut self, other: &Clock) {
+        self.near.join(&other.near);
+    }
+
     /// What a signal that publishes no writes carries.
     pub fn without_writes(mut self) -> Clock {
         let hide = |[done, _, shared, _]: Times| [done, 0, shared, 0];
