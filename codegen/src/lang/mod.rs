@@ -18,7 +18,7 @@ pub use launch::{
 };
 pub use number::Checked;
 pub use tensor::{
-    Coordinate, Fragment, In, InOut, Out, ReadOnly, ReadWrite, Readable, Shared, Tensor, Writable, WriteOnly,
+    Coordinate, Fragment, Guard, Mask, In, InOut, Out, ReadOnly, ReadWrite, Readable, Shared, Tensor, Writable, WriteOnly,
     registers, scratch, smem, smem_scope, zeroed_scratch,
 };
 pub use stage::operator::{self, Operator};

@@ -6,6 +6,7 @@
 mod coordinate;
 mod fragment;
 mod global;
+mod predicates;
 mod shared;
 mod syntax;
 mod views;
@@ -20,6 +21,7 @@ pub use coordinate::Coordinate;
 pub(crate) use coordinate::{integer, integers};
 pub use fragment::registers;
 pub use global::{scratch, zeroed_scratch};
+pub use predicates::{Guard, Mask};
 pub(crate) use shared::allocate_shared;
 pub use shared::{smem, smem_scope};
 

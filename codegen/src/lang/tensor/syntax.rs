@@ -69,7 +69,10 @@ impl<T, S, A> Named for Tensor<T, S, A> {
             }),
             Root::Global(global) => trace::with(|builder| {
                 let buffer = builder.kernel.buffers.get_mut(global.buffer.index());
-                buffer.into_iter().filter(|buffer| buffer.name == super::global::UNNAMED).for_each(|buffer| buffer.name = name);
+                buffer
+                    .into_iter()
+                    .filter(|buffer| buffer.name == super::global::UNNAMED)
+                    .for_each(|buffer| buffer.name = name);
             }),
         }
     }

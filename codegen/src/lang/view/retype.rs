@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use warploom_layout::generic::{Leaf, Tree};
+use warploom_layout::generic::{Leaf, Mode, Scaled, Tree};
 
-use super::{Index, Root, View, along_axis};
+use super::{Index, Root, View, ViewLayout, along_axis};
 use crate::Error;
 use crate::ir::DType;
 use crate::trace::{self, or_fail};
@@ -21,9 +21,7 @@ impl View {
         if from == to {
             return View { ty, ..self.clone() };
         }
-        let is_run =
-            |axis| self.layout.leaves().iter().any(|leaf| leaf.stride.axis() == axis && leaf.stride.value().is(1));
-        let Some(unit) = self.unit_axis().filter(|&axis| is_run(Some(axis))) else {
+        let Some((unit, layout)) = self.unit_axis().and_then(|unit| Some((unit, self.with_run_along(unit)?))) else {
             trace::fail(refuse("no mode is contiguous"));
         };
         let mut is_whole = true;
@@ -52,7 +50,7 @@ impl View {
         if !is_whole || self.as_global().is_some_and(|global| 8 * global.align_bytes < to) {
             trace::fail(refuse("its start, extent or strides are not known to hold whole, aligned elements"));
         }
-        let layout = self.layout.graft(&mut |leaf| {
+        let layout = layout.graft(&mut |leaf| {
             let mode = Tree::Leaf(leaf.clone());
             if leaf.stride.axis() == Some(unit) {
                 mode.along_axis(unit).recast(from, to).map(|recast| along_axis(&recast, unit))
@@ -61,5 +59,16 @@ impl View {
             }
         });
         View { root: Rc::new(root), ty, layout: or_fail(layout), ..view }
+    }
+
+    /// The layout, if a leaf of it runs along the axis. One of extent 1 can be made to.
+    fn with_run_along(&self, axis: usize) -> Option<ViewLayout> {
+        let step = Scaled::Step { axis, by: Index::Constant(1) };
+        let mut has_run = self.layout.leaves().iter().any(|leaf| leaf.stride == step);
+        let layout = self.layout.map_leaves(|leaf| match leaf.extent.is(1) && !std::mem::replace(&mut has_run, true) {
+            true => Mode { extent: leaf.extent, stride: step },
+            false => leaf.clone(),
+        });
+        has_run.then_some(layout)
     }
 }

@@ -1,0 +1,104 @@
+//! Asynchronous copies and their edges.
+
+use warploom::prelude::*;
+
+use crate::{counting, device, error_of, run};
+
+/// Moves the tile of `x` at `coord` to the same place in `y` through shared memory.
+#[kernel]
+fn through_tma(x: In<u32>, y: Out<u32>, shape: Vec<usize>, coord: Vec<usize>, adds: bool) {
+    let staged = smem::<u32>(Layout::row_major(&shape[..]));
+    let arrived = instr::Mbarriers::new(1);
+    arrived.init(1);
+    instr::proxy_fence();
+    instr::tma_load(&x.tile(shape.clone(), coord.clone()), &staged, &arrived.at(0));
+    arrived.at(0).arrive_expecting(staged.size() * 4);
+    arrived.at(0).wait(0);
+    let destination = y.tile(shape, coord);
+    if adds {
+        instr::tma_add(&staged, &destination)
+    } else {
+        instr::tma_store(&staged, &destination)
+    }
+    instr::bulk_commit();
+    instr::bulk_wait(0);
+}
+
+#[test]
+fn tma_copies_ragged_tiles_of_rank_one_to_five() {
+    let device = device();
+    let cases: [[&[usize]; 3]; 5] = [
+        [&[900], &[512], &[1]],
+        [&[600, 12], &[512, 8], &[1, 1]],
+        [&[3, 5, 8], &[2, 4, 4], &[1, 0, 1]],
+        [&[2, 3, 4, 8], &[1, 2, 3, 8], &[1, 1, 1, 0]],
+        [&[3, 2, 3, 2, 4], &[2, 1, 2, 2, 4], &[0, 1, 1, 0, 0]],
+    ];
+    for (number, [extents, shape, coord]) in cases.into_iter().enumerate() {
+        let (x, adds) = (counting(&device, extents), number % 2 == 1);
+        let mut y = device.upload(&vec![7; x.len()], extents).unwrap();
+        run(&device, through_tma(&x, &mut y, shape.to_vec(), coord.to_vec(), adds));
+        let expected = (0..x.len()).map(|at| {
+            let is_inside = |mode: usize| at / x.strides()[mode] % extents[mode] / shape[mode] == coord[mode];
+            if (0..extents.len()).all(is_inside) { at as u32 + 7 * u32::from(adds) } else { 7 }
+        });
+        assert!(device.download(&y).unwrap().into_iter().eq(expected), "{shape:?} of {extents:?}");
+    }
+}
+
+#[test]
+fn tma_is_refused_where_it_cannot_honour_an_edge() {
+    let device = device();
+    let (x, mut y) = (counting(&device, &[8, 24]), counting(&device, &[8, 24]));
+    let mut first_columns = y.view_mut().narrow(1, 0, 17).unwrap();
+    let error = error_of(&device, through_tma(&x, &mut first_columns, vec![8, 32], vec![0, 0], false));
+    assert!(error.contains("do not end at multiples of 16 bytes"), "{error}");
+    let error = error_of(&device, through_tma(&counting(&device, &[8, 17]), &mut y, vec![8, 32], vec![0, 0], false));
+    assert!(error.contains("not aligned to 16 bytes"), "{error}");
+}
+
+#[kernel]
+fn through_bulk(x: In<u32>, y: Out<u32>) {
+    let part = grid(x.dim(0).div_ceil(64));
+    let staged = smem::<u32>(Layout::col_major(64));
+    let arrived = instr::Mbarriers::new(1);
+    arrived.init(1);
+    instr::proxy_fence();
+    arrived.at(0).arrive_expecting(instr::bulk_load(&x.tile(64, part), &staged, &arrived.at(0)));
+    arrived.at(0).wait(0);
+    instr::bulk_store(&staged, &y.tile(64, part).with_cache(Cache::Streaming));
+    instr::bulk_commit();
+    instr::bulk_wait(0);
+}
+
+#[test]
+fn a_bulk_copy_stops_at_the_edge() {
+    let device = device();
+    let mut y = device.zeros(144).unwrap();
+    run(&device, through_bulk(&counting(&device, &[140]), &mut y.view_mut().narrow(0, 0, 140).unwrap()));
+    assert!(device.download(&y).unwrap().into_iter().eq((0..140).chain([0; 4])));
+}
+
+#[kernel]
+fn through_cp_async<T: Element>(x: In<T>, y: Out<T>) {
+    let block = threads(96);
+    let staged = smem::<T>(Layout::row_major((16, 32)).swizzled_for::<T>());
+    block.copy_async(&x.tile((16, 32), (0, 0)).with_cache(Cache::Keep), &staged);
+    instr::cp_async_commit();
+    instr::cp_async_wait(0);
+    block.sync();
+    block.copy(&staged, &y.tile((16, 32), (0, 0)));
+}
+
+#[test]
+fn cp_async_fills_past_the_edge_with_zeros_at_any_alignment() {
+    let device = device();
+    for columns in [24, 20, 18, 17] {
+        let x = device.upload(&(1..=13 * columns as u16).collect::<Vec<_>>(), (13, columns)).unwrap();
+        let mut y = device.upload(&[9; 16 * 32], (16, 32)).unwrap();
+        run(&device, through_cp_async(&x, &mut y));
+        let expected =
+            (0..16 * 32).map(|at| if at / 32 < 13 && at % 32 < columns { at / 32 * columns + at % 32 + 1 } else { 0 });
+        assert!(device.download(&y).unwrap().into_iter().map(usize::from).eq(expected), "{columns} columns");
+    }
+}

@@ -1,0 +1,33 @@
+//! The language's tensors, groups and instructions, on the device that `WARPLOOM_DEVICE` chooses.
+
+mod copies;
+mod groups;
+mod matrices;
+mod mistakes;
+mod narrow;
+mod tensors;
+
+use warploom::prelude::*;
+
+fn device() -> Device {
+    Device::from_env().unwrap()
+}
+
+/// `0, 1, 2, ..` in row-major order.
+fn counting(device: &Device, shape: &[usize]) -> Buffer<u32> {
+    device.upload(&(0..shape.iter().product::<usize>() as u32).collect::<Vec<_>>(), shape).unwrap()
+}
+
+/// Launches the call and waits for it, showing any error as a user sees it.
+#[track_caller]
+fn run(device: &Device, call: Call<impl Kernel>) {
+    if let Err(error) = call.launch(device).and_then(|()| device.synchronize()) {
+        panic!("{error}");
+    }
+}
+
+/// The text of the error that launching the call gives.
+#[track_caller]
+fn error_of(device: &Device, call: Call<impl Kernel>) -> String {
+    call.launch(device).and_then(|()| device.synchronize()).expect_err("the launch should fail").to_string()
+}
