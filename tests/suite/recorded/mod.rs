@@ -57,7 +57,6 @@ fn agrees(case: &Case, ours: &str, recorded: &str) -> bool {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn results_match_the_recording() {
     let device = Device::from_env().unwrap();
     let cases: Vec<_> = [conversion::cases(), copy::cases(), matrix::cases()].into_iter().flatten().collect();
@@ -94,7 +93,6 @@ fn bank_patterns_read_what_they_address() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn bank_conflicts_match_nsight_compute() {
     let device = Device::emulator(Arch::Sm90);
     let count = |(instruction, case): (banks::Instruction, Case)| {
