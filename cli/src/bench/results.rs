@@ -50,14 +50,14 @@ impl<'a> Printer<'a> {
         }
         let Measurement { peer, ours_us, peer_us, error, config, remark } = measurement;
         let speedup = peer_us / ours_us;
-        let missed = case.need.is_some_and(|need| speedup < need).then_some("MISSED");
+        let missed = case.need.is_some_and(|need| !need.is_met(*ours_us, *peer_us)).then_some("MISSED");
         let remarks = [missed, Some(remark), config.as_deref()].into_iter().flatten();
         write_row([
             &case.name,
             &format!("{ours_us:.2}"),
             &format!("{peer_us:.2}"),
             &format!("{speedup:.3}"),
-            &case.need.map_or("-".to_owned(), |need| format!("{need:.2}")),
+            &case.need.map_or("-".to_owned(), |need| need.to_string()),
             &format!("{error:.1e}"),
             peer,
             &remarks.collect::<Vec<_>>().join("  "),
@@ -66,6 +66,6 @@ impl<'a> Printer<'a> {
 }
 
 fn write_row([case, ours, theirs, speedup, need, error, peer, remarks]: [&str; 8]) -> io::Result<()> {
-    let row = format!("{case:<32}{ours:>11}{theirs:>11}{speedup:>9}{need:>6}{error:>9}  {peer:<16} {remarks}");
+    let row = format!("{case:<32}{ours:>11}{theirs:>11}{speedup:>9}{need:>7}{error:>9}  {peer:<16} {remarks}");
     writeln!(io::stdout(), "{}", row.trim_end())
 }

@@ -1,9 +1,9 @@
 //! Finds NVRTC's files without loading them: loading takes longer than everything else in a cached launch.
 
-use std::env;
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{env, iter};
 
 use libloading::Library;
 
@@ -47,9 +47,9 @@ pub(super) fn find() -> Result<Installation, Error> {
     let newest_major = driver_version().map_or(u32::MAX, |(major, _)| major);
     for (place, folders) in places() {
         let before = tried.len();
-        for folder in &folders {
+        for folder in folders {
             for major in [13, 12] {
-                match inspect(folder, major) {
+                match inspect(&folder, major) {
                     Ok(Some(found)) if major <= newest_major => return Ok(found),
                     Ok(Some(found)) => too_new = too_new.or(Some(found)),
                     Ok(None) => {}
@@ -64,23 +64,27 @@ pub(super) fn find() -> Result<Installation, Error> {
     too_new.ok_or(Error::NotFound { tried })
 }
 
+/// Folders that are worked out only as the search reaches them.
+type Folders = Box<dyn Iterator<Item = PathBuf>>;
+
 /// Descriptions of places, with the folders that each stands for, in order of preference.
-fn places() -> Vec<(String, Vec<PathBuf>)> {
+fn places() -> Box<dyn Iterator<Item = (String, Folders)>> {
     let variable = |name: &str| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let under = |label: &str, root: &Path| (format!("{label} {}", root.display()), library_folders(root));
+    let under = |label: &str, root: PathBuf| -> (String, Folders) {
+        (format!("{label} {}", root.display()), Box::new(library_folders(&root).into_iter()))
+    };
     if let Some(path) = variable("WARPLOOM_NVRTC") {
-        let root = if path.is_file() { path.parent().unwrap_or(&path) } else { &path };
-        return vec![under("WARPLOOM_NVRTC", &std::path::absolute(root).unwrap_or_default())];
+        let path = std::path::absolute(&path).unwrap_or(path);
+        let root = if path.is_file() { path.with_file_name("") } else { path };
+        return Box::new(iter::once(under("WARPLOOM_NVRTC", root)));
     }
-    let mut places = vec![("the loader's path".to_owned(), loader_folders())];
-    for name in ["CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"] {
-        places.extend(variable(name).map(|root| under(name, &root)));
-    }
-    places.extend(setup_directory().map(|root| under("the folder", &root)));
-    places.push(under("the CUDA home", Path::new("/usr/local/cuda")));
-    places.extend(python_prefix().map(|root| under("the packages of Python in", &root)));
-    places.extend(dirs::home_dir().map(|home| under("the user's packages in", &home.join(".local"))));
-    places
+    let named = ["CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"].map(|name| (name, variable(name)));
+    let usual = [("the folder", setup_directory()), ("the CUDA home", Some("/usr/local/cuda".into()))];
+    let python = iter::once_with(|| ("the packages of Python in", python_prefix()));
+    let user = ("the user's packages in", dirs::home_dir().map(|home| home.join(".local")));
+    let roots = named.into_iter().chain(usual).chain(python).chain([user]);
+    let loader = ("the loader's path".to_owned(), loader_folders());
+    Box::new(iter::once(loader).chain(roots.filter_map(move |(label, root)| Some(under(label, root?)))))
 }
 
 /// Where a toolkit, a conda or virtual environment, or an unpacked wheel at `root` keeps NVRTC.
@@ -102,14 +106,13 @@ fn python_prefix() -> Option<PathBuf> {
     Some(bin.parent()?.to_owned())
 }
 
-/// The folders in which the dynamic loader finds NVRTC. It is asked for the builtins, which are only data and load at once.
-fn loader_folders() -> Vec<PathBuf> {
+/// Where the dynamic loader finds NVRTC. It is asked for the builtins, which are only data and load at once.
+fn loader_folders() -> Folders {
     let mut folders: Vec<_> = env::var_os("LD_LIBRARY_PATH").iter().flat_map(env::split_paths).collect();
     folders.retain(|folder| !folder.as_os_str().is_empty());
     let names =
         [13, 12].into_iter().flat_map(|major| (0..10).rev().map(move |minor| format!("{BUILTINS}{major}.{minor}")));
-    folders.extend(names.filter_map(|name| folder_of_builtins(&name)));
-    folders
+    Box::new(folders.into_iter().chain(names.filter_map(|name| folder_of_builtins(&name))))
 }
 
 fn folder_of_builtins(name: &str) -> Option<PathBuf> {
