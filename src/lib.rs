@@ -40,3 +40,8 @@ pub mod __private {
     pub use warploom_codegen::{__private::stage, cuda, ir, trace};
     pub use warploom_runtime::{__launch as launch, plan};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/runtime.md")]
+#[doc = include_str!("../docs/tuning.md")]
+struct RuntimeManual;

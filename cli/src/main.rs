@@ -18,6 +18,7 @@ mod gemm;
 mod layout;
 mod setup;
 mod shipped;
+mod tune;
 
 macro_rules! commands {
     ($($variant:ident => $module:ident,)*) => {
@@ -44,6 +45,7 @@ commands! {
     Check => check,
     Export => export,
     Bench => bench,
+    Tune => tune,
     Demo => demo,
     Doctor => doctor,
     Setup => setup,

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use warploom::prelude::*;
-use warploom_kernels::{gemm, gemm_with};
+use warploom_kernels::{GemmConfig, gemm, gemm_with};
 
 use super::data::{fresh_seed, poison, random, random_widened, relative_error, rounding_error};
 use super::peers::cublas::Cublas;
@@ -12,6 +12,7 @@ use super::race::{Runner, fastest, race, rotation};
 use super::{Case, Measurement};
 use crate::choices::{Config, Precision, sizes, with_precision};
 use crate::gemm::oriented;
+use crate::tune::{Ranked, Search};
 
 /// In roundings of the output type: ours rounds once, after sums in f32.
 const OUR_TOLERANCE: f64 = 1.5;
@@ -39,6 +40,16 @@ impl Case for Gemm {
     fn measure(&self, gpu: &Device, configs: &[Config]) -> Result<Vec<Measurement>> {
         with_precision!(self.precision, T => self.measure_as::<T>(gpu, configs))
     }
+
+    fn tune(&self, device: &Device, search: &Search) -> Result<Ranked> {
+        with_precision!(self.precision, T => {
+            let ((a_shape, b_shape), [m, n, _]) = (self.stored_shapes(), self.sizes);
+            let (a, b, mut d) = (random::<T>(device, a_shape, 1)?, random(device, b_shape, 2)?, device.uninit::<T>((m, n))?);
+            let (a, b) = (oriented(&a, self.a_column_major), oriented(&b, self.b_column_major));
+            let work = |device: &Device, config| gemm_with(device, &a, &b, &mut d, config);
+            search.rank(device, "gemm", self.sizes, &GemmConfig::candidates(), work)
+        })
+    }
 }
 
 /// Sets of A, B and D to rotate through, and the f32 product of the first.
@@ -51,8 +62,7 @@ struct Inputs<'a, T: Float> {
 impl<'a, T: Float> Inputs<'a, T> {
     fn new(case: &'a Gemm, gpu: &Device, cublas: &Cublas) -> Result<Self> {
         let [m, n, k] = case.sizes;
-        let a_shape = if case.a_column_major { (k, m) } else { (m, k) };
-        let b_shape = if case.b_column_major { (n, k) } else { (k, n) };
+        let (a_shape, b_shape) = case.stored_shapes();
         let seed = fresh_seed();
         let mut reference = gpu.uninit((m, n))?;
         let (a, b) = (random_widened::<T>(gpu, a_shape, seed)?, random_widened::<T>(gpu, b_shape, !seed)?);
@@ -94,6 +104,12 @@ impl<'a, T: Float> Inputs<'a, T> {
 }
 
 impl Gemm {
+    /// Of the row-major buffers that hold A and B.
+    fn stored_shapes(&self) -> ((usize, usize), (usize, usize)) {
+        let [m, n, k] = self.sizes;
+        (if self.a_column_major { (k, m) } else { (m, k) }, if self.b_column_major { (n, k) } else { (k, n) })
+    }
+
     fn measure_as<T: Float>(&self, gpu: &Device, configs: &[Config]) -> Result<Vec<Measurement>> {
         let cublas = Cublas::new(gpu)?;
         let mut inputs = Inputs::<T>::new(self, gpu, &cublas)?;

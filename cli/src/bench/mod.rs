@@ -17,6 +17,7 @@ use anyhow::{Context, Result, bail, ensure};
 use warploom::Device;
 
 use crate::choices::{Config, sizes};
+use crate::tune::{Ranked, Search};
 use results::{Measurement, Printer};
 
 /// Reads what follows the family's name and a slash.
@@ -24,12 +25,17 @@ type Family = fn(&str) -> Result<Box<dyn Case>>;
 
 const FAMILIES: &[(&str, Family)] = &[("gemm", gemm::parse), ("launch", launch::parse), ("compile", compile::parse)];
 
-trait Case {
+pub trait Case {
     /// Checks and times the case: once for each of `configs` if it has such a config, and otherwise once.
     fn measure(&self, gpu: &Device, configs: &[Config]) -> Result<Vec<Measurement>>;
+
+    /// Ranks the candidate configs of the case's kernel.
+    fn tune(&self, _: &Device, _: &Search) -> Result<Ranked> {
+        bail!("it has no config to tune")
+    }
 }
 
-fn parse(name: &str) -> Result<Box<dyn Case>> {
+pub fn parse(name: &str) -> Result<Box<dyn Case>> {
     let (family, rest) = name.split_once('/').unwrap_or((name, ""));
     match FAMILIES.iter().find(|(known, _)| *known == family) {
         Some((_, parse)) => parse(rest),

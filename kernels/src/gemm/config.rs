@@ -20,6 +20,15 @@ impl Default for GemmConfig {
 }
 
 impl GemmConfig {
+    /// Configs worth tuning among, the default first: six tiles, each with two depths and two cluster sizes.
+    pub fn candidates() -> Vec<Self> {
+        let tiles = [(128, 256, 4), (256, 128, 4), (128, 192, 4), (128, 128, 6), (64, 256, 4), (64, 128, 8)];
+        let config = |((m, n, stages), fewer_stages, cluster): ((_, _, usize), usize, _)| {
+            GemmConfig::default().with_tile(m, n, 64).with_stages(stages - fewer_stages).with_cluster(cluster)
+        };
+        warploom::tune::grid((tiles, [0, 1], [2, 1])).into_iter().map(config).collect()
+    }
+
     /// Each block computes `m` by `n` of the result at a time, in steps of `k`.
     pub fn with_tile(self, m: usize, n: usize, k: usize) -> Self {
         GemmConfig { tile: [m, n, k], ..self }
