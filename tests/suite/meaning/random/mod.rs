@@ -81,11 +81,21 @@ fn a_slice_compiles_and_agrees_with_rust() {
     check_all(0..24, true, || vec![super::device()]);
 }
 
-#[test]
-#[ignore = "needs a GPU"]
-fn two_thousand_agree_on_the_gpu_and_the_emulator() {
-    check_all(0..2000, false, || {
-        let gpu = Device::cuda(0).unwrap().new_stream().unwrap();
-        vec![Device::emulator(gpu.arch()), gpu]
-    });
+/// 2,000 programs, in parts that separate processes can run.
+macro_rules! on_the_gpu {
+    ($($name:ident $first:literal)*) => {$(
+        #[test]
+        #[ignore = "needs a GPU"]
+        fn $name() {
+            check_all($first..$first + 250, false, || {
+                let gpu = Device::cuda(0).unwrap().new_stream().unwrap();
+                vec![Device::emulator(gpu.arch()), gpu]
+            });
+        }
+    )*};
+}
+
+on_the_gpu! {
+    the_gpu_agrees_0 0 the_gpu_agrees_1 250 the_gpu_agrees_2 500 the_gpu_agrees_3 750
+    the_gpu_agrees_4 1000 the_gpu_agrees_5 1250 the_gpu_agrees_6 1500 the_gpu_agrees_7 1750
 }
