@@ -9,6 +9,8 @@ use super::{ARCHES, device, from_word, to_word};
 /// Operands beyond a case's own are zero.
 pub type Operands = [u64; 3];
 
+pub type Traced = dyn Fn(&[Node]) -> Node;
+
 /// How far a result may be from plain Rust's. All NaNs are alike.
 #[derive(Clone, Copy)]
 pub enum Bound {
@@ -29,7 +31,7 @@ pub struct Case {
     pub bound: Bound,
     /// The operands to try, each with plain Rust's result.
     pub rows: Vec<(Operands, u64)>,
-    pub traced: Box<dyn Fn(&[Node]) -> Node>,
+    pub traced: Box<Traced>,
 }
 
 /// Builds a [`Case`] from a closure's text: `|a: T, ..| body`, then optionally `, plain: other body` where Rust
@@ -48,7 +50,7 @@ macro_rules! case {
             |raws| {
                 let mut raws = raws.into_iter();
                 $(let $name = <$ty as warploom::layout::Element>::from_raw(raws.next()?);)*
-                $(if !$domain { return None; })?
+                $($domain.then_some(())?;)?
                 Some($crate::meaning::differential::typed(case!(@first $($plain,)? $body)))
             },
             |nodes| {

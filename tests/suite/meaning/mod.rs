@@ -4,7 +4,9 @@ mod conversions;
 mod differential;
 mod edges;
 mod floats;
+mod inline_ptx;
 mod integers;
+mod panics;
 mod random;
 
 use warploom::layout::DType;
