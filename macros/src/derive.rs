@@ -6,7 +6,7 @@
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Error, Field, Fields, Result, parse_quote};
+use syn::{Data, DeriveInput, Error, Field, Fields, Result, parse_quote, parse_quote_spanned};
 
 use crate::path::Library;
 
@@ -25,13 +25,13 @@ pub fn expand(input: TokenStream) -> Result<TokenStream> {
     let mut cell_types = Vec::new();
     for field in &data.fields {
         let ty = &field.ty;
+        let span = ty.span();
         let (bound, cells) = match is_constant(field) {
-            true => (quote!(Clone + PartialEq), quote_spanned!(ty.span()=> __stage::Fixed<#ty>)),
-            false => (quote!(__stage::DeviceValue), quote!(<#ty as __stage::DeviceValue>::Cells)),
+            true => (quote_spanned!(span=> Clone + PartialEq), quote!(__stage::Fixed<#ty>)),
+            false => (quote_spanned!(span=> __Field), quote!(<#ty as __Field>::Cells)),
         };
-        if is_generic {
-            generics.make_where_clause().predicates.push(parse_quote!(#ty: #bound));
-        }
+        // Even where nothing is generic, so that a wrong field is one error, on that field.
+        generics.make_where_clause().predicates.push(parse_quote_spanned!(span=> #ty: #bound));
         cell_types.push(cells);
     }
     if is_generic {
@@ -56,7 +56,7 @@ pub fn expand(input: TokenStream) -> Result<TokenStream> {
     Ok(quote! {
         #[allow(unused_variables, private_interfaces, missing_docs)]
         const _: () = {
-            use #library::__private::stage as __stage;
+            use #library::__private::stage::{self as __stage, DeviceValue as __Field};
 
             #vis struct #twin #parameters #fields
 

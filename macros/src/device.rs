@@ -51,6 +51,8 @@ pub fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> 
 /// The function with its body rewritten as a kernel's, in which `return` ends the thread.
 pub fn kernel_body(mut function: ItemFn) -> Result<ItemFn> {
     rewrite(&Library::find(), Role::Kernel, &mut function.attrs, &mut function.sig, &mut function.block)?;
+    // A kernel has no other way to take its tensors.
+    function.attrs.push(parse_quote!(#[allow(clippy::needless_pass_by_value)]));
     Ok(function)
 }
 
@@ -86,7 +88,7 @@ fn rewrite(
     block.stmts = vec![syn::Stmt::Expr(syn::Expr::Verbatim(statements), None)];
     // Generated calls carry the user's spans, for `#[track_caller]`, so lints take them for the user's code.
     attributes.push(parse_quote! {
-        #[allow(unused_parens, unused_braces, unreachable_code, clippy::double_parens, clippy::unit_arg)]
+        #[allow(unused_parens, unused_braces, unreachable_code, clippy::double_parens, clippy::unit_arg, clippy::semicolon_if_nothing_returned)]
     });
     Ok(())
 }

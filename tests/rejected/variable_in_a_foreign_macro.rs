@@ -1,5 +1,6 @@
 use warploom::prelude::*;
 
+#[macro_export]
 macro_rules! pick {
     (take $name:ident) => {
         $name

@@ -95,13 +95,13 @@ impl Rewriter {
         let mut statements = TokenStream::new();
         let mut seen = Vec::new();
         bound_by(pattern, &mut |binding| {
-            let ident = &binding.ident;
+            let (ident, mutability) = (&binding.ident, binding.mutability);
             // The alternatives of an or-pattern bind the same names.
             if !seen.contains(ident) {
                 seen.push(ident.clone());
-                if let Some(method) = self.declare(ident, binding.mutability.is_some() && binding.by_ref.is_none()) {
+                if let Some(method) = self.declare(ident, mutability.is_some() && binding.by_ref.is_none()) {
                     let value = quote_spanned!(ident.span()=> __stage::initial(#ident).#method);
-                    statements.extend(quote!(#[allow(unused_mut)] let mut #ident = #value;));
+                    statements.extend(quote!(#[allow(unused_mut)] let #mutability #ident = #value;));
                 }
             }
             if self.is_variable(&ident.to_string()) {
@@ -179,7 +179,7 @@ impl Rewriter {
                     None => quote_spanned!(span=> __stage::initial(#value)),
                 };
                 let value = quote_spanned!(span=> #initial.#method);
-                return quote!(#[allow(unused_mut)] #head mut #ident = #value #semi_token);
+                return quote!(#[allow(unused_mut)] #head #mutability #ident = #value #semi_token);
             }
             if let Some(ty) = &ty {
                 value = converted(value, ty);

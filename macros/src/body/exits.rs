@@ -7,7 +7,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{
-    Block, Expr, ExprBlock, ExprBreak, ExprClosure, ExprContinue, ExprReturn, ExprTry, FnArg, Ident, Label, Lifetime,
+    Block, Expr, ExprBlock, ExprBreak, ExprClosure, ExprContinue, ExprReturn, ExprTry, FnArg, GenericArgument, PathArguments, Ident, Label, Lifetime,
     ReturnType, Signature, Type,
 };
 
@@ -262,5 +262,12 @@ fn changes_callers_state(signature: &Signature) -> bool {
         FnArg::Typed(typed) => &typed.ty,
         FnArg::Receiver(receiver) => &receiver.ty,
     });
-    shape::mentions(quote!(#generics #clause #(#types)*), &|word| matches!(word, "mut" | "FnMut" | "FnOnce"))
+    let hides_borrow = |ty: &Type| match ty {
+        Type::Path(path) => path.path.segments.iter().any(|segment| match &segment.arguments {
+            PathArguments::AngleBracketed(list) => list.args.iter().any(|a| matches!(a, GenericArgument::Lifetime(_))),
+            _ => false,
+        }),
+        _ => false,
+    };
+    types.clone().any(|ty| hides_borrow(ty)) || shape::mentions(quote!(#generics #clause #(#types)*), &|word| matches!(word, "mut" | "FnMut" | "FnOnce"))
 }

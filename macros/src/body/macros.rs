@@ -133,8 +133,8 @@ impl Rewriter {
                 let op = if name == "assert_eq" { quote!(==) } else { quote!(!=) };
                 let claim = quote!(::core::stringify!(#left #op #right));
                 let (left, right, message) = (self.expr(left.clone()), self.expr(right.clone()), message(self, rest));
-                let method = Ident::new(name, span);
-                quote_spanned!(span=> __stage::Compare(&(#left), &(#right)).#method(#claim, || #message))
+                let comparison = Ident::new(if name == "assert_eq" { "Equal" } else { "NotEqual" }, span);
+                quote_spanned!(span=> __stage::Compare(&(#left), &(#right)).assert(__stage::#comparison, #claim, || #message))
             }
             ("print" | "println", _) => {
                 let parts = if arguments.is_empty() { quote!("") } else { self.macro_arguments(arguments.to_vec()) };

@@ -43,10 +43,10 @@ impl Rewriter {
         let is_literal = shape::is_literal(&left);
         let is_variable = matches!(shape::bare(&right), Expr::Path(path) if self.variable(path).is_some());
         let left = self.expr(*left);
-        let method = |name| Ident::new(name, span);
+        let name = |name| Ident::new(name, span);
         let comparison = match op {
             BinOp::And(_) | BinOp::Or(_) => {
-                let join = method(if matches!(op, BinOp::And(_)) { "and" } else { "or" });
+                let join = name(if matches!(op, BinOp::And(_)) { "and" } else { "or" });
                 let diverges = shape::diverges(&right);
                 let (right, leaves) = self.region(|this| this.expr(*right));
                 let right = if diverges { quote!(::core::convert::identity::<bool>(#right)) } else { right };
@@ -54,12 +54,12 @@ impl Rewriter {
                 let flow = quote_spanned!(span=> #left.#join(|| __stage::Flow::Continue(#right)));
                 return settled(flow, leaves, span);
             }
-            BinOp::Eq(_) => method("equal"),
-            BinOp::Ne(_) => method("not_equal"),
-            BinOp::Lt(_) => method("less"),
-            BinOp::Le(_) => method("at_most"),
-            BinOp::Gt(_) => method("greater"),
-            BinOp::Ge(_) => method("at_least"),
+            BinOp::Eq(_) => name("Equal"),
+            BinOp::Ne(_) => name("NotEqual"),
+            BinOp::Lt(_) => name("Less"),
+            BinOp::Le(_) => name("AtMost"),
+            BinOp::Gt(_) => name("Greater"),
+            BinOp::Ge(_) => name("AtLeast"),
             _ => {
                 let right = self.expr(*right);
                 // Rust finds no type for `2 * x` while that of `x` is `Val<{integer}>`.
@@ -70,7 +70,7 @@ impl Rewriter {
             }
         };
         let right = self.expr(*right);
-        quote_spanned!(span=> __stage::Compare(&(#left), &(#right)).#comparison())
+        quote_spanned!(span=> __stage::Compare(&(#left), &(#right)).compare(__stage::#comparison))
     }
 
     pub(super) fn cast(&mut self, cast: ExprCast) -> TokenStream {

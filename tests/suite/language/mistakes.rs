@@ -95,7 +95,7 @@ mistakes! {
 
     a_plain_condition_never_changes: "unrolls more than",
     #[kernel] fn wrong(_y: InOut<i32>, _n: Val<i32>) {
-        let pending = [1];
+        let pending = Vec::from([1]);
         while !pending.is_empty() {} // here
     }
 

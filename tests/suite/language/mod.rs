@@ -89,6 +89,7 @@ mod awkward;
 mod branches;
 mod device_only;
 mod functions;
+mod inference;
 mod lints;
 mod loops;
 mod mistakes;

@@ -63,23 +63,37 @@ impl<T> Either<T, T> {
     }
 }
 
-pub trait JoinMixed<A, B> {
-    fn join<FA, FB>(self) -> A::Device
-    where
-        A: Staged<FA>,
-        B: Staged<FB, Device = A::Device>;
+/// Two arms whose values have one type on the device.
+#[diagnostic::on_unimplemented(
+    message = "these arms give `{Self}` and `{B}`, which make no one device value",
+    note = "a device value is a scalar, a tuple or array of them, or a struct with `#[derive(DeviceValue)]`"
+)]
+pub trait JoinsWith<B, Forms, Joined>: Sized {
+    fn lift(arm: Either<Self, B>) -> Joined;
 }
 
-impl<A, B> JoinMixed<A, B> for Either<A, B> {
-    fn join<FA, FB>(self) -> A::Device
-    where
-        A: Staged<FA>,
-        B: Staged<FB, Device = A::Device>,
-    {
-        match self {
+#[diagnostic::do_not_recommend]
+impl<A: Staged<FA, Device = V>, B: Staged<FB, Device = V>, FA, FB, V> JoinsWith<B, (FA, FB), V> for A {
+    fn lift(arm: Either<A, B>) -> V {
+        match arm {
             Either::Then(value) => value.into_device(),
             Either::Else(value) => value.into_device(),
         }
+    }
+}
+
+pub trait JoinMixed<A, B> {
+    fn join<Forms, V>(self) -> V
+    where
+        A: JoinsWith<B, Forms, V>;
+}
+
+impl<A, B> JoinMixed<A, B> for Either<A, B> {
+    fn join<Forms, V>(self) -> V
+    where
+        A: JoinsWith<B, Forms, V>,
+    {
+        A::lift(self)
     }
 }
 
@@ -113,7 +127,7 @@ impl Condition<Val<bool>> {
     #[track_caller]
     pub fn when(self, body: impl Fn() -> Flow<()>) -> Flow<()> {
         let arm = |taken| if taken { body().map_continue(Either::Then) } else { Flow::Continue(Either::Else(())) };
-        self.branch(arm)?.join();
+        self.branch(arm)?.join::<_, ()>();
         Flow::Continue(())
     }
 
@@ -167,34 +181,33 @@ impl Condition<Val<bool>> {
     }
 }
 
+/// Rustc tries this first, so an arm whose type is still open takes the other's.
 impl<T> Arms<T, T> {
     #[track_caller]
-    pub fn join<Form>(self) -> T::Device
+    pub fn join<Forms, V: DeviceValue>(self) -> V
     where
-        T: Staged<Form>,
+        T: JoinsWith<T, Forms, V>,
     {
-        JoinArms::join::<Form, Form>(self)
+        JoinArms::join(self)
     }
 }
 
 pub trait JoinArms<A, B> {
     #[track_caller]
-    fn join<FA, FB>(self) -> A::Device
+    fn join<Forms, V: DeviceValue>(self) -> V
     where
-        A: Staged<FA>,
-        B: Staged<FB, Device = A::Device>;
+        A: JoinsWith<B, Forms, V>;
 }
 
 impl<A, B> JoinArms<A, B> for Arms<A, B> {
-    fn join<FA, FB>(self) -> A::Device
+    fn join<Forms, V: DeviceValue>(self) -> V
     where
-        A: Staged<FA>,
-        B: Staged<FB, Device = A::Device>,
+        A: JoinsWith<B, Forms, V>,
     {
-        let (mut results, mut value) = ([None, None], None::<A::Device>);
+        let (mut results, mut value) = ([None, None], None::<V>);
         for arm in self.values {
             let position = usize::from(matches!(arm, Either::Else(_)));
-            let mut result = JoinMixed::join::<FA, FB>(arm);
+            let mut result = A::lift(arm);
             if value.is_some_and(|earlier| !earlier.has_constants_of(&result)) {
                 constants_differ();
             }

@@ -9,66 +9,95 @@ use crate::lang::{IntoVal, Val};
 
 pub struct Compare<'a, L: ?Sized, R: ?Sized>(pub &'a L, pub &'a R);
 
-macro_rules! on_device {
-    ([$($generics:tt)*] $left:ty, $right:ty, $other:ident) => {
-        impl<$($generics)*> Compare<'_, $left, $right> {
-            on_device!(@methods $other: equal eq, not_equal ne, less lt, at_most le, greater gt, at_least ge);
-            on_device!(@assertions $other: assert_eq equal, assert_ne not_equal);
+pub trait Comparison: Copy {
+    #[track_caller]
+    fn on_device<T: Element>(self, left: Val<T>, right: Val<T>) -> Val<bool>;
+}
+
+#[diagnostic::on_unimplemented(message = "cannot compare `{L}` with `{R}`")]
+pub trait PlainComparison<L: ?Sized, R: ?Sized> {
+    fn on_host(self, left: &L, right: &R) -> bool;
+}
+
+macro_rules! comparisons {
+    ($($name:ident $method:ident $bound:ident),*) => {$(
+        #[derive(Clone, Copy)]
+        pub struct $name;
+
+        impl Comparison for $name {
+            fn on_device<T: Element>(self, left: Val<T>, right: Val<T>) -> Val<bool> {
+                left.$method(right)
+            }
         }
-    };
-    (@methods $other:ident: $($name:ident $method:ident),*) => {$(
-        #[track_caller]
-        pub fn $name(self) -> Val<bool>
-        where
-            $other: IntoVal<Element = T>,
-        {
-            self.0.into_val().$method(self.1.into_val())
-        }
-    )*};
-    (@assertions $other:ident: $($name:ident $method:ident),*) => {$(
-        #[track_caller]
-        pub fn $name(self, claim: &str, message: impl Fn() -> String)
-        where
-            $other: IntoVal<Element = T>,
-        {
-            Condition(self.$method()).assert(claim, message);
+
+        #[diagnostic::do_not_recommend]
+        impl<L: $bound<R> + ?Sized, R: ?Sized> PlainComparison<L, R> for $name {
+            fn on_host(self, left: &L, right: &R) -> bool {
+                $bound::$method(left, right)
+            }
         }
     )*};
 }
 
-on_device!([T: Element, R] Val<T>, R, R);
-on_device!([T: Element, L: Element] L, Val<T>, L);
-
-macro_rules! on_host {
-    ($($name:ident $symbol:tt $bound:ident),*; $($assertion:ident $holds:tt),*) => {
-        pub trait ComparePlain<'a, L: ?Sized + 'a, R: ?Sized + 'a>: Sized {
-            fn operands(self) -> (&'a L, &'a R);
-
-            $(fn $name(self) -> bool
-            where
-                L: $bound<R>,
-            {
-                let (left, right) = self.operands();
-                left $symbol right
-            })*
-
-            $(#[track_caller]
-            fn $assertion(self, claim: &str, message: impl FnOnce() -> String)
-            where
-                L: PartialEq<R> + Debug,
-                R: Debug,
-            {
-                let (left, right) = self.operands();
-                assert!(left $holds right, "assertion `{claim}` failed: {}\n  left: {left:?}\n right: {right:?}", message());
-            })*
-        }
-    };
+comparisons! {
+    Equal eq PartialEq, NotEqual ne PartialEq,
+    Less lt PartialOrd, AtMost le PartialOrd, Greater gt PartialOrd, AtLeast ge PartialOrd
 }
 
-on_host! {
-    equal == PartialEq, not_equal != PartialEq,
-    less < PartialOrd, at_most <= PartialOrd, greater > PartialOrd, at_least >= PartialOrd;
-    assert_eq ==, assert_ne !=
+impl<T: Element, R> Compare<'_, Val<T>, R> {
+    #[track_caller]
+    pub fn compare(self, comparison: impl Comparison) -> Val<bool>
+    where
+        R: IntoVal<Element = T>,
+    {
+        comparison.on_device(*self.0, self.1.into_val())
+    }
+
+    #[track_caller]
+    pub fn assert(self, comparison: impl Comparison, claim: &str, message: impl Fn() -> String)
+    where
+        R: IntoVal<Element = T>,
+    {
+        Condition(self.compare(comparison)).assert(claim, message);
+    }
+}
+
+impl<T: Element, L: Element> Compare<'_, L, Val<T>> {
+    #[track_caller]
+    pub fn compare(self, comparison: impl Comparison) -> Val<bool>
+    where
+        L: IntoVal<Element = T>,
+    {
+        comparison.on_device(self.0.into_val(), *self.1)
+    }
+
+    #[track_caller]
+    pub fn assert(self, comparison: impl Comparison, claim: &str, message: impl Fn() -> String)
+    where
+        L: IntoVal<Element = T>,
+    {
+        Condition(self.compare(comparison)).assert(claim, message);
+    }
+}
+
+pub trait ComparePlain<'a, L: ?Sized + 'a, R: ?Sized + 'a>: Sized {
+    fn operands(self) -> (&'a L, &'a R);
+
+    fn compare(self, comparison: impl PlainComparison<L, R>) -> bool {
+        let (left, right) = self.operands();
+        comparison.on_host(left, right)
+    }
+
+    #[track_caller]
+    fn assert(self, comparison: impl PlainComparison<L, R>, claim: &str, message: impl FnOnce() -> String)
+    where
+        L: Debug,
+        R: Debug,
+    {
+        let (left, right) = self.operands();
+        let holds = comparison.on_host(left, right);
+        assert!(holds, "assertion `{claim}` failed: {}\n  left: {left:?}\n right: {right:?}", message());
+    }
 }
 
 impl<'a, L: ?Sized, R: ?Sized> ComparePlain<'a, L, R> for Compare<'a, L, R> {

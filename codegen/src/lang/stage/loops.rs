@@ -215,8 +215,7 @@ impl<S: DeviceLoop> For<S> {
 
 /// An item through which the body cannot change plain values, as it could through a `&mut`.
 #[diagnostic::on_unimplemented(
-    message = "an unrolled loop with `break` or `continue` cannot run over `{Self}`",
-    note = "the device may decide the exit, so the items must be `Clone`: use indices, an `else`, or `host!`"
+    message = "an unrolled loop with `break` or `continue` cannot run over `{Self}`: use indices, or an `else`"
 )]
 pub trait SharedItem {}
 

@@ -43,6 +43,7 @@ pub struct Scalar;
 
 pub struct Whole;
 
+#[diagnostic::do_not_recommend]
 impl<V: IntoVal> Staged<Scalar> for V {
     type Device = Val<V::Element>;
 
