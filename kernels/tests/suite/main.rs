@@ -2,6 +2,7 @@
 
 mod gemm;
 mod source;
+mod specialising;
 mod transpose;
 
 use warploom::prelude::*;

@@ -7,8 +7,8 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{
-    Block, Expr, ExprBlock, ExprBreak, ExprClosure, ExprContinue, ExprReturn, ExprTry, FnArg, GenericArgument, PathArguments, Ident, Label, Lifetime,
-    ReturnType, Signature, Type,
+    Block, Expr, ExprBlock, ExprBreak, ExprClosure, ExprContinue, ExprReturn, ExprTry, FnArg, GenericArgument, Ident,
+    Label, Lifetime, PathArguments, ReturnType, Signature, Type,
 };
 
 use super::bindings::converted;
@@ -269,5 +269,6 @@ fn changes_callers_state(signature: &Signature) -> bool {
         }),
         _ => false,
     };
-    types.clone().any(|ty| hides_borrow(ty)) || shape::mentions(quote!(#generics #clause #(#types)*), &|word| matches!(word, "mut" | "FnMut" | "FnOnce"))
+    types.clone().any(|ty| hides_borrow(ty))
+        || shape::mentions(quote!(#generics #clause #(#types)*), &|word| matches!(word, "mut" | "FnMut" | "FnOnce"))
 }

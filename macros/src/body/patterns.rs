@@ -131,8 +131,7 @@ pub fn as_branches(choice: &ExprMatch, subject: &Ident) -> Expr {
     let end = choice.arms.last().map_or(span, |arm| arm.body.span());
     let arms = quote_spanned!(end=> #(#patterns => ()),*);
     let check = quote_spanned!(span=> match #plain { #arms });
-    let coverage =
-        quote!(#[allow(unused, clippy::all, clippy::pedantic)] let _ = || #check;);
+    let coverage = quote!(#[allow(unused, clippy::all, clippy::pedantic)] let _ = || #check;);
     let mut block: syn::ExprBlock = parse_quote_spanned!(span=> { #chain });
     block.block.stmts.insert(0, syn::Stmt::Item(syn::Item::Verbatim(coverage)));
     Expr::Block(block)

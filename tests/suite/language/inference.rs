@@ -3,7 +3,7 @@
 same_meaning! {
     fn literals_take_their_type_from_later_use(x, y, n) {
         let mut stride = 1;
-        let mut scale = 0.5;
+        let mut scale = 0.5f32;
         for i in 0..n {
             if i % (2 * stride) == 0 && 3 * stride + 1 < n { stride += 1; }
             scale = 1.0 - scale * 0.5;
@@ -21,7 +21,7 @@ same_meaning! {
         }
         let parsed = "3".parse().unwrap();
         let mut sizes = Vec::new();
-        sizes = [sizes, vec![parsed]].concat();
+        sizes = [sizes.clone(), vec![parsed]].concat();
         let mut widest = None;
         for size in sizes {
             if widest < Some(size) { widest = Some(size); }
