@@ -1,0 +1,113 @@
+//! How threads share a row. A short row is read once and kept in registers; a long one is read again, from L2.
+
+use warploom::layout::{Gmem, layout};
+use warploom::prelude::*;
+
+const MIN_BLOCK: usize = 128;
+const MAX_BLOCK: usize = 1024;
+/// The elements of 16 bits in one vector.
+const VECTOR: usize = 8;
+
+/// How many threads take each row, and how many elements each of them takes at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RowConfig {
+    threads: usize,
+    elements: usize,
+    holds_row: bool,
+}
+
+impl RowConfig {
+    /// For rows of `len`: `threads`, a power of two, each take `elements`, a multiple of 8.
+    pub fn new(len: usize, threads: usize, elements: usize) -> Self {
+        RowConfig { threads, elements, holds_row: len <= threads.saturating_mul(elements) }
+    }
+
+    /// A good config for rows of `len`.
+    pub fn for_length(len: usize) -> Self {
+        let threads = (len / 32).next_power_of_two().min(MAX_BLOCK);
+        match len.div_ceil(threads).next_multiple_of(VECTOR) {
+            elements @ ..=32 => RowConfig::new(len, threads, elements.max(VECTOR)),
+            _ => RowConfig::new(len, MAX_BLOCK.min(2 * threads), 16),
+        }
+    }
+}
+
+/// One thread's view of its row of the input and of the output.
+pub(super) struct Row<T> {
+    block: Group,
+    config: RowConfig,
+    x: In<T>,
+    y: Out<T>,
+    /// `(thread, value)` to a position in a chunk of the row.
+    shares: Layout,
+    fill: Val<T>,
+    held: Option<Fragment<T>>,
+}
+
+#[device]
+impl<T: Element> Row<T> {
+    /// Declares the launch. Past its end, the row reads as `fill`.
+    pub(super) fn new(x: &In<T>, y: &Out<T>, fill: f32, config: RowConfig) -> Self {
+        let RowConfig { threads: sharers, elements, holds_row } = config;
+        require(x.rank() == 2 && y.rank() == 2, "the input and the output must be matrices");
+        require((x.dim(0) == y.dim(0)) & (x.dim(1) == y.dim(1)), "the input and the output must have one shape");
+        let is_valid = sharers.is_power_of_two() && elements > 0 && elements.is_multiple_of(VECTOR);
+        require(is_valid, "a row takes a power of two of threads, and each of them a multiple of 8 elements");
+        require(!holds_row || x.dim(1) <= sharers * elements, "the config was made for shorter rows");
+
+        let block = threads(sharers.max(MIN_BLOCK));
+        let rows = block.size() / sharers;
+        let number = grid(x.dim(0).div_ceil(rows)) * rows + block.thread() / sharers;
+        wait_for_previous_kernel();
+        let (x, y) = (x.tile(1, number).slice((0, ..)), y.tile(1, number).slice((0, ..)));
+        let vector = x.vector_len(0).max(y.vector_len(0)).min(VECTOR);
+        let shares = layout!((sharers, (vector, elements / vector)):(vector, (1, vector * sharers)));
+        let row = Row { block, config, x, y, shares, fill: Val::from(fill).cast(), held: None };
+        let held = holds_row.then(|| row.share(&row.x, 0.into()).load_or(row.fill));
+        Row { held, ..row }
+    }
+
+    pub(super) fn len(&self) -> Val<usize> {
+        self.x.dim(0)
+    }
+
+    /// This thread's elements of a chunk of anything as long as the row.
+    pub(super) fn share<U, A>(&self, vector: &Tensor<U, Gmem, A>, chunk: Val<usize>) -> Tensor<U, Gmem, A> {
+        let RowConfig { threads, elements, .. } = self.config;
+        vector.tile(threads * elements, chunk).partition(&self.shares, self.block.thread() % threads).reshape(elements)
+    }
+
+    /// Which of this thread's elements of a chunk exist.
+    pub(super) fn exists(&self, chunk: Val<usize>) -> Fragment<bool> {
+        let mine = self.share(&self.x, chunk);
+        Fragment::from_fn([self.config.elements], |[i]| mine.contains(i))
+    }
+
+    fn for_each_chunk(&self, cache: Cache, visit: impl Fn(Val<usize>, Fragment<f32>)) {
+        if let Some(held) = &self.held {
+            return visit(0.into(), held.cast());
+        }
+        for chunk in 0..self.len().div_ceil(self.config.threads * self.config.elements) {
+            visit(chunk, self.share(&self.x.with_cache(cache), chunk).load_or(self.fill).cast());
+        }
+    }
+
+    /// Shows `visit` each chunk's number and this thread's elements of it.
+    pub(super) fn read(&self, visit: impl Fn(Val<usize>, Fragment<f32>)) {
+        self.for_each_chunk(Cache::Normal, visit);
+    }
+
+    /// Writes what `convert` makes of each chunk. Nothing reads the row after this.
+    pub(super) fn write(&self, convert: impl Fn(Val<usize>, Fragment<f32>) -> Fragment<f32>) {
+        let y = if self.held.is_some() { self.y.clone() } else { self.y.with_cache(Cache::Streaming) };
+        self.for_each_chunk(Cache::Streaming, |chunk, values| self.share(&y, chunk).store(&convert(chunk, values).cast()));
+    }
+
+    /// The `value`s of the row's threads, combined.
+    pub(super) fn reduce(&self, value: Val<f32>, combine: impl Fn(Val<f32>, Val<f32>) -> Val<f32>) -> Val<f32> {
+        let (threads, sharers) = (self.block.size(), self.config.threads);
+        let one_each = Layout::col_major((threads, 1));
+        let values = Tile::from_fragment(&self.block, [sharers, threads / sharers], &one_each, &Fragment::from_values([value]));
+        values.reduce(0, combine).fragment().get(0)
+    }
+}
