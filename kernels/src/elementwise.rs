@@ -21,7 +21,7 @@ pub fn elementwise<T: Element, U: Element, const N: usize>(
     device: &Device,
     inputs: [&DeviceTensor<T>; N],
     y: &mut DeviceTensor<U>,
-    function: impl Fn([Val<T>; N]) -> Val<U> + 'static,
+    function: impl Fn([Val<T>; N]) -> Val<U> + Copy + 'static,
 ) -> Result<()> {
     let inputs = inputs.iter().map(|x| x.broadcast(y.shape())).collect::<Result<Vec<_>>>()?;
     let strides: Vec<_> = [y.strides()].into_iter().chain(inputs.iter().map(|x| x.strides())).collect();
@@ -39,7 +39,8 @@ fn merged_modes(shape: &[usize], strides: &[&[usize]]) -> (Vec<usize>, Vec<usize
     let mut order: Vec<_> = (0..shape.len()).collect();
     order.sort_by_key(|&mode| std::cmp::Reverse(strides[0][mode]));
     let long: Vec<_> = order.iter().copied().filter(|&mode| shape[mode] != 1).collect();
-    let runs = long.chunk_by(|&outer, &inner| strides.iter().all(|stride| stride[outer] == stride[inner] * shape[inner]));
+    let runs =
+        long.chunk_by(|&outer, &inner| strides.iter().all(|stride| stride[outer] == stride[inner] * shape[inner]));
     let mut merged: Vec<usize> = runs.map(|run| run.iter().map(|&mode| shape[mode]).product()).collect();
     while merged.len() < 2 {
         merged.insert(0, 1);

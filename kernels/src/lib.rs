@@ -1,7 +1,13 @@
 //! Kernels written in Warploom, through its public API alone.
 
+mod elementwise;
 mod gemm;
+mod rope;
+mod rows;
 mod transpose;
 
+pub use elementwise::elementwise;
 pub use gemm::{GemmConfig, gemm, gemm_with, hopper_gemm};
+pub use rope::rope_append;
+pub use rows::{Norm, RowConfig, layer_norm, normalize_rows, rms_norm, softmax, softmax_rows};
 pub use transpose::transpose;

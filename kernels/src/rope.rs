@@ -5,17 +5,6 @@ use warploom::prelude::*;
 const THREADS: usize = 128;
 const HEADS_AT_ONCE: usize = 16;
 
-/// Where the tokens of a step go in a paged cache.
-#[derive(Argument)]
-pub struct CacheSlots {
-    /// `(tokens,)`: each token's position in its sequence.
-    pub positions: In<i32>,
-    /// `(tokens, pages of a sequence)`: the page table of each token's sequence.
-    pub page_table: In<i32>,
-    /// `(pages, page size, KV heads, head size)`.
-    pub keys: Out<bf16>,
-}
-
 /// Rotates `q` and `k` in place by each token's position, and writes its `k` and `v` to that position of the cache.
 ///
 /// - `q`, `k` and `v` are `(tokens, heads, head_size)`, and may be views of one fused buffer. Element `i` of a head is
@@ -49,7 +38,10 @@ pub fn rope_append<T: Element>(
     for extent in [v.dim(1), k_cache.dim(2), v_cache.dim(2)] {
         require(extent == kv_heads, "`k`, `v` and the caches must have one number of heads");
     }
-    require((k_cache.dim(1) == v_cache.dim(1)) & (k_cache.dim(1) > 0), "the caches must have one page size, above zero");
+    require(
+        (k_cache.dim(1) == v_cache.dim(1)) & (k_cache.dim(1) > 0),
+        "the caches must have one page size, above zero",
+    );
 
     let (heads, token) = grid((q.dim(1).max(kv_heads).div_ceil(HEADS_AT_ONCE), tokens));
     let block = threads(THREADS);
@@ -64,7 +56,8 @@ pub fn rope_append<T: Element>(
         let [low, high] = [0, 1].map(half_at).map(|(shape, coord)| x.slice((token, .., ..)).tile(shape, coord));
         let first = block.load(&low).cast::<f32>();
         let second = first.load_alike(&high).cast::<f32>();
-        let [cos, sin] = [0, 1].map(|which| first.load_alike(&angles.slice((position, .., ..)).tile((1, half), (which, 0))));
+        let [cos, sin] =
+            [0, 1].map(|which| first.load_alike(&angles.slice((position, .., ..)).tile((1, half), (which, 0))));
         let times = |values: &Tile<f32>, factors: &Tile<f32>| values.zip(factors, |a, b| a * b);
         let new_low = times(&first, &cos).zip(&times(&second, &sin), |a, b| a - b).cast::<T>();
         let new_high = times(&second, &cos).zip(&times(&first, &sin), |a, b| a + b).cast::<T>();

@@ -10,20 +10,31 @@ mod launch;
 mod peers;
 pub mod race;
 mod results;
+mod rows;
 
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, bail, ensure};
 use warploom::Device;
+use warploom_kernels::Norm;
 
 use crate::choices::{Config, sizes};
 use crate::tune::{Ranked, Search};
 use results::{Measurement, Printer};
+use rows::Operation;
 
 /// Reads what follows the family's name and a slash.
 type Family = fn(&str) -> Result<Box<dyn Case>>;
 
-const FAMILIES: &[(&str, Family)] = &[("gemm", gemm::parse), ("launch", launch::parse), ("compile", compile::parse)];
+const FAMILIES: &[(&str, Family)] = &[
+    ("gemm", gemm::parse),
+    ("launch", launch::parse),
+    ("compile", compile::parse),
+    ("softmax", |text| rows::parse(Operation::Softmax, text)),
+    ("rmsnorm", |text| rows::parse(Operation::Normalize(Norm::Rms), text)),
+    ("layernorm", |text| rows::parse(Operation::Normalize(Norm::Layer), text)),
+    ("transpose", |text| rows::parse(Operation::Transpose, text)),
+];
 
 pub trait Case {
     /// Checks and times the case: once for each of `configs` if it has such a config, and otherwise once.

@@ -40,9 +40,17 @@ impl Case for Rows {
 
 impl Rows {
     /// `--tile` gives the threads of a row and the elements of each, or the side of the transpose's tile.
-    fn run<T: Float>(&self, gpu: &Device, config: Config, [x, y]: &mut [Buffer<T>; 2], weight: &DeviceTensor<T>) -> Result<()> {
+    fn run<T: Float>(
+        &self,
+        gpu: &Device,
+        config: Config,
+        [x, y]: &mut [Buffer<T>; 2],
+        weight: &DeviceTensor<T>,
+    ) -> Result<()> {
         let len = self.shape.1;
-        let rows = config.tile.map_or(RowConfig::for_length(len), |[threads, elements, _]| RowConfig::new(len, threads, elements));
+        let rows = config
+            .tile
+            .map_or(RowConfig::for_length(len), |[threads, elements, _]| RowConfig::new(len, threads, elements));
         Ok(match self.operation {
             Operation::Softmax => softmax_rows(x, y, rows).launch(gpu),
             Operation::Normalize(norm) => normalize_rows(x, weight, None, EPSILON, y, norm, rows).launch(gpu),
@@ -77,7 +85,14 @@ impl Rows {
         let times = race(&runners.iter().collect::<Vec<_>>())?;
         let measurement = |((config, error), &ours_us): ((&Config, f64), &f64)| {
             let remark = format!("{:.2} TB/s", 2e-6 * bytes as f64 / ours_us);
-            Measurement { peer: "device copy", ours_us, peer_us: times[configs.len()], error, config: config.label(), remark }
+            Measurement {
+                peer: "device copy",
+                ours_us,
+                peer_us: times[configs.len()],
+                error,
+                config: config.label(),
+                remark,
+            }
         };
         Ok(configs.iter().zip(errors).zip(&times).map(measurement).collect())
     }

@@ -100,14 +100,17 @@ impl<T: Element> Row<T> {
     /// Writes what `convert` makes of each chunk. Nothing reads the row after this.
     pub(super) fn write(&self, convert: impl Fn(Val<usize>, Fragment<f32>) -> Fragment<f32>) {
         let y = if self.held.is_some() { self.y.clone() } else { self.y.with_cache(Cache::Streaming) };
-        self.for_each_chunk(Cache::Streaming, |chunk, values| self.share(&y, chunk).store(&convert(chunk, values).cast()));
+        self.for_each_chunk(Cache::Streaming, |chunk, values| {
+            self.share(&y, chunk).store(&convert(chunk, values).cast())
+        });
     }
 
     /// The `value`s of the row's threads, combined.
     pub(super) fn reduce(&self, value: Val<f32>, combine: impl Fn(Val<f32>, Val<f32>) -> Val<f32>) -> Val<f32> {
         let (threads, sharers) = (self.block.size(), self.config.threads);
         let one_each = Layout::col_major((threads, 1));
-        let values = Tile::from_fragment(&self.block, [sharers, threads / sharers], &one_each, &Fragment::from_values([value]));
+        let values =
+            Tile::from_fragment(&self.block, [sharers, threads / sharers], &one_each, &Fragment::from_values([value]));
         values.reduce(0, combine).fragment().get(0)
     }
 }

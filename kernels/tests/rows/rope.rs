@@ -40,7 +40,8 @@ impl Step {
     fn launch(&mut self) -> warploom::Result<()> {
         let (q, kv) = self.qkv.view_mut().split_at(1, Q_HEADS)?;
         let ((mut k, v), mut q, [k_cache, v_cache]) = (kv.split_at(1, KV_HEADS)?, q, &mut self.caches);
-        rope_append(&mut q, &mut k, &v, &self.angles, &self.positions, &self.page_table, k_cache, v_cache, SIZE).launch(&self.device)
+        rope_append(&mut q, &mut k, &v, &self.angles, &self.positions, &self.page_table, k_cache, v_cache, SIZE)
+            .launch(&self.device)
     }
 
     /// Sets the inputs, lets `run` do the step, and checks everything that it may write.

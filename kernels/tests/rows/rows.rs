@@ -25,7 +25,8 @@ fn plain_norm(row: Vec<f64>, is_centred: bool) -> Vec<f64> {
 #[track_caller]
 fn check_softmax<T: Float>(values: &[T], len: usize, roundings: f64) {
     let device = device();
-    let (x, mut y) = (device.upload(values, (values.len() / len, len)).unwrap(), device.uninit((values.len() / len, len)).unwrap());
+    let (x, mut y) =
+        (device.upload(values, (values.len() / len, len)).unwrap(), device.uninit((values.len() / len, len)).unwrap());
     softmax(&device, &x, &mut y).unwrap_or_else(|error| panic!("{error}"));
     assert_close(&device.download(&y).unwrap(), &by_row(values, len, plain_softmax), 1e-30, roundings);
 }
@@ -34,7 +35,8 @@ fn check_softmax<T: Float>(values: &[T], len: usize, roundings: f64) {
 fn check_norms<T: Float>(values: &[T], len: usize, roundings: f64) {
     let device = device();
     let (weight, bias) = (wavy::<T>(len, 1), wavy::<T>(len, 2));
-    let (on_device, shape) = ([&weight, &bias].map(|vector| device.upload(vector, len).unwrap()), (values.len() / len, len));
+    let (on_device, shape) =
+        ([&weight, &bias].map(|vector| device.upload(vector, len).unwrap()), (values.len() / len, len));
     let (x, mut y) = (device.upload(values, shape).unwrap(), device.uninit(shape).unwrap());
     for is_layer in [false, true] {
         match is_layer {
@@ -43,7 +45,8 @@ fn check_norms<T: Float>(values: &[T], len: usize, roundings: f64) {
         }
         .unwrap_or_else(|error| panic!("{error}"));
         let affine = |(i, x): (usize, f64)| x * weight[i].to_f64() + if is_layer { bias[i].to_f64() } else { 0.0 };
-        let expected = by_row(values, len, |row| plain_norm(row, is_layer).into_iter().enumerate().map(affine).collect());
+        let expected =
+            by_row(values, len, |row| plain_norm(row, is_layer).into_iter().enumerate().map(affine).collect());
         assert_close(&device.download(&y).unwrap(), &expected, 1.0, roundings);
     }
 }
@@ -69,7 +72,11 @@ fn softmax_takes_minus_infinity_and_huge_values() {
 
 #[test]
 fn norms_take_huge_values_constant_rows_and_a_large_mean() {
-    let huge: Vec<_> = wavy::<f32>(2 * 40_000, 0).iter().enumerate().map(|(i, x)| x * if i % 40_000 < 30_000 { 1e10 } else { 8e37 }).collect();
+    let huge: Vec<_> = wavy::<f32>(2 * 40_000, 0)
+        .iter()
+        .enumerate()
+        .map(|(i, x)| x * if i % 40_000 < 30_000 { 1e10 } else { 8e37 })
+        .collect();
     check_norms(&huge, 40_000, 64.0);
     check_norms(&[0.0f32, 0.0, 0.0, 0.0, 1e30, 1e30, 1e30, 1e30], 4, 4.0);
     check_norms(&wavy::<f32>(512, 0).iter().map(|x| x.round() + 4096.0).collect::<Vec<_>>(), 512, 16_384.0);
@@ -78,7 +85,8 @@ fn norms_take_huge_values_constant_rows_and_a_large_mean() {
 #[test]
 fn a_nan_spreads_through_its_row_alone() {
     let device = device();
-    let (x, weight) = (device.upload(&[1.0, f32::NAN, 2.0, 3.0], (2, 2)).unwrap(), device.upload(&[1.0; 2], 2).unwrap());
+    let (x, weight) =
+        (device.upload(&[1.0, f32::NAN, 2.0, 3.0], (2, 2)).unwrap(), device.upload(&[1.0; 2], 2).unwrap());
     let mut y = device.uninit((2, 2)).unwrap();
     let nans = |y: &Buffer<f32>| device.download(y).unwrap().iter().map(|y| y.is_nan()).collect::<Vec<_>>();
     softmax(&device, &x, &mut y).unwrap();
@@ -103,6 +111,9 @@ fn rows_may_be_strided_and_shapes_must_agree() {
 fn source_snapshots() {
     let (x, mut y) = (Buffer::<bf16>::stand_in((64, 1024)).unwrap(), Buffer::stand_in((64, 1024)).unwrap());
     let (weight, config) = (Buffer::stand_in(1024).unwrap(), RowConfig::new(1024, 128, 8));
-    insta::assert_snapshot!(softmax_rows(&x, &mut y, config).source(Arch::Sm90).unwrap());
-    insta::assert_snapshot!(normalize_rows(&x, &weight, None, 1e-5, &mut y, Norm::Rms, config).source(Arch::Sm90).unwrap());
+    insta::assert_snapshot!("softmax", softmax_rows(&x, &mut y, config).source(Arch::Sm90).unwrap());
+    insta::assert_snapshot!(
+        "rms_norm",
+        normalize_rows(&x, &weight, None, 1e-5, &mut y, Norm::Rms, config).source(Arch::Sm90).unwrap()
+    );
 }

@@ -45,9 +45,16 @@ fn takes_either_major_of_every_matrix() {
 
 #[test]
 fn takes_tiles_stages_and_clusters_chosen_at_run_time() {
-    let configs = [([64, 8, 16], 2, 1), ([64, 64, 32], 3, 4), ([128, 96, 128], 2, 2), ([192, 120, 64], 3, 1), ([256, 128, 64], 4, 2)];
+    let configs = [
+        ([64, 8, 16], 2, 1),
+        ([64, 64, 32], 3, 4),
+        ([128, 96, 128], 2, 2),
+        ([192, 120, 64], 3, 1),
+        ([256, 128, 64], 4, 2),
+    ];
     for ([m, n, k], stages, cluster) in configs {
-        let config = GemmConfig::default().with_tile(m, n, k).with_stages(stages).with_cluster(cluster).with_band_rows(3);
+        let config =
+            GemmConfig::default().with_tile(m, n, k).with_stages(stages).with_cluster(cluster).with_band_rows(3);
         check::<bf16, bf16>([264, 200, 152], [false, true, false], config);
         check::<bf16, bf16>([264, 200, 152], [true, false, false], config);
     }

@@ -9,6 +9,11 @@ use warploom::prelude::*;
 
 /// Seeded integers from -4 to 4: every type holds them, and f32 sums their products exactly.
 pub fn small_integers<T: Float>(len: usize, seed: u64) -> Vec<T> {
-    let mixed = |n: usize| (n as u64 + (seed << 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let mixed = |n: usize| {
+        (n as u64 + (seed << 32))
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .rotate_left(29)
+            .wrapping_mul(0xbf58_476d_1ce4_e5b9)
+    };
     (0..len).map(|n| T::from_f32(((mixed(n) >> 40) % 9) as f32 - 4.0)).collect()
 }

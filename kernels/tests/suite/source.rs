@@ -13,5 +13,7 @@ fn transpose_source() {
 #[test]
 fn gemm_source() {
     let (a, mut d) = (square::<bf16>(), square::<bf16>());
-    insta::assert_snapshot!(hopper_gemm(&a, &a.transposed(), &mut d, GemmConfig::default()).source(Arch::Sm90).unwrap());
+    insta::assert_snapshot!(
+        hopper_gemm(&a, &a.transposed(), &mut d, GemmConfig::default()).source(Arch::Sm90).unwrap()
+    );
 }

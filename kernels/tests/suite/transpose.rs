@@ -14,7 +14,9 @@ fn check<T: Element>(rows: usize, columns: usize, tile: usize) {
 
 #[test]
 fn transposes_any_size_with_any_tile() {
-    for (rows, columns, tile) in [(128, 64, 64), (200, 72, 64), (33, 17, 32), (50, 100, 24), (7, 9, 5), (1, 1, 16), (0, 4, 8)] {
+    for (rows, columns, tile) in
+        [(128, 64, 64), (200, 72, 64), (33, 17, 32), (50, 100, 24), (7, 9, 5), (1, 1, 16), (0, 4, 8)]
+    {
         check::<u8>(rows, columns, tile);
         check::<u16>(rows, columns, tile);
         check::<u32>(rows, columns, tile);

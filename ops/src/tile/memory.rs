@@ -2,7 +2,9 @@
 
 use std::any::Any;
 
-use warploom_codegen::lang::{Fragment, IntoVal, Readable, Shared, Tensor, Val, Writable, instr, require, target};
+use warploom_codegen::lang::{
+    Fragment, IntoVal, Readable, Shared, Tensor, Val, Writable, instr, registers, require, target,
+};
 use warploom_codegen::{Arch, trace};
 use warploom_layout::{Element, Space};
 
@@ -64,9 +66,21 @@ impl Group {
         fill: impl IntoVal<Element = T>,
     ) -> Tile<T> {
         let _call = enter();
+        Tile::load_as(self, self.coalesced(tensor), tensor, fill.into_val())
+    }
+
+    /// A tile with nothing written in it, spread as [`Group::load`] would spread `tensor`, and so quick to store there.
+    #[track_caller]
+    pub fn tile_for<T: Element, S, A>(&self, tensor: &Tensor<T, S, A>) -> Tile<T> {
+        let _call = enter();
+        let spread = self.coalesced(tensor);
+        let values = registers(count_of(&spread.values));
+        Tile::new(self, spread, &values)
+    }
+
+    fn coalesced<T, S, A>(&self, tensor: &Tensor<T, S, A>) -> Spread {
         let mode = tensor.contiguous_mode().unwrap_or(0);
-        let spread = Spread::coalesced(&tensor.extents(), self.size(), mode, tensor.vector_len(mode));
-        Tile::load_as(self, spread, tensor, fill.into_val())
+        Spread::coalesced(&tensor.extents(), self.size(), mode, tensor.vector_len(mode))
     }
 }
 

@@ -179,6 +179,8 @@ impl View {
         }
         let ok = Val::from_node(trace::check(fits.node(), || format!("a layout reaches outside {}", self.describe())));
         let layout = or_fail(self.layout.compose(&inner.map(|&index| Scaled::Plain(index))));
+        // One leaf may become several, which are still one mode.
+        let layout = if inner.as_leaf().is_some() { Tree::Tuple(vec![layout]) } else { layout };
         View { layout, valid: self.valid & ok, ..self.clone() }
     }
 
