@@ -45,3 +45,16 @@ pub mod __private {
 #[doc = include_str!("../docs/runtime.md")]
 #[doc = include_str!("../docs/tuning.md")]
 struct RuntimeManual;
+
+/// The check is made when code is generated, which trybuild's `cargo check` does not reach.
+///
+/// ```compile_fail,E0080
+/// # use warploom::prelude::*;
+/// # #[kernel]
+/// # fn apply(x: InOut<f32>, finish: impl Fn(Val<f32>) -> Val<f32>) { x[0] = finish(x[0]); }
+/// # let (mut x, limit) = (Buffer::stand_in(1)?, 6.0f32);
+/// apply(&mut x, move |x| x.min(limit)).source(Arch::Sm90)?; // pass `limit` as a `Val<f32>` instead
+/// # Ok::<(), warploom::Error>(())
+/// ```
+#[cfg(doctest)]
+struct CapturingClosure;

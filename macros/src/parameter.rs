@@ -148,7 +148,7 @@ impl<'a> Parameter<'a> {
                 quote!(__arguments.tensor(&*#value, #library::__private::launch::Access::#access);)
             }
             Kind::Scalar(_) => quote!(__arguments.scalar(&#value);),
-            Kind::Function => quote!(#library::__private::launch::no_captures(&#value);),
+            Kind::Function => quote!(),
             Kind::Constant => quote!(__arguments.constant(&#value);),
             Kind::Argument => quote!(<#ty as #library::Argument>::bind(&#value, __arguments);),
             Kind::Optional(inner) => {
@@ -169,7 +169,8 @@ impl<'a> Parameter<'a> {
         match &self.kind {
             Kind::Tensor { .. } => quote!(<#ty>::parameter(#name, #library::__private::launch::facts_of(&*#value))),
             Kind::Scalar(_) => quote!(<#ty>::parameter(#name)),
-            Kind::Function | Kind::Constant => quote!(::core::clone::Clone::clone(&#value)),
+            Kind::Function => quote!(#library::__private::launch::no_captures(#value)),
+            Kind::Constant => quote!(::core::clone::Clone::clone(&#value)),
             Kind::Argument => quote!(<#ty as #library::Argument>::declare(&#value)),
             Kind::Optional(inner) => {
                 let inner = inner.declare(&part, name);

@@ -25,6 +25,17 @@ fn through_tma(x: In<u32>, y: Out<u32>, shape: Vec<usize>, coord: Vec<usize>, ad
 }
 
 #[test]
+fn tma_loads_zeros_from_an_empty_tensor_and_stores_nothing_to_one() {
+    let device = device();
+    let x = counting(&device, &[4, 8][..]);
+    let mut y = device.upload(&[7; 32], (4, 8)).unwrap();
+    run(&device, through_tma(&x, &mut y.view_mut().narrow(0, 0, 0).unwrap(), vec![4, 8], vec![0, 0], false));
+    assert_eq!(device.download(&y).unwrap(), [7; 32]);
+    run(&device, through_tma(&x.narrow(1, 0, 0).unwrap(), &mut y, vec![4, 8], vec![0, 0], false));
+    assert_eq!(device.download(&y).unwrap(), [0; 32]);
+}
+
+#[test]
 fn tma_copies_ragged_tiles_of_rank_one_to_five() {
     let device = device();
     let cases: [[&[usize]; 3]; 5] = [

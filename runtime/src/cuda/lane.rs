@@ -51,7 +51,8 @@ impl Lane {
         self.stream.synchronize().during("running the stream's work")?;
         free_orphans(&self.gpu)?;
         free_dropped();
-        Ok(())
+        // That memory may have been another context's.
+        self.bind()
     }
 
     pub fn check(&self) -> Result<()> {

@@ -175,8 +175,9 @@ pub fn facts_of<T>(tensor: &DeviceTensor<T>) -> TensorFacts {
 }
 
 /// A function is known by its type alone, so captured values would be baked into the first specialisation.
-pub fn no_captures<F>(_: &F) {
+pub fn no_captures<F>(function: F) -> F {
     const {
         assert!(size_of::<F>() == 0, "a function passed to a kernel must capture nothing; pass values as arguments");
     }
+    function
 }

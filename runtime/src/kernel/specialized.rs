@@ -50,7 +50,7 @@ impl Specialized {
 
     /// Registers, spills, shared memory and the compiler's warnings.
     pub fn report(&self) -> Result<nvrtc::Report> {
-        Ok(self.compile()?.report())
+        Ok(nvrtc::Report { dynamic_shared_bytes: self.plan.shared_bytes, ..self.compile()?.report() })
     }
 
     /// The PTX, which is compiled afresh each time.

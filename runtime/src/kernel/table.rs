@@ -77,3 +77,45 @@ impl<M> Table<M> {
         Ok(entry)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use tracing::span::{Attributes, Id, Record};
+
+    use super::*;
+
+    struct CountWarnings(Arc<AtomicUsize>);
+
+    impl tracing::Subscriber for CountWarnings {
+        fn enabled(&self, metadata: &tracing::Metadata<'_>) -> bool {
+            *metadata.level() == tracing::Level::WARN
+        }
+        fn event(&self, _: &tracing::Event<'_>) {
+            self.0.fetch_add(1, Relaxed);
+        }
+        fn new_span(&self, _: &Attributes<'_>) -> Id {
+            Id::from_u64(1)
+        }
+        fn record(&self, _: &Id, _: &Record<'_>) {}
+        fn record_follows_from(&self, _: &Id, _: &Id) {}
+        fn enter(&self, _: &Id) {}
+        fn exit(&self, _: &Id) {}
+    }
+
+    #[test]
+    fn a_length_passed_as_a_constant_is_logged() {
+        let (table, warnings) = (Table::default(), Arc::new(AtomicUsize::new(0)));
+        let _subscribed = tracing::subscriber::set_default(CountWarnings(warnings.clone()));
+        let warnings_after = |lengths: std::ops::Range<usize>| {
+            for length in lengths {
+                let mut arguments = Arguments::new();
+                arguments.constant(&length);
+                assert_eq!(table.insert("scale", &arguments, || Ok(length)).unwrap().module, length);
+            }
+            warnings.load(Relaxed)
+        };
+        assert_eq!([0..255, 0..255, 255..500, 500..600].map(warnings_after), [0, 0, 1, 2]);
+    }
+}

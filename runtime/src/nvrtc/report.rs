@@ -14,8 +14,10 @@ pub struct Report {
     pub spill_load_bytes: u32,
     /// Local memory per thread: spills, and arrays indexed by run-time values.
     pub stack_bytes: u32,
-    /// Shared memory declared with a fixed size. Dynamic shared memory is part of the launch.
+    /// Shared memory declared with a fixed size. A Warploom kernel has none.
     pub static_shared_bytes: u32,
+    /// Shared memory that the launch gives each block. It is zero in a report on bare source.
+    pub dynamic_shared_bytes: u32,
     /// ptxas's warnings and its notes of lost performance.
     pub warnings: Vec<String>,
 }
@@ -37,6 +39,7 @@ impl Report {
             spill_load_bytes: largest(" bytes spill loads"),
             stack_bytes: largest(" bytes stack frame"),
             static_shared_bytes: largest(" bytes smem"),
+            dynamic_shared_bytes: 0,
             warnings: warnings.collect(),
         }
     }
@@ -56,6 +59,9 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { registers, spill_store_bytes, stack_bytes, .. } = self;
         write!(f, "{registers} registers, {spill_store_bytes} bytes spilled, {stack_bytes} bytes of stack")?;
+        if let shared @ 1.. = self.static_shared_bytes.saturating_add(self.dynamic_shared_bytes) {
+            write!(f, ", {shared} bytes of shared memory")?;
+        }
         self.warnings.iter().try_for_each(|warning| write!(f, "\n{warning}"))
     }
 }

@@ -230,3 +230,24 @@ impl Geometry {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn facts_promise_only_what_holds() {
+        let facts = |shape: [usize; 2], strides: [usize; 2], address, bits| {
+            let facts = Geometry::new(&shape, &strides).unwrap().facts(address, bits);
+            (facts.unit_mode, facts.align_bytes, facts.extent_align_bytes, facts.wide)
+        };
+        assert_eq!(facts([8, 64], [64, 1], 256, 16), (Some(1), 16, 16, false));
+        assert_eq!(facts([17, 8], [1, 24], 256, 16), (Some(0), 16, 2, false));
+        assert_eq!(facts([8, 32], [33, 1], 256, 16), (Some(1), 2, 16, false));
+        assert_eq!(facts([8, 32], [32, 1], 260, 16), (Some(1), 4, 16, false));
+        assert_eq!(facts([8, 8], [16, 2], 0, 32), (None, 8, 4, false));
+        assert_eq!(facts([2, 7], [7, 1], 0, 4), (Some(1), 0, 0, false));
+        assert_eq!(facts([2, 1 << 30], [1 << 30, 1], 0, 8), (Some(1), 16, 16, false));
+        assert_eq!(facts([3, 4], [1 << 30, 1], 0, 8), (Some(1), 16, 4, true));
+    }
+}

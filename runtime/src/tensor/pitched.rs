@@ -53,3 +53,29 @@ impl Pitched {
             .map(move |at| at..at + self.width)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Buffer, DeviceTensor};
+
+    #[test]
+    fn blocks_cover_the_elements_and_no_gap() {
+        let whole = Buffer::stand_in(1000).unwrap();
+        for (shape, strides, blocks) in [
+            ([2, 3, 4], [12, 4, 1], 1),
+            ([4, 3, 2], [1, 5, 15], 1),
+            ([2, 3, 4], [50, 5, 1], 2),
+            ([2, 3, 4], [100, 11, 2], 6),
+            ([1, 1, 1], [0, 7, 3], 1),
+        ] {
+            let view: &DeviceTensor<u16> = &whole.strided(0, shape, strides).unwrap();
+            let mut wanted = Vec::new();
+            view.raw.geometry.for_each_offset(|offset| wanted.extend([2 * offset, 2 * offset + 1]));
+            let mut covered: Vec<_> = Pitched::of(&view.raw).flat_map(|rows| rows.ranges(0)).flatten().collect();
+            wanted.sort_unstable();
+            covered.sort_unstable();
+            assert_eq!((covered, Pitched::of(&view.raw).count()), (wanted, blocks), "{shape:?}:{strides:?}");
+        }
+    }
+}

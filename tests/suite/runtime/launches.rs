@@ -123,6 +123,9 @@ fn source_ptx_cubin_and_report_need_shapes_alone() -> Result<()> {
     assert!(call.cubin(Arch::Sm80)?.starts_with(b"\x7fELF"));
     let report = call.report(Arch::Sm80)?;
     assert!((4..64).contains(&report.registers) && !report.spills(), "{report}");
+    let (x, mut y) = (Buffer::<f32>::stand_in((64, 64))?, Buffer::stand_in((64, 64))?);
+    let report = warploom_kernels::transpose(&x, &mut y, 32).report(Arch::Sm90)?;
+    assert!(report.to_string().contains("4096 bytes of shared memory"), "{report}");
     Ok(())
 }
 
