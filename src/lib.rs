@@ -41,10 +41,20 @@ pub mod __private {
     pub use warploom_runtime::{__launch as launch, plan};
 }
 
+/// The manual's examples, compiled and run with the doctests.
 #[cfg(doctest)]
-#[doc = include_str!("../docs/runtime.md")]
-#[doc = include_str!("../docs/tuning.md")]
-struct RuntimeManual;
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/tensors.md")]
+    struct Tensors;
+    #[doc = include_str!("../docs/runtime.md")]
+    struct Runtime;
+    #[doc = include_str!("../docs/tuning.md")]
+    struct Tuning;
+    #[doc = include_str!("../docs/deployment.md")]
+    struct Deployment;
+}
 
 /// The check is made when code is generated, which trybuild's `cargo check` does not reach.
 ///

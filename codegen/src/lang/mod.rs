@@ -6,9 +6,9 @@ pub mod instr;
 mod launch;
 mod number;
 mod operators;
-mod tensor;
 #[doc(hidden)]
 pub mod stage;
+mod tensor;
 mod val;
 mod view;
 
@@ -17,12 +17,12 @@ pub use launch::{
     GridShape, blocks_per_sm, grid, require, resident_clusters, sm_count, target, wait_for_previous_kernel,
 };
 pub use number::Checked;
-pub use tensor::{
-    Coordinate, Fragment, Guard, Mask, In, InOut, Out, ReadOnly, ReadWrite, Readable, Shared, Tensor, Writable, WriteOnly,
-    registers, scratch, smem, smem_scope, zeroed_scratch,
-};
 pub use stage::operator::{self, Operator};
 pub use stage::{CompoundAssign, DeviceIterator, DeviceRange, DeviceValue, Indexed, Load, Named, Store, Var, rolled};
+pub use tensor::{
+    Coordinate, Fragment, Guard, In, InOut, Mask, Out, ReadOnly, ReadWrite, Readable, Shared, Tensor, Writable,
+    WriteOnly, registers, scratch, smem, smem_scope, zeroed_scratch,
+};
 pub use val::{Arithmetic, Bits, Integer, IntoVal, Real, Val};
 
 pub use crate::host;
