@@ -7,7 +7,7 @@ mod rows;
 mod transpose;
 
 pub use elementwise::elementwise;
-pub use gemm::{GemmConfig, gemm, gemm_with, hopper_gemm};
+pub use gemm::*;
 pub use rope::rope_append;
 pub use rows::{Norm, RowConfig, layer_norm, normalize_rows, rms_norm, softmax, softmax_rows};
 pub use transpose::transpose;

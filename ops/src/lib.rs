@@ -21,7 +21,7 @@ pub use group::{Group, threads};
 pub use operand::{operand_layout, operand_stages};
 pub use pipeline::{Filling, Pipeline, Stage};
 pub use roles::Roles;
-pub use scheduler::TileScheduler;
+pub use scheduler::{GroupScheduler, GroupTile, PartialSums, TileOrder, TileScheduler, Work, WorkScheduler};
 pub use tile::Tile;
 pub use tile_store::TileStore;
 use warploom_codegen::trace;

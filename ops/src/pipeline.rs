@@ -64,6 +64,12 @@ impl Cursor {
         let index = unsafe { stage.assume_below(self.stages as u32) };
         (Stage { index: index as usize }, parity)
     }
+
+    fn skip(&self, count: Val<u32>) {
+        let (stages, ahead) = (self.stages as u32, self.stage.get() + count);
+        self.stage.set(ahead % stages);
+        self.parity.set(self.parity.get() ^ ((ahead / stages) & 1));
+    }
 }
 
 #[device]
@@ -118,6 +124,13 @@ impl Pipeline {
         if lane < self.cluster.size() {
             if self.cluster.size() == 1 { empty.arrive() } else { empty.arrive_at_block(lane) }
         }
+    }
+
+    /// Passes over `count` stages that other consumers take. A parity tells only two laps apart, so this thread may
+    /// wait again only once they have waited for all of them.
+    pub fn skip(&self, count: Val<usize>) {
+        self.reading.skip(count as u32);
+        self.releasing.skip(count as u32);
     }
 
     /// Waits for the next stage, runs `read`, and releases it.

@@ -1,18 +1,21 @@
-//! Writing tiles to global memory through shared memory and TMA, so that the threads need not wait for the writes.
+//! Writing tiles to global memory through shared memory: with TMA, so that the threads need not wait for the writes,
+//! or else in whole rows, so that they are coalesced.
 
 use warploom_codegen::lang::{Shared, Tensor, Val, Writable, instr};
 use warploom_layout::{Element, Gmem, Major};
 use warploom_macros::device;
 
+use crate::tile::Spread;
 use crate::{Group, Tile, operand_layout};
 
 const PART_ROW_BITS: usize = 1024;
+const VECTOR_BITS: usize = 128;
 
-/// Stores a group's accumulators, one tile after another. A destination that TMA cannot store to, because its rows
-/// are not aligned, is written straight from the registers.
+/// Stores a group's accumulators, one tile after another, to a destination of any alignment.
 pub struct TileStore<T> {
     group: Group,
-    is_leader: Val<bool>,
+    /// The thread that issues TMA stores, if the destination takes them.
+    is_leader: Option<Val<bool>>,
     /// Of shape `(rows, columns, buffers)`: one part is filled while TMA reads the others.
     buffers: Option<Shared<T>>,
 }
@@ -28,10 +31,14 @@ fn part_shape<T: Element>(group: &Group, (rows, columns): (usize, usize)) -> [us
 impl<T: Element> TileStore<T> {
     /// A store of tiles of `shape` to views of `destination`, with two buffers of 8 KiB for each warpgroup.
     pub fn new<A>(group: &Group, destination: &Tensor<T, Gmem, A>, shape: (usize, usize)) -> Self {
-        let major = if destination.contiguous_mode() == Some(0) { Major::Mn } else { Major::K };
-        let [rows, columns] = part_shape::<T>(group, shape);
-        let buffers = destination.can_tma_store().then(|| group.smem(operand_layout::<T>(major, &[rows, columns, 2])));
-        TileStore { group: group.clone(), is_leader: group.elect(), buffers }
+        let part = part_shape::<T>(group, shape);
+        let mode = destination.contiguous_mode();
+        let buffers = mode.filter(|&mode| mode < 2 && part[mode] * T::DTYPE.bits() as usize >= VECTOR_BITS).map(|mode| {
+            let major = if mode == 0 { Major::Mn } else { Major::K };
+            group.smem(operand_layout::<T>(major, &[part[0], part[1], 2]))
+        });
+        let is_leader = (buffers.is_some() && destination.can_tma_store()).then(|| group.elect());
+        TileStore { group: group.clone(), is_leader, buffers }
     }
 
     /// Starts writing `tile`, cast to the destination's type, to the elements of `destination` that are not masked.
@@ -42,28 +49,43 @@ impl<T: Element> TileStore<T> {
         let ([rows, columns], [part_rows, part_columns, count]) = (tile.shape(), buffers.shape());
         let (shape, across) = ([part_rows, part_columns], columns / part_columns);
         let parts = rows / part_rows * across;
+        let is_issuer = self.is_leader.filter(|_| destination.can_tma_store());
         for part in 0..parts {
             let (coord, buffer) = ([part / across, part % across], buffers.slice((.., .., part % count)));
-            if self.is_leader {
-                // The last tile may have ended on this buffer.
-                let is_in_turn = part > 0 || parts.is_multiple_of(count);
-                instr::bulk_wait_for_reads(if is_in_turn { count as u32 - 1 } else { 0 });
-            }
+            // The last tile may have ended on this buffer.
+            let is_in_turn = is_issuer.is_some() && (part > 0 || parts.is_multiple_of(count));
+            self.wait_for_reads(if is_in_turn { count as u32 - 1 } else { 0 });
             self.group.sync();
             tile.part(shape, coord).cast::<T>().store(&buffer);
-            instr::proxy_fence();
-            self.group.sync();
-            if self.is_leader {
-                instr::tma_store(&buffer, &destination.tile(shape, coord));
-                instr::bulk_commit();
+            if let Some(is_issuer) = is_issuer {
+                instr::proxy_fence();
+                self.group.sync();
+                if is_issuer {
+                    instr::tma_store(&buffer, &destination.tile(shape, coord));
+                    instr::bulk_commit();
+                }
+            } else {
+                self.group.sync();
+                self.copy_out(&buffer, &destination.tile(shape, coord));
             }
+        }
+    }
+
+    /// Neighbouring threads write neighbouring vectors, however narrow the destination's alignment makes those.
+    fn copy_out<A: Writable>(&self, buffer: &Shared<T>, destination: &Tensor<T, Gmem, A>) {
+        let mode = destination.contiguous_mode().unwrap_or(0);
+        let spread = Spread::coalesced(&buffer.extents(), self.group.size(), mode, destination.vector_len(mode));
+        Tile::load_as(&self.group, spread, buffer, T::default().into()).store(destination);
+    }
+
+    fn wait_for_reads(&self, pending: u32) {
+        if self.is_leader.unwrap_or(false.into()) {
+            instr::bulk_wait_for_reads(pending);
         }
     }
 
     /// Waits until TMA has read the last tile. Call it before the threads end.
     pub fn finish(self) {
-        if self.buffers.is_some() && self.is_leader {
-            instr::bulk_wait_for_reads(0);
-        }
+        self.wait_for_reads(0);
     }
 }

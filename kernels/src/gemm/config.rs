@@ -1,34 +1,43 @@
 //! What the GEMM is specialised on.
 
-/// The tile, pipeline and cluster of a GEMM. The default suits large matrices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+use std::fmt;
+
+use warploom::TileOrder;
+
+/// The tile, pipeline, cluster and schedule of a GEMM. The default suits large matrices.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct GemmConfig {
     pub(super) tile: [usize; 3],
     pub(super) stages: usize,
     pub(super) cluster: usize,
+    pub(super) shares_a: bool,
     pub(super) band_rows: usize,
+    pub(super) is_ping_pong: bool,
+    pub(super) splits: usize,
+    pub(super) is_swapped: bool,
 }
 
-const WARPGROUP_ROWS: usize = 64;
+pub(super) const WARPGROUP: usize = 128;
+pub(super) const WARPGROUP_ROWS: usize = 64;
 /// More would leave too few registers for anything else.
-const MAX_SUMS_PER_THREAD: usize = 192;
+pub(super) const MAX_SUMS_PER_THREAD: usize = 192;
 
 impl Default for GemmConfig {
     fn default() -> Self {
-        GemmConfig { tile: [128, 256, 64], stages: 4, cluster: 2, band_rows: 16 }
+        GemmConfig {
+            tile: [128, 256, 64],
+            stages: 4,
+            cluster: 2,
+            shares_a: false,
+            band_rows: 16,
+            is_ping_pong: false,
+            splits: 1,
+            is_swapped: false,
+        }
     }
 }
 
 impl GemmConfig {
-    /// Configs worth tuning among, the default first: six tiles, each with two depths and two cluster sizes.
-    pub fn candidates() -> Vec<Self> {
-        let tiles = [(128, 256, 4), (256, 128, 4), (128, 192, 4), (128, 128, 6), (64, 256, 4), (64, 128, 8)];
-        let config = |((m, n, stages), fewer_stages, cluster): ((_, _, usize), usize, _)| {
-            GemmConfig::default().with_tile(m, n, 64).with_stages(stages - fewer_stages).with_cluster(cluster)
-        };
-        warploom::tune::grid((tiles, [0, 1], [2, 1])).into_iter().map(config).collect()
-    }
-
     /// Each block computes `m` by `n` of the result at a time, in steps of `k`.
     pub fn with_tile(self, m: usize, n: usize, k: usize) -> Self {
         GemmConfig { tile: [m, n, k], ..self }
@@ -44,9 +53,30 @@ impl GemmConfig {
         GemmConfig { cluster, ..self }
     }
 
+    /// Whether a cluster's blocks stand side by side instead, and share their loads of A.
+    pub fn with_shared_a(self, shares_a: bool) -> Self {
+        GemmConfig { shares_a, ..self }
+    }
+
     /// Blocks walk down this many rows of tiles before they move across.
     pub fn with_band_rows(self, band_rows: usize) -> Self {
         GemmConfig { band_rows, ..self }
+    }
+
+    /// Whether two warpgroups take whole tiles in turn, so that one multiplies while the other stores.
+    pub fn with_ping_pong(self, is_ping_pong: bool) -> Self {
+        GemmConfig { is_ping_pong, ..self }
+    }
+
+    /// Each tile of the last wave is split along K among up to this many blocks that would otherwise idle.
+    pub fn with_splits(self, splits: usize) -> Self {
+        GemmConfig { splits, ..self }
+    }
+
+    /// Whether [`Gemm`](super::Gemm) computes `Dᵀ = Bᵀ·Aᵀ`, which the other settings then describe. A tile's rows come
+    /// in 64s and its columns in 8s, so this suits a small M.
+    pub fn with_swapped_operands(self, is_swapped: bool) -> Self {
+        GemmConfig { is_swapped, ..self }
     }
 
     /// `[m, n, k]`.
@@ -64,28 +94,66 @@ impl GemmConfig {
         self.cluster
     }
 
-    /// The warpgroups that multiply. Two keep the tensor cores busier than one.
-    pub(super) fn warpgroups(&self) -> usize {
+    /// See [`GemmConfig::with_splits`].
+    pub fn splits(&self) -> usize {
+        self.splits
+    }
+
+    /// The order for a scheduler.
+    pub fn order(&self) -> TileOrder {
+        TileOrder::new(self.band_rows).side_by_side(self.shares_a)
+    }
+
+    /// The threads of a block on Hopper: a warpgroup that loads, and those that multiply.
+    pub fn threads(&self) -> usize {
+        WARPGROUP * (1 + if self.is_ping_pong { 2 } else { self.parts() })
+    }
+
+    /// The warpgroups that share the rows of one tile. Two keep the tensor cores busier than one.
+    pub fn parts(&self) -> usize {
         match self.tile[0] / WARPGROUP_ROWS {
+            _ if self.is_ping_pong => 1,
             count @ (1 | 3) => count,
             _ => 2,
         }
     }
 
-    pub(super) fn is_valid(&self) -> bool {
-        let [m, n, k] = self.tile;
-        let is_tile = [(m, WARPGROUP_ROWS), (n, 8), (k, 16)]
-            .iter()
-            .all(|&(size, unit)| size.is_multiple_of(unit) && (unit..=256).contains(&size));
-        is_tile && m * n <= MAX_SUMS_PER_THREAD * 128 * self.warpgroups().min(2) && self.stages >= 2
+    /// The most elements that a tile can have, where each takes `copies` registers.
+    fn max_elements(&self, copies: usize) -> usize {
+        MAX_SUMS_PER_THREAD * WARPGROUP * self.parts().min(2) / copies
     }
 
-    pub(super) fn rules(&self) -> String {
+    pub(super) fn is_valid(&self, copies: usize) -> bool {
+        let [m, n, k] = self.tile;
+        let is_tile = [(m, WARPGROUP_ROWS), (n, 8), (k, 8)]
+            .iter()
+            .all(|&(size, unit)| size.is_multiple_of(unit) && (unit..=256).contains(&size));
+        is_tile && m * n <= self.max_elements(copies) && self.stages >= 2
+    }
+
+    pub(super) fn rules(&self, copies: usize) -> String {
         let ([m, n, k], stages) = (self.tile, self.stages);
         format!(
-            "a GEMM cannot have the tile {m}x{n}x{k} with {stages} stages: M, N and K are multiples of 64, 8 and 16 up to \
-             256, M times N is at most {}, and there are 2 stages or more",
-            MAX_SUMS_PER_THREAD * 256
+            "a GEMM cannot have the tile {m}x{n}x{k} with {stages} stages: M, N and K are multiples of 64, 8 and 32 bytes \
+             up to 256, M times N is at most {}, and there are 2 stages or more",
+            self.max_elements(copies)
         )
+    }
+}
+
+/// As in `128x256x64, 4 stages, 2 share B`. It tells any two configs apart, so tuning records can use it.
+impl fmt::Debug for GemmConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [m, n, k] = self.tile;
+        write!(f, "{m}x{n}x{k}, {} stages", self.stages)?;
+        let shared = if self.shares_a { 'A' } else { 'B' };
+        let settings = [
+            (self.cluster != 1 || self.shares_a).then(|| format!("{} share {shared}", self.cluster)),
+            (self.band_rows != Self::default().band_rows).then(|| format!("bands of {}", self.band_rows)),
+            self.is_ping_pong.then(|| "ping-pong".to_owned()),
+            (self.splits != 1).then(|| format!("{} splits", self.splits)),
+            self.is_swapped.then(|| "swapped".to_owned()),
+        ];
+        settings.into_iter().flatten().try_for_each(|setting| write!(f, ", {setting}"))
     }
 }

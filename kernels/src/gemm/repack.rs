@@ -1,51 +1,78 @@
-//! The cases that the GEMM kernel leaves out: operands that TMA cannot read, and products with no terms.
+//! The cases that the GEMM kernels leave out: operands that they cannot read, and products with no terms.
 
 use warploom::Result;
 use warploom::prelude::*;
 
-const ALIGN_BYTES: usize = 16;
-const TILE: (usize, usize) = (16, 256);
+use super::batch::sizes;
+use super::{Corner, Fusion};
 
-/// A matrix with aligned rows or columns: the caller's own, or a padded copy of it.
-pub(super) struct Aligned<'a, T: Element> {
-    original: &'a DeviceTensor<T>,
-    /// Row-major; of the transpose if that is how the original is stored.
-    padded: Option<Buffer<T>>,
+const ALIGN_BYTES: usize = 16;
+/// Padded rows start on a line of the cache.
+const LINE_BYTES: usize = 128;
+const THREADS: usize = 256;
+
+/// Matrices of rows along K that the tensor cores can be fed from: the caller's own, or a padded copy of them.
+pub(super) struct Packed<'a, T: Element> {
+    original: View<'a, T>,
+    /// Row-major, and whether it holds the transpose.
+    padded: Option<(Buffer<T>, bool)>,
 }
 
-impl<'a, T: Element> Aligned<'a, T> {
-    pub(super) fn new(device: &Device, original: &'a DeviceTensor<T>) -> Result<Self> {
-        if original.row_align_bytes() >= ALIGN_BYTES {
-            return Ok(Aligned { original, padded: None });
+impl<'a, T: Element> Packed<'a, T> {
+    /// `original` has K as its last mode.
+    pub(super) fn new(device: &Device, original: View<'a, T>) -> Result<Self> {
+        let unit_mode = original.strides().iter().rev().position(|&stride| stride == 1);
+        // The tensor cores transpose only 16-bit operands.
+        let stays_transposed = unit_mode == Some(1) && T::DTYPE.bits() == 16;
+        let repeats = original.strides().contains(&0);
+        if original.row_align_bytes() >= ALIGN_BYTES && (unit_mode == Some(0) || stays_transposed) && !repeats {
+            return Ok(Packed { original, padded: None });
         }
-        let source = as_rows(original, original.view());
-        let (rows, columns) = (source.shape()[0], source.shape()[1]);
-        let mut padded = device.uninit((rows, columns.next_multiple_of(8 * ALIGN_BYTES)))?;
+        let source = if stays_transposed { original.transposed() } else { original };
+        let mut shape = source.shape().to_vec();
+        shape[source.rank() - 1] = source.shape()[source.rank() - 1].next_multiple_of(LINE_BYTES / size_of::<T>());
+        let mut padded = device.uninit(&shape[..])?;
         copy_padded(&source, &mut padded).launch(device)?;
-        Ok(Aligned { original, padded: Some(padded) })
+        Ok(Packed { original, padded: Some((padded, stays_transposed)) })
     }
 
     pub(super) fn view(&self) -> Result<View<'_, T>> {
-        let Some(padded) = &self.padded else { return Ok(self.original.view()) };
-        let columns = as_rows(self.original, self.original.view()).shape()[1];
-        Ok(as_rows(self.original, padded.narrow(1, 0, columns)?))
+        let Some((padded, is_transposed)) = &self.padded else { return Ok(self.original) };
+        let (last, shape) = (padded.rank() - 1, self.original.shape());
+        let rows = padded.narrow(last, 0, shape[last - usize::from(*is_transposed)])?;
+        Ok(if *is_transposed { rows.transposed() } else { rows })
     }
 }
 
-/// `view`, transposed if `original` is column-major.
-fn as_rows<'a, T: Element>(original: &DeviceTensor<T>, view: View<'a, T>) -> View<'a, T> {
-    if original.strides()[0] < original.strides()[1] { view.transposed() } else { view }
+/// The corner of this block's tile of `shape`, in a grid that covers `[batches, rows, columns]`.
+#[device]
+fn tile_grid([batches, rows, columns]: [Val<usize>; 3], shape: [usize; 2]) -> Corner {
+    let (column, row, batch) = grid((columns.div_ceil(shape[1]), rows.div_ceil(shape[0]), batches));
+    Corner { batch, row: row * shape[0], column: column * shape[1] }
 }
 
 /// Fills `padded` with `x` and, past its edge, zeros.
 #[kernel]
 fn copy_padded<T: Element>(x: In<T>, padded: Out<T>) {
-    let (j, i) = grid((padded.dim(1).div_ceil(TILE.1), padded.dim(0).div_ceil(TILE.0)));
-    threads(256).copy(&x.tile(TILE, (i, j)), &padded.tile(TILE, (i, j)));
+    let transposes = x.contiguous_mode() == Some(x.rank() - 2);
+    let shape = if transposes { [64, 64] } else { [32, 256] };
+    let (block, corner) = (threads(THREADS), tile_grid(sizes(&padded), shape));
+    let (source, destination) = (corner.tile(&x, shape), corner.tile(&padded, shape));
+    wait_for_previous_kernel();
+    if transposes {
+        let staged = smem::<T>(Layout::row_major(shape).swizzled_for::<T>());
+        block.copy(&source, &staged);
+        block.sync();
+        block.copy(&staged, &destination);
+    } else {
+        block.copy(&source, &destination);
+    }
 }
 
+/// `d = fusion(0)`.
 #[kernel]
-pub(super) fn zero<T: Element>(d: Out<T>) {
-    let (j, i) = grid((d.dim(1).div_ceil(TILE.1), d.dim(0).div_ceil(TILE.0)));
-    threads(256).fill(&d.tile(TILE, (i, j)), T::default());
+pub(super) fn empty_product<D: Element, const N: usize>(d: InOut<D>, fusion: Fusion<D, N>) {
+    let sums = threads(THREADS).accumulator((THREADS / 2, 16));
+    let corner = tile_grid(sizes(&d), sums.shape());
+    fusion.apply(&sums, corner, &d).cast::<D>().store(&corner.tile(&d, sums.shape()));
 }

@@ -105,6 +105,19 @@ impl<T: Element> Tile<T> {
         Tile::new(&self.group, self.spread.clone(), &self.values.zip(&other.arranged(&self.spread).values, f))
     }
 
+    /// [`Tile::zip`] with any number of others.
+    #[track_caller]
+    pub fn zip_all<U: Element, V: IntoVal, const N: usize>(
+        &self,
+        others: [&Tile<U>; N],
+        mut f: impl FnMut(Val<T>, [Val<U>; N]) -> V,
+    ) -> Tile<V::Element> {
+        let _call = enter();
+        let others = others.map(|other| other.arranged(&self.spread).values.values());
+        let values = self.values.map_indexed(|[n], value| f(value, others.each_ref().map(|other| other[n])));
+        Tile::new(&self.group, self.spread.clone(), &values)
+    }
+
     /// A new tile with each element cast to `U`.
     #[track_caller]
     pub fn cast<U: Element>(&self) -> Tile<U> {

@@ -1,0 +1,165 @@
+//! The call that users reach for.
+
+use warploom::prelude::*;
+use warploom::{Error, Result};
+
+use super::choice::Choice;
+use super::dispatch::Problem;
+use super::repack::empty_product;
+use super::{Epilogue, GemmConfig, Scales};
+
+/// `d = epilogue(a * b)`, for `a` of M by K and `b` of K by N, summed in f32.
+///
+/// The matrices may have any sizes and strides. `d` may have a batch mode in front, and then so may `a` and `b`. An
+/// operand that the tensor cores cannot be fed from is first copied to one that they can.
+///
+/// ```
+/// use warploom::prelude::*;
+/// use warploom_kernels::{Epilogue, Gemm, epilogues};
+///
+/// let device = Device::emulator(Arch::Sm90);
+/// let ones = |count| vec![bf16::from_f32(1.0); count];
+/// let (x, weights) = (device.upload(&ones(6), (2, 3))?, device.upload(&ones(12), (3, 4))?);
+/// let (bias, mut y) = (device.upload(&ones(4), 4)?, device.zeros::<bf16>((2, 4))?);
+/// let epilogue = Epilogue::default().alpha(2.0).function(epilogues::bias, [&bias]);
+/// Gemm::new(&x, &weights, &mut y).epilogue(epilogue).launch(&device)?;
+/// assert_eq!(device.download(&y)?, [bf16::from_f32(7.0); 8]);
+/// # Ok::<(), warploom::Error>(())
+/// ```
+#[must_use = "a GEMM runs only when it is launched: add `.launch(&device)`"]
+pub struct Gemm<'a, A, B, D, const N: usize = 0> {
+    a: View<'a, A>,
+    b: View<'a, B>,
+    d: ViewMut<'a, D>,
+    epilogue: Epilogue<'a, D, N>,
+    options: Options<'a>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Options<'a> {
+    counts: Option<&'a DeviceTensor<u32>>,
+    scales: Option<[Scales<'a>; 2]>,
+    accumulates_fast: bool,
+    choice: Choice,
+}
+
+impl<'a, A: Element, B: Element, D: Element> Gemm<'a, A, B, D> {
+    /// The plain product, with a config chosen at once from the shapes.
+    pub fn new(a: &'a DeviceTensor<A>, b: &'a DeviceTensor<B>, d: &'a mut DeviceTensor<D>) -> Self {
+        Gemm { a: a.view(), b: b.view(), d: d.view_mut(), epilogue: Epilogue::default(), options: Options::default() }
+    }
+}
+
+impl<'a, D: Element, const N: usize> Gemm<'a, f32, f32, D, N> {
+    /// Multiplies on the tensor cores, which read only 10 bits of each operand's fraction.
+    pub fn tf32(self) -> Result<Gemm<'a, tf32, tf32, D, N>> {
+        let Gemm { a, b, d, epilogue, options } = self;
+        Ok(Gemm { a: a.bitcast()?, b: b.bitcast()?, d, epilogue, options })
+    }
+}
+
+impl<'a, A: Element, B: Element, D: Element, const N: usize> Gemm<'a, A, B, D, N> {
+    /// Passes the product through `epilogue`.
+    pub fn epilogue<const M: usize>(self, epilogue: Epilogue<'a, D, M>) -> Gemm<'a, A, B, D, M> {
+        let Gemm { a, b, d, options, .. } = self;
+        Gemm { a, b, d, epilogue, options }
+    }
+
+    /// Multiplies the operands by their scales.
+    pub fn scales(self, a: Scales<'a>, b: Scales<'a>) -> Self {
+        Gemm { options: Options { scales: Some([a, b]), ..self.options }, ..self }
+    }
+
+    /// Leaves the sums of fp8 operands in the tensor cores, which keep about 14 bits of them, instead of adding them up
+    /// in f32 at every step. It has no effect with scales for blocks, nor on other types.
+    pub fn fast_accumulation(self) -> Self {
+        Gemm { options: Options { accumulates_fast: true, ..self.options }, ..self }
+    }
+
+    /// Multiplies the first `counts[0]` rows of `a` by `b[0]`, the next `counts[1]` by `b[1]`, and so on. The counts are
+    /// read when the kernel runs. Rows of `d` past the last group are left alone. A batch mode of the epilogue's
+    /// tensors and of the scales counts the groups.
+    pub fn grouped(self, counts: &'a DeviceTensor<u32>) -> Self {
+        Gemm { options: Options { counts: Some(counts), ..self.options }, ..self }
+    }
+
+    /// Uses a config of the caller's choice.
+    pub fn config(self, config: GemmConfig) -> Self {
+        Gemm { options: Options { choice: Choice::Fixed(config), ..self.options }, ..self }
+    }
+
+    /// Uses the fastest config for these shapes, which the first call finds with [`Device::autotune`].
+    pub fn tuned(self) -> Self {
+        Gemm { options: Options { choice: Choice::Tuned, ..self.options }, ..self }
+    }
+
+    /// Queues the product on the device's stream.
+    pub fn launch(mut self, device: &Device) -> Result<()> {
+        let Options { counts, scales, accumulates_fast, choice } = self.options;
+        let [batches, m, n, k] = sizes(self.a.shape(), self.b.shape(), self.d.shape(), counts.map(|it| it.shape()))?;
+        let result = [batches, m, n];
+        let mut epilogue = self.epilogue.fitted(if counts.is_some() { &result } else { self.d.shape() })?;
+        if let Some([a, b]) = scales {
+            epilogue.scales = [a.fitted(1, result, k)?, b.fitted(2, result, k)?];
+        }
+        let block_rows = epilogue.scales.map(|scales| scales.block_rows());
+        epilogue.promotes = (A::DTYPE.bits() == 8 && !accumulates_fast) || block_rows != [None; 2];
+        if counts.is_some() && (k == 0 || block_rows[0].is_some_and(|rows| rows > 1)) {
+            return Err(Error::argument("a grouped GEMM needs a positive K, and scales of A that span no two rows"));
+        }
+        if result.contains(&0) {
+            return Ok(());
+        }
+        if k == 0 {
+            return empty_product(&mut self.d, epilogue.args()).launch(device);
+        }
+        let (a, b) = (unbatched(self.a)?, if counts.is_some() { self.b } else { unbatched(self.b)? });
+        Problem { a, b, d: self.d, counts, epilogue, choice }.launch(device)
+    }
+}
+
+/// `[batches or groups, m, n, k]`.
+fn sizes(a: &[usize], b: &[usize], d: &[usize], counts: Option<&[usize]>) -> Result<[usize; 4]> {
+    if let Some(counts) = counts {
+        return match (a, b) {
+            (&[m, k], &[groups, inner, n]) if inner == k && d == [m, n] && counts == [groups] => Ok([groups, m, n, k]),
+            _ => Err(Error::argument(format!(
+                "a grouped GEMM takes M×K, G×K×N, G counts and M×N, not {a:?}, {b:?}, {counts:?} and {d:?}"
+            ))),
+        };
+    }
+    if let ([a_batch @ .., m, k], [b_batch @ .., inner, n], [batch @ .., rows, columns]) = (a, b, d) {
+        let is_shared = |own: &[usize]| own.len() <= batch.len() && (own == batch || matches!(own, [] | [1]));
+        if (m, n, k) == (rows, columns, inner) && batch.len() <= 1 && is_shared(a_batch) && is_shared(b_batch) {
+            return Ok([batch.iter().product(), *m, *n, *k]);
+        }
+    }
+    Err(Error::argument(format!("{a:?} times {b:?} is no matrix, or batch of matrices, of shape {d:?}")))
+}
+
+/// The operand without a batch mode along which it only repeats.
+fn unbatched<T: Element>(operand: View<'_, T>) -> Result<View<'_, T>> {
+    let repeats = operand.rank() == 3 && (operand.shape()[0] == 1 || operand.strides()[0] == 0);
+    if repeats { operand.select(0, 0) } else { Ok(operand) }
+}
+
+/// `d = a * b`: [`Gemm`] with no options.
+pub fn gemm<T: Element, D: Element>(
+    device: &Device,
+    a: &DeviceTensor<T>,
+    b: &DeviceTensor<T>,
+    d: &mut DeviceTensor<D>,
+) -> Result<()> {
+    Gemm::new(a, b, d).launch(device)
+}
+
+/// [`gemm`] with a config of the caller's choice.
+pub fn gemm_with<T: Element, D: Element>(
+    device: &Device,
+    a: &DeviceTensor<T>,
+    b: &DeviceTensor<T>,
+    d: &mut DeviceTensor<D>,
+    config: GemmConfig,
+) -> Result<()> {
+    Gemm::new(a, b, d).config(config).launch(device)
+}

@@ -1,0 +1,66 @@
+//! The grouped GEMM: each group of rows has its own B, and only the device knows how many rows each has.
+
+use warploom::prelude::*;
+
+use super::{Corner, Fusion, GemmConfig, MainLoop, matrix_of};
+
+/// `d = fusion(a * b[g])` on the rows of each group `g`: the first `counts[0]` rows, the next `counts[1]`, and so on.
+///
+/// `a` is M by K, `b` is groups by K by N, and rows of `d` past the last group are left alone. The operands must be as
+/// [`hopper_gemm`](super::hopper_gemm) needs them; [`Gemm::grouped`](super::Gemm::grouped) takes any.
+#[kernel]
+pub fn grouped_gemm<A: Element, B: Element, D: Element, const N: usize>(
+    a: In<A>,
+    b: In<B>,
+    counts: In<u32>,
+    d: InOut<D>,
+    fusion: Fusion<D, N>,
+    config: GemmConfig,
+) {
+    const SHAPES: &str = "`a`, `b`, `counts` and `d` must be M×K, G×K×N, G and M×N, with K and G positive";
+    fusion.require_config(config);
+    require([a.rank(), b.rank(), counts.rank(), d.rank()] == [2, 3, 1, 2], SHAPES);
+    let (groups, m, n, k) = (counts.dim(0), d.dim(0), d.dim(1), a.dim(1));
+    require((a.dim(0) == m) & (b.dim(0) == groups) & (b.dim(1) == k) & (b.dim(2) == n) & (k > 0) & (groups > 0), SHAPES);
+    let [tile_m, tile_n, tile_k] = config.tile();
+    let (b_of, steps) = (|group| matrix_of(&b, group).transposed(), k.div_ceil(tile_k));
+
+    let block = threads(config.threads());
+    let cluster = block.cluster(config.cluster());
+    let tiles = GroupScheduler::new(&cluster, &counts, (m, n), (tile_m, tile_n), config.order());
+    let main_loop = MainLoop::new(&cluster, &a, &b_of(0.into()), config);
+    wait_for_previous_kernel();
+
+    block.roles(|roles| {
+        // A tile at the end of a group loads the next group's rows too. They only reach sums that are never stored.
+        roles.role_with_registers(128, 40, |producer| {
+            if producer.elect() {
+                tiles.for_each(|tile| {
+                    let b_rows = b_of(tile.group).tile(tile_n, tile.column);
+                    main_loop.load(&a.skip(0, tile.first_row), &b_rows, 0.into(), steps);
+                });
+            }
+        });
+
+        roles.rest(|consumers| {
+            let consumer = main_loop.consumer(&consumers);
+            let (sums, shape) = (consumer.sums(), consumer.sums().shape());
+            let output = TileStore::new(consumer.group(), &d, shape.into());
+            tiles.for_each(|tile| {
+                let corner = Corner { batch: tile.group, row: tile.first_row, column: tile.column * tile_n };
+                consumer.multiply(&fusion, corner, (0.into(), steps), |corner| {
+                    let own_rows = d.narrow(0, 0, tile.end_row);
+                    let result = fusion.apply(sums, corner, &own_rows).cast::<D>();
+                    // TMA stops only at edges that the host knows.
+                    if corner.row + shape[0] <= tile.end_row {
+                        output.store(&result, &corner.tile(&d, shape));
+                    } else if corner.row < tile.end_row {
+                        output.store(&result, &corner.tile(&own_rows, shape));
+                    }
+                });
+            });
+            output.finish();
+        });
+    });
+    cluster.leave();
+}

@@ -1,0 +1,164 @@
+//! The main loop of the Hopper GEMMs: TMA fills a ring of stages, and wgmma empties it.
+
+use warploom::instr::NamedBarriers;
+use warploom::prelude::*;
+
+use super::config::WARPGROUP;
+use super::{Corner, Fusion, GemmConfig};
+
+/// The stages of both operands, and the pipeline over them. A is `(M, K)` and B is `(N, K)`.
+pub struct MainLoop<A, B> {
+    config: GemmConfig,
+    a_stages: Shared<A>,
+    b_stages: Shared<B>,
+    pipeline: Pipeline,
+}
+
+/// A warpgroup that multiplies: its part of the rows of each tile or, with ping-pong, every other tile.
+pub struct Consumer<'a, A, B> {
+    main_loop: &'a MainLoop<A, B>,
+    warpgroup: Group,
+    part: Val<usize>,
+    sums: Tile<f32>,
+    turns: Option<Turns>,
+}
+
+/// Whose main loop runs next, of two warpgroups. Each has a barrier, on which it arrives when it has had its turn.
+struct Turns {
+    next: Var<u32>,
+    ended: NamedBarriers,
+}
+
+#[device]
+impl<A: Element, B: Element> MainLoop<A, B> {
+    /// Stages for tiles of matrices laid out like `a` and `b`. Every thread of the block must call this.
+    pub fn new(cluster: &Cluster, a: &In<A>, b: &In<B>, config: GemmConfig) -> Self {
+        let GemmConfig { tile: [tile_m, tile_n, tile_k], stages, .. } = config;
+        let a_stages = operand_stages(a, (tile_m, tile_k), stages);
+        let b_stages = operand_stages(b, (tile_n, tile_k), stages);
+        let pipeline = Pipeline::across(cluster, stages, 1, WARPGROUP * config.parts());
+        MainLoop { config, a_stages, b_stages, pipeline }
+    }
+
+    /// Fills a stage for each of `steps` steps along a tile's rows of `a` and of `b`. One thread calls it.
+    pub fn load(&self, a: &In<A>, b: &In<B>, first_step: Val<usize>, steps: Val<usize>) {
+        let [tile_m, tile_n, tile_k] = self.config.tile;
+        for step in first_step..first_step + steps {
+            let (a, b) = (a.tile((tile_m, tile_k), (0, step)), b.tile((tile_n, tile_k), (0, step)));
+            self.pipeline.produce(|stage| {
+                if self.config.shares_a {
+                    stage.load_for_cluster(&a, &self.a_stages);
+                    stage.load(&b, &self.b_stages);
+                } else {
+                    stage.load(&a, &self.a_stages);
+                    stage.load_for_cluster(&b, &self.b_stages);
+                }
+            });
+        }
+    }
+
+    /// This thread's warpgroup, among all the threads that do not load.
+    pub fn consumer(&self, consumers: &Group) -> Consumer<'_, A, B> {
+        let GemmConfig { tile: [tile_m, tile_n, _], is_ping_pong, .. } = self.config;
+        let (warpgroup, parts) = (consumers.warpgroup(), self.config.parts());
+        let sums = warpgroup.accumulator((tile_m / parts, tile_n));
+        let turns = is_ping_pong.then(|| Turns { next: Var::new(0u32), ended: NamedBarriers::new(2, 2 * WARPGROUP) });
+        Consumer { main_loop: self, part: warpgroup.index() % parts, warpgroup, sums, turns }
+    }
+}
+
+#[device]
+impl<A: Element, B: Element> Consumer<'_, A, B> {
+    /// The warpgroup.
+    pub fn group(&self) -> &Group {
+        &self.warpgroup
+    }
+
+    /// Which part of each tile's rows it has, of [`GemmConfig::parts`].
+    pub fn part(&self) -> Val<usize> {
+        self.part
+    }
+
+    /// The accumulator of that part.
+    pub fn sums(&self) -> &Tile<f32> {
+        &self.sums
+    }
+
+    /// Takes the next `steps` stages, which belong to the tile at `corner`. If the tile is this warpgroup's, it
+    /// multiplies them into [`Consumer::sums`] and calls `finish` with the corner of its part.
+    pub fn multiply<D: Element, const N: usize>(
+        &self,
+        fusion: &Fusion<D, N>,
+        corner: Corner,
+        (first_step, steps): (Val<usize>, Val<usize>),
+        finish: impl Fn(Corner),
+    ) {
+        let [rows, _] = self.sums.shape();
+        let corner = Corner { row: corner.row + self.part * rows, ..corner };
+        let multiply = || {
+            if fusion.promotes() {
+                let tile_k = self.main_loop.config.tile[2];
+                self.promote(steps, |step| fusion.block_scale(&self.sums, corner, (first_step + step) * tile_k));
+            } else {
+                self.accumulate(steps);
+            }
+            finish(corner);
+        };
+        let Some(turns) = &self.turns else { return multiply() };
+        let turn = turns.next.get();
+        turns.next.set(turn ^ 1);
+        if turn == self.warpgroup.index() as u32 {
+            multiply();
+        } else {
+            self.main_loop.pipeline.skip(steps);
+            turns.ended.sync(self.warpgroup.index() ^ 1);
+        }
+    }
+
+    /// Waits for the next stage, and starts its product.
+    fn start(&self, sums: &Tile<f32>, accumulate: Val<bool>) {
+        let MainLoop { a_stages, b_stages, pipeline, .. } = self.main_loop;
+        let (stage, [rows, _]) = (pipeline.wait(), sums.shape());
+        self.warpgroup.start_gemm(sums, &stage.of(&a_stages.tile(rows, self.part)), &stage.of(b_stages), accumulate);
+    }
+
+    fn end_turn(&self) {
+        if let Some(turns) = &self.turns {
+            turns.ended.arrive(self.warpgroup.index());
+        }
+    }
+
+    /// Leaves all the adding to the tensor cores.
+    fn accumulate(&self, steps: Val<usize>) {
+        let pipeline = &self.main_loop.pipeline;
+        for step in 0..steps {
+            self.start(&self.sums, step > 0);
+            // With this product queued behind it, wait for the one before and free its stage.
+            self.warpgroup.wait_gemm(1);
+            if step > 0 {
+                pipeline.release();
+            }
+        }
+        self.end_turn();
+        self.warpgroup.wait_gemm(0);
+        pipeline.release();
+    }
+
+    /// Adds up the steps' products in f32, each times its scale: the tensor cores keep only about 14 bits of fp8 sums.
+    fn promote(&self, steps: Val<usize>, scale: impl Fn(Val<usize>) -> Option<Tile<f32>>) {
+        let product = self.warpgroup.accumulator(self.sums.shape().into());
+        self.sums.fill(0.0);
+        for step in 0..steps {
+            let scale = scale(step);
+            self.start(&product, false.into());
+            self.warpgroup.wait_gemm(0);
+            self.main_loop.pipeline.release();
+            if let Some(scale) = &scale {
+                self.sums.assign(&self.sums.zip_all([&product, scale], |sum, [term, scale]| term.mul_add(scale, sum)));
+            } else {
+                self.sums += &product;
+            }
+        }
+        self.end_turn();
+    }
+}

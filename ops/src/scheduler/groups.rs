@@ -1,0 +1,78 @@
+//! Dealing out the tiles of groups of rows whose sizes only the device knows, such as the tokens of each expert.
+
+use warploom_codegen::lang::{In, Val, grid, require, resident_clusters};
+use warploom_macros::device;
+
+use super::order::{Bands, MAX_TILES};
+use super::{TileOrder, checked_count};
+use crate::Cluster;
+
+/// Cuts each group's rows into tiles, and deals all of them out to the clusters in turn.
+pub struct GroupScheduler {
+    cluster: Cluster,
+    counts: In<u32>,
+    shape: (Val<usize>, Val<usize>),
+    tile: (usize, usize),
+    order: TileOrder,
+    clusters: Val<usize>,
+    first: Val<usize>,
+}
+
+/// A tile of one group.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct GroupTile {
+    /// Which group.
+    pub group: Val<usize>,
+    /// The tile's first row, counted in rows of the whole matrix.
+    pub first_row: Val<usize>,
+    /// The row after the group's last. The tile may reach past it, or in a cluster even start there.
+    pub end_row: Val<usize>,
+    /// The tile's column, counted in tiles.
+    pub column: Val<usize>,
+}
+
+#[device]
+impl GroupScheduler {
+    /// Declares the grid for a matrix of `shape` whose rows are groups of `counts` rows, one after another. Counts that
+    /// add up to more rows than there are fail the launch.
+    pub fn new(
+        cluster: &Cluster,
+        counts: &In<u32>,
+        shape: (Val<usize>, Val<usize>),
+        tile: (usize, usize),
+        order: TileOrder,
+    ) -> Self {
+        require(counts.rank() == 1, "the groups' counts must be a vector");
+        require(shape.0 <= MAX_TILES, "there are more than 2³¹ − 1 rows");
+        let shape = (shape.0.min(MAX_TILES), shape.1);
+        // Each group can end in a ragged tile.
+        let most_rows = shape.0 / tile.0 + counts.dim(0).min(shape.0) * cluster.size();
+        let most_tiles = checked_count(Bands::new(cluster, (most_rows, shape.1.div_ceil(tile.1)), order).count());
+        let clusters = most_tiles.min(resident_clusters());
+        let first = grid(clusters);
+        GroupScheduler { cluster: cluster.clone(), counts: counts.clone(), shape, tile, order, clusters, first }
+    }
+
+    /// Runs `body` on each of this block's tiles.
+    pub fn for_each(&self, body: impl Fn(GroupTile)) {
+        let (rows, columns) = (self.shape.0 as u32, self.shape.1.div_ceil(self.tile.1));
+        let mut next_tile = self.first as u32;
+        let mut start = 0u32;
+        for group in 0..self.counts.dim(0) {
+            let count = self.counts[group];
+            assert!(count <= rows - start, "the groups' counts add up to more rows than there are");
+            let count = count.min(rows - start);
+            let bands = Bands::new(&self.cluster, ((count as usize).div_ceil(self.tile.0), columns), self.order);
+            let tiles = bands.count() as u32;
+            while next_tile < tiles {
+                let (row, column) = bands.locate(next_tile as usize);
+                let first_row = (start as usize + row * self.tile.0).min(self.shape.0);
+                body(GroupTile { group, first_row, end_row: (start + count) as usize, column });
+                next_tile += self.clusters as u32;
+            }
+            next_tile -= tiles;
+            start += count;
+        }
+    }
+}

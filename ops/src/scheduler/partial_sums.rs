@@ -1,0 +1,83 @@
+//! Adding up the shares of a tile that was split along K.
+//!
+//! Each share goes to scratch and takes a ticket, and whoever takes the last one adds them all, in the order of K.
+//! So no block waits for another, and the result is the same whichever comes last.
+
+use std::sync::atomic::Ordering;
+
+use warploom_codegen::lang::{InOut, Scope, Shared, Val, scratch, zeroed_scratch};
+use warploom_layout::Layout;
+use warploom_macros::device;
+
+use super::{Work, WorkScheduler};
+use crate::{Group, Tile};
+
+/// The sums that a thread moves at once.
+const VECTOR: usize = 4;
+
+/// Where the groups that work on one tile in different blocks meet. It costs nothing if the scheduler never splits.
+pub struct PartialSums {
+    group: Group,
+    splits: Val<usize>,
+    meeting: Option<Meeting>,
+}
+
+/// This thread's views, whose first mode is the slot.
+struct Meeting {
+    sums: InOut<f32>,
+    tickets: InOut<u32>,
+    ticket: Shared<u32>,
+}
+
+#[device]
+impl PartialSums {
+    /// For accumulators like `sums`, of which each block's tile has `parts`; this group's is number `part`.
+    pub fn new(scheduler: &WorkScheduler, sums: &Tile<f32>, part: Val<usize>, parts: usize) -> Self {
+        let (group, cluster) = (&sums.group, &scheduler.cluster);
+        let meeting = scheduler.may_split().then(|| {
+            let (slots, places, place) = (scheduler.clusters, cluster.size() * parts, cluster.rank() * parts + part);
+            let vectors = sums.fragment().extents()[0] / VECTOR;
+            let partial_sums = scratch::<f32>((slots, places, vectors, group.size(), VECTOR));
+            let tickets = zeroed_scratch::<u32>((slots, places));
+            let ticket = group.smem(Layout::col_major(1));
+            let sums = partial_sums.slice((.., place, .., group.thread(), ..)).permuted(&[0, 2, 1]);
+            Meeting { sums, tickets: tickets.slice((.., place)), ticket }
+        });
+        PartialSums { group: group.clone(), splits: scheduler.splits, meeting }
+    }
+
+    /// Whether `sums`, the product over the steps of `work`, now holds the whole tile's, for this group to store.
+    pub fn complete(&self, sums: &Tile<f32>, work: &Work) -> Val<bool> {
+        let Some(meeting) = &self.meeting else { return Val::from(true) };
+        // SAFETY: the shares of split tiles are at most one wave, and there is a slot for each cluster.
+        let inside = |slot: Val<usize>| unsafe { slot.assume_below(meeting.sums.dim(0)) };
+        let in_slot = |slot| meeting.sums.slice((inside(slot), .., ..));
+        let mine = sums.fragment().reshape((VECTOR, sums.fragment().extents()[0] / VECTOR));
+        let mut is_complete = true;
+        if work.is_split {
+            let share = work.slot % self.splits;
+            let first_slot = work.slot - share;
+            in_slot(work.slot).store(&mine);
+            self.group.sync();
+            if self.group.thread() == 0 {
+                let tickets = meeting.tickets.atomic(inside(first_slot)).ordered(Ordering::AcqRel, Scope::Device);
+                meeting.ticket[0] = tickets.fetch_add(1);
+            }
+            self.group.sync();
+            is_complete = meeting.ticket[0] as usize + 1 == self.splits;
+            if is_complete {
+                // The first two terms commute, so either can stay in the registers.
+                let held = (share < 2).select(share, 0usize);
+                if held != share {
+                    mine.store(&in_slot(first_slot).load());
+                }
+                for other in 0..self.splits {
+                    if other != held {
+                        mine += in_slot(first_slot + other).load();
+                    }
+                }
+            }
+        }
+        is_complete
+    }
+}
