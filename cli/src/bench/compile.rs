@@ -14,7 +14,7 @@ use cudarc::nvrtc::Ptx;
 use warploom::cache;
 use warploom::nvrtc::{self, Options};
 use warploom::prelude::*;
-use warploom_kernels::{GemmConfig, hopper_gemm};
+use warploom_kernels::{FusionArgs, GemmConfig, hopper_gemm};
 
 use super::race::{stream, take_turns};
 use super::{Case, Measurement};
@@ -36,7 +36,7 @@ macro_rules! with_call {
     ($call:ident => $body:expr) => {{
         let (operand, mut d) = (Buffer::<bf16>::stand_in((4096, 4096))?, Buffer::<bf16>::stand_in((4096, 4096))?);
         let b = operand.transposed();
-        let $call = hopper_gemm(&operand, &b, &mut d, GemmConfig::default().with_tile(128, 256, 64));
+        let $call = hopper_gemm(&operand, &b, &mut d, FusionArgs::default(), GemmConfig::default().with_tile(128, 256, 64));
         $body
     }};
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use warploom::Specialized;
 use warploom::prelude::*;
-use warploom_kernels::{GemmConfig, gemm_with, hopper_gemm};
+use warploom_kernels::{FusionArgs, GemmConfig, gemm_with, hopper_gemm};
 
 use super::{Request, Shipped};
 use crate::choices::{Config, sizes, with_precision};
@@ -23,7 +23,7 @@ fn specialize(request: &Request, arch: Arch) -> Result<Vec<Specialized>> {
         let (operand, mut d) = (Buffer::<T>::stand_in((4096, 4096))?, Buffer::<T>::stand_in((4096, 4096))?);
         let specialize = |(a_column_major, b_column_major)| {
             let (a, b) = (oriented(&operand, a_column_major), oriented(&operand, b_column_major));
-            Ok(hopper_gemm(&a, &b, &mut d, config).specialize(arch)?)
+            Ok(hopper_gemm(&a, &b, &mut d, FusionArgs::default(), config).specialize(arch)?)
         };
         [(false, true), (false, false), (true, true), (true, false)].into_iter().map(specialize).collect()
     })

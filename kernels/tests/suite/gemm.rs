@@ -1,5 +1,5 @@
 use warploom::prelude::*;
-use warploom_kernels::{GemmConfig, gemm, gemm_with, hopper_gemm};
+use warploom_kernels::{FusionArgs, Gemm, GemmConfig, gemm, gemm_with, hopper_gemm};
 
 use super::small_integers;
 
@@ -8,7 +8,7 @@ fn matrix<T: Element>(storage: &Buffer<T>, column_major: bool) -> View<'_, T> {
     if column_major { storage.transposed() } else { storage.view() }
 }
 
-fn product<T: Float>(a: &[T], b: &[T], [m, n, k]: [usize; 3]) -> Vec<f32> {
+pub fn product<T: Float>(a: &[T], b: &[T], [m, n, k]: [usize; 3]) -> Vec<f32> {
     let (a, b): (Vec<_>, Vec<_>) = (a.iter().map(|x| x.to_f32()).collect(), b.iter().map(|x| x.to_f32()).collect());
     (0..m * n).map(|at| (0..k).map(|i| a[at / n * k + i] * b[i * n + at % n]).sum()).collect()
 }
@@ -61,6 +61,103 @@ fn takes_tiles_stages_and_clusters_chosen_at_run_time() {
 }
 
 #[test]
+fn every_schedule_gives_the_same_product() {
+    let small = GemmConfig::default().with_tile(64, 32, 32).with_stages(3).with_cluster(1);
+    let configs = [
+        small.with_cluster(2).with_shared_a(true),
+        small.with_ping_pong(true),
+        small.with_tile(128, 64, 32).with_ping_pong(true).with_cluster(2),
+        small.with_swapped_operands(true),
+    ];
+    for config in configs {
+        check::<bf16, bf16>([200, 168, 136], [false, true, false], config);
+    }
+}
+
+#[test]
+fn splits_the_last_wave_along_k() {
+    let blocks = Device::from_env().unwrap().sm_count();
+    let small = GemmConfig::default().with_tile(64, 16, 16).with_cluster(1).with_splits(4);
+    for config in [small, small.with_ping_pong(true), small.with_tile(128, 16, 16).with_cluster(2).with_shared_a(true)] {
+        // One tile alone, and one left over from a full wave; K gives fewer steps than shares, and uneven shares.
+        for shape in [[40, 16, 168], [40, 16, 24], [8, 16 * (blocks + 1), 104]] {
+            check::<bf16, f32>(shape, [false, true, false], config);
+        }
+    }
+}
+
+#[test]
+fn repeated_runs_of_a_split_product_are_identical() {
+    let device = Device::from_env().unwrap();
+    let k = if device.is_emulator() { 256 } else { 1 << 14 };
+    let values: Vec<_> = (0..64 * k).map(|n| bf16::from_f32((n as f32).sin())).collect();
+    let (a, mut d) = (device.upload(&values, (64, k)).unwrap(), device.zeros::<f32>((64, 64)).unwrap());
+    let config = GemmConfig::default().with_tile(64, 64, 16).with_cluster(1).with_splits(16);
+    let mut run = || {
+        gemm_with(&device, &a, &a.transposed(), &mut d, config).unwrap();
+        device.download(&d).unwrap()
+    };
+    let first = run();
+    assert!((0..8).all(|_| run() == first));
+}
+
+#[test]
+fn chooses_a_config_for_any_shape_and_tunes_one() {
+    let device = Device::from_env().unwrap();
+    for (number, [m, n, k]) in [[1, 520, 264], [300, 8, 72], [16, 16, 2056], [136, 136, 8]].into_iter().enumerate() {
+        let (a, b) = (small_integers::<f16>(m * k, 1), small_integers::<f16>(k * n, 2));
+        let expected = product(&a, &b, [m, n, k]);
+        let (a, b) = (device.upload(&a, (m, k)).unwrap(), device.upload(&b, (k, n)).unwrap());
+        let mut d = device.zeros::<f32>((m, n)).unwrap();
+        let call = Gemm::new(&a, &b, &mut d);
+        if number == 3 { call.tuned() } else { call }.launch(&device).unwrap();
+        assert!(device.download(&d).unwrap() == expected, "{m}x{n}x{k}");
+    }
+}
+
+#[test]
+fn multiplies_batches_of_which_an_operand_may_be_shared() {
+    let device = Device::from_env().unwrap();
+    for [m, n, k] in [[72, 40, 24], [9, 7, 5]] {
+        let (a_values, b_values) = (small_integers::<bf16>(3 * m * k, 1), small_integers::<bf16>(3 * k * n, 2));
+        let (a, b) = (device.upload(&a_values, (3, m, k)).unwrap(), device.upload(&b_values, (3, k, n)).unwrap());
+        let first = b.select(0, 0).unwrap();
+        for (b, pitch) in [(b.view(), k * n), (first, 0), (first.broadcast((3, k, n)).unwrap(), 0)] {
+            let mut d = device.zeros::<f32>((3, m, n)).unwrap();
+            gemm(&device, &a, &b, &mut d).unwrap();
+            let expected = (0..3).flat_map(|i| product(&a_values[i * m * k..], &b_values[i * pitch..], [m, n, k]));
+            assert!(expected.eq(device.download(&d).unwrap()), "{m}x{n}x{k}");
+        }
+    }
+}
+
+#[test]
+fn multiplies_each_group_of_rows_by_its_own_matrix() {
+    let device = Device::from_env().unwrap();
+    let ([m, n, k], groups) = ([300, 72, 40], 5);
+    let (a_values, b_values) = (small_integers::<bf16>(m * k, 1), small_integers::<bf16>(groups * k * n, 2));
+    let (a, b) = (device.upload(&a_values, (m, k)).unwrap(), device.upload(&b_values, (groups, k, n)).unwrap());
+    let small = GemmConfig::default().with_tile(64, 64, 32);
+    let configs = [None, Some(small), Some(small.with_shared_a(true).with_ping_pong(true))];
+    for (config, counts) in configs.into_iter().zip([[0, 131, 1, 0, 150], [64, 0, 3, 233, 0], [0, 0, 200, 7, 70]]) {
+        let mut d = device.upload(&vec![-7.5f32; m * n], (m, n)).unwrap();
+        let on_device = device.upload::<u32>(&counts, groups).unwrap();
+        let call = Gemm::new(&a, &b, &mut d).grouped(&on_device);
+        if let Some(config) = config { call.config(config) } else { call }.launch(&device).unwrap();
+        let mut expected = Vec::new();
+        for (group, count) in counts.into_iter().enumerate() {
+            let rows = &a_values[expected.len() / n * k..];
+            expected.extend(product(rows, &b_values[group * k * n..], [count as usize, n, k]));
+        }
+        expected.resize(m * n, -7.5);
+        assert!(device.download(&d).unwrap() == expected, "{counts:?}");
+    }
+    let (too_many, mut d) = (device.upload(&[299u32, 0, u32::MAX, 1, 0], groups).unwrap(), device.zeros::<f32>((m, n)).unwrap());
+    let outcome = Gemm::new(&a, &b, &mut d).grouped(&too_many).launch(&device).and_then(|()| device.synchronize());
+    assert!(outcome.unwrap_err().to_string().contains("more rows than there are"));
+}
+
+#[test]
 fn takes_rows_that_are_not_aligned() {
     for shape in [[1, 1, 1], [33, 17, 5], [131, 259, 67]] {
         check::<bf16, f32>(shape, [false, false, false], GemmConfig::default());
@@ -102,10 +199,10 @@ fn refuses_shapes_and_configs_that_cannot_work() {
     let (a, mut d) = (device.zeros::<bf16>((64, 32)).unwrap(), device.zeros::<bf16>((64, 64)).unwrap());
     let mismatch = gemm(&device, &a, &a, &mut d).unwrap_err().to_string();
     assert!(mismatch.contains("[64, 32] times [64, 32]"), "{mismatch}");
-    let mismatch = hopper_gemm(&a, &a, &mut d, GemmConfig::default()).launch(&device).unwrap_err().to_string();
+    let mismatch = hopper_gemm(&a, &a, &mut d, FusionArgs::default(), GemmConfig::default()).launch(&device).unwrap_err().to_string();
     assert!(mismatch.contains("must be M×K, K×N and M×N"), "{mismatch}");
     let mut error = |config| gemm_with(&device, &a, &a.transposed(), &mut d, config).unwrap_err().to_string();
     assert!(error(GemmConfig::default().with_tile(100, 256, 64)).contains("cannot have the tile 100x256x64"));
     let too_large = error(GemmConfig::default().with_stages(7));
-    assert!(too_large.contains("bytes of shared memory") && too_large.contains("hopper.rs"), "{too_large}");
+    assert!(too_large.contains("bytes of shared memory") && too_large.contains("main_loop.rs"), "{too_large}");
 }

@@ -1,6 +1,7 @@
 //! The shipped kernels: their results, their generated source, and what ptxas makes of it.
 
 mod gemm;
+mod gemm_fusion;
 mod source;
 mod specialising;
 mod transpose;

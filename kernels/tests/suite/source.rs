@@ -1,5 +1,5 @@
 use warploom::prelude::*;
-use warploom_kernels::{GemmConfig, hopper_gemm, transpose};
+use warploom_kernels::{FusionArgs, GemmConfig, hopper_gemm, transpose};
 
 fn square<T: Element>() -> Buffer<T> {
     Buffer::stand_in((4096, 4096)).unwrap()
@@ -14,6 +14,6 @@ fn transpose_source() {
 fn gemm_source() {
     let (a, mut d) = (square::<bf16>(), square::<bf16>());
     insta::assert_snapshot!(
-        hopper_gemm(&a, &a.transposed(), &mut d, GemmConfig::default()).source(Arch::Sm90).unwrap()
+        hopper_gemm(&a, &a.transposed(), &mut d, FusionArgs::default(), GemmConfig::default()).source(Arch::Sm90).unwrap()
     );
 }

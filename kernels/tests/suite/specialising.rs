@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use warploom::prelude::*;
-use warploom_kernels::{GemmConfig, hopper_gemm};
+use warploom_kernels::{FusionArgs, GemmConfig, hopper_gemm};
 
 /// The least of several runs, which is the one that other processes disturbed least.
 fn shortest(runs: usize, mut source: impl FnMut() -> warploom::Result<String>) -> Duration {
@@ -19,7 +19,7 @@ fn shortest(runs: usize, mut source: impl FnMut() -> warploom::Result<String>) -
 #[cfg_attr(debug_assertions, ignore = "needs a release build")]
 fn the_hopper_gemm_takes_under_five_milliseconds() {
     let (a, mut d) = (Buffer::<f16>::stand_in((4096, 4096)).unwrap(), Buffer::<f16>::stand_in((4096, 4096)).unwrap());
-    let time = shortest(20, || hopper_gemm(&a, &a.transposed(), &mut d, GemmConfig::default()).source(Arch::Sm90));
+    let time = shortest(20, || hopper_gemm(&a, &a.transposed(), &mut d, FusionArgs::default(), GemmConfig::default()).source(Arch::Sm90));
     println!("GEMM: {time:.2?}");
     assert!(time < Duration::from_millis(5), "{time:?}");
 }

@@ -1,0 +1,121 @@
+//! What the GEMM fuses with its product: epilogues, scales and ways of summing.
+
+use warploom::prelude::*;
+use warploom_kernels::{Epilogue, Gemm, GemmConfig, Scales, epilogues};
+
+use super::gemm::product;
+use super::small_integers;
+
+const SIZES: [usize; 3] = [72, 40, 24];
+
+/// A, B and their product.
+fn operands<T: Float>(device: &Device, [m, n, k]: [usize; 3]) -> (Buffer<T>, Buffer<T>, Vec<f32>) {
+    let (a, b) = (small_integers::<T>(m * k, 1), small_integers::<T>(k * n, 2));
+    (device.upload(&a, (m, k)).unwrap(), device.upload(&b, (k, n)).unwrap(), product(&a, &b, [m, n, k]))
+}
+
+#[device]
+fn mixed(x: Val<f32>, [by_column, by_row, by_element]: [Val<f32>; 3]) -> Val<f32> {
+    (x + by_column).max(0.0) * by_row + by_element
+}
+
+#[test]
+fn applies_alpha_beta_and_a_users_function_of_broadcast_operands() {
+    let device = Device::from_env().unwrap();
+    let small = GemmConfig::default().with_tile(64, 32, 16).with_cluster(1);
+    for ([m, n, k], config) in [(SIZES, small), (SIZES, small.with_swapped_operands(true)), ([33, 17, 0], small)] {
+        let (a, b, product) = operands::<bf16>(&device, [m, n, k]);
+        let values = small_integers::<f32>(m * n, 3);
+        let (columns, rows) = (device.upload(&values[..n], n).unwrap(), device.upload(&values[..m], (m, 1)).unwrap());
+        let (c, mut d) = (device.upload(&values, (m, n)).unwrap(), device.uninit::<f32>((m, n)).unwrap());
+        let epilogue = Epilogue::default().alpha(0.5).plus(-2.0, &c).function(mixed, [&columns, &rows, &c]);
+        Gemm::new(&a, &b, &mut d).epilogue(epilogue).config(config).launch(&device).unwrap();
+        let expected = |at: usize| (0.5 * product[at] - 2.0 * values[at] + values[at % n]).max(0.0) * values[at / n] + values[at];
+        assert!((0..m * n).map(expected).eq(device.download(&d).unwrap()), "{m}x{n}x{k}, {config:?}");
+    }
+}
+
+#[test]
+fn accumulates_in_place_and_reads_nothing_with_beta_zero() {
+    let device = Device::from_env().unwrap();
+    let ((a, b, product), [m, n, _]) = (operands::<bf16>(&device, SIZES), SIZES);
+    let nans = || device.upload(&vec![f32::NAN; m * n], (m, n)).unwrap();
+    let (c, mut d) = (nans(), nans());
+    let plain = Epilogue::default();
+    for (epilogue, times) in [(plain.accumulate(0.0), 1.0), (plain.plus(0.0, &c), 1.0), (plain.accumulate(2.0), 3.0)] {
+        Gemm::new(&a, &b, &mut d).epilogue(epilogue).launch(&device).unwrap();
+        assert!(product.iter().map(|value| times * value).eq(device.download(&d).unwrap()));
+    }
+    let wrong = Gemm::new(&a, &b, &mut d).epilogue(plain.plus(1.0, &c.transposed())).launch(&device).unwrap_err();
+    assert!(wrong.to_string().contains("C has the shape [40, 72]"), "{wrong}");
+}
+
+#[test]
+fn the_shipped_epilogues_follow_their_formulas() {
+    let device = Device::from_env().unwrap();
+    let ((a, b, product), [m, n, _]) = (operands::<bf16>(&device, SIZES), SIZES);
+    let (one, mut d) = (device.upload(&[1.0f32], 1).unwrap(), device.zeros::<f32>((m, n)).unwrap());
+    let gelu = |x: f32| 0.5 * x * (1.0 + (0.797_884_6 * (x + 0.044_715 * x.powi(3))).tanh());
+    let check = |d: &Buffer<f32>, formula: &dyn Fn(f32) -> f32| {
+        for (sum, result) in product.iter().zip(device.download(d).unwrap()) {
+            assert!((result - formula(sum / 16.0)).abs() <= 1e-3 * (1.0 + sum.abs() / 16.0), "{sum} gives {result}");
+        }
+    };
+    let scaled = Epilogue::default().alpha(1.0 / 16.0);
+    Gemm::new(&a, &b, &mut d).epilogue(scaled.function(epilogues::bias_gelu, [&one])).launch(&device).unwrap();
+    check(&d, &|x| gelu(x + 1.0));
+    Gemm::new(&a, &b, &mut d).epilogue(scaled.function(epilogues::silu, [])).launch(&device).unwrap();
+    check(&d, &|x| x / (1.0 + (-x).exp()));
+    Gemm::new(&a, &b, &mut d).epilogue(scaled.function(epilogues::bias_residual, [&one, &one])).launch(&device).unwrap();
+    check(&d, &|x| x + 2.0);
+}
+
+#[test]
+fn scales_fp8_by_tensor_by_row_and_by_block() {
+    let device = Device::from_env().unwrap();
+    let [m, n, k] = [136, 144, 272];
+    let (a_values, b_values) = (small_integers::<e4m3>(m * k, 1), small_integers::<e5m2>(k * n, 2));
+    // B is not K-major, and is repacked.
+    let (a, b) = (device.upload(&a_values, (m, k)).unwrap(), device.upload(&b_values, (k, n)).unwrap());
+    let table: Vec<f32> = (0..3 * n).map(|at| [0.5, 1.0, 2.0, -1.0, 4.0, 0.25, 1.0][at % 7]).collect();
+    let scale = |mode: usize, row: usize, i: usize| table[[0, row, row / 128 * 3 + i / 128, row * 3 + i / 128][mode]];
+    let upload = |mode: usize, rows: usize| {
+        let shape = &[vec![1], vec![rows], vec![2, 3], vec![rows, 3]][mode][..];
+        device.upload(&table[..shape.iter().product()], shape).unwrap()
+    };
+    let kinds = [Scales::Tensor, Scales::Rows, Scales::Blocks, Scales::RowBlocks];
+    let tensors = [0, 1, 2, 3].map(|mode| [upload(mode, m), upload(mode, n)]);
+    let swapped = GemmConfig::default().with_tile(128, 32, 64).with_splits(2).with_swapped_operands(true);
+    for (a_mode, b_mode, config) in [(0, 0, None), (1, 1, None), (2, 2, None), (3, 2, None), (1, 3, Some(swapped)), (3, 3, None)] {
+        let mut d = device.zeros::<f32>((m, n)).unwrap();
+        let scales = (kinds[a_mode](&tensors[a_mode][0]), kinds[b_mode](&tensors[b_mode][1]));
+        let call = Gemm::new(&a, &b, &mut d).scales(scales.0, scales.1).fast_accumulation();
+        if let Some(config) = config { call.config(config) } else { call }.launch(&device).unwrap();
+        let a_true: Vec<_> = (0..m * k).map(|at| a_values[at].to_f32() * scale(a_mode, at / k, at % k)).collect();
+        let b_true: Vec<_> = (0..k * n).map(|at| b_values[at].to_f32() * scale(b_mode, at % n, at / n)).collect();
+        assert!(device.download(&d).unwrap() == product(&a_true, &b_true, [m, n, k]), "modes {a_mode} and {b_mode}");
+    }
+    let mut d = device.zeros::<f32>((m, n)).unwrap();
+    let wrong = Gemm::new(&a, &b, &mut d).scales(Scales::Rows(&tensors[1][1]), Scales::Tensor(&tensors[0][0]));
+    assert!(wrong.launch(&device).unwrap_err().to_string().contains("the scales of A have the shape [144]"));
+}
+
+#[test]
+fn promoted_sums_of_fp8_keep_small_terms_beside_a_large_one() {
+    let device = Device::from_env().unwrap();
+    let k = 1024;
+    let term = |i: usize| e4m3::from_f32(if i == 0 { 448.0 } else { f32::from(i >= 128) });
+    let a = device.upload(&(0..k).map(term).collect::<Vec<_>>(), (1, k)).unwrap();
+    let mut d = device.zeros::<f32>((1, 1)).unwrap();
+    Gemm::new(&a, &a.transposed(), &mut d).launch(&device).unwrap();
+    assert_eq!(device.download(&d).unwrap(), [448.0 * 448.0 + 896.0]);
+}
+
+#[test]
+fn multiplies_f32_as_tf32_on_request() {
+    let device = Device::from_env().unwrap();
+    let ((a, b, product), [m, n, _]) = (operands::<f32>(&device, SIZES), SIZES);
+    let mut d = device.zeros::<f32>((m, n)).unwrap();
+    Gemm::new(&a, &b, &mut d).tf32().unwrap().launch(&device).unwrap();
+    assert_eq!(device.download(&d).unwrap(), product);
+}
