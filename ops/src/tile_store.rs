@@ -33,10 +33,11 @@ impl<T: Element> TileStore<T> {
     pub fn new<A>(group: &Group, destination: &Tensor<T, Gmem, A>, shape: (usize, usize)) -> Self {
         let part = part_shape::<T>(group, shape);
         let mode = destination.contiguous_mode();
-        let buffers = mode.filter(|&mode| mode < 2 && part[mode] * T::DTYPE.bits() as usize >= VECTOR_BITS).map(|mode| {
-            let major = if mode == 0 { Major::Mn } else { Major::K };
-            group.smem(operand_layout::<T>(major, &[part[0], part[1], 2]))
-        });
+        let buffers =
+            mode.filter(|&mode| mode < 2 && part[mode] * T::DTYPE.bits() as usize >= VECTOR_BITS).map(|mode| {
+                let major = if mode == 0 { Major::Mn } else { Major::K };
+                group.smem(operand_layout::<T>(major, &[part[0], part[1], 2]))
+            });
         let is_leader = (buffers.is_some() && destination.can_tma_store()).then(|| group.elect());
         TileStore { group: group.clone(), is_leader, buffers }
     }

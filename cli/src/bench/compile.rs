@@ -36,7 +36,8 @@ macro_rules! with_call {
     ($call:ident => $body:expr) => {{
         let (operand, mut d) = (Buffer::<bf16>::stand_in((4096, 4096))?, Buffer::<bf16>::stand_in((4096, 4096))?);
         let b = operand.transposed();
-        let $call = hopper_gemm(&operand, &b, &mut d, FusionArgs::default(), GemmConfig::default().with_tile(128, 256, 64));
+        let $call =
+            hopper_gemm(&operand, &b, &mut d, FusionArgs::default(), GemmConfig::default().with_tile(128, 256, 64));
         $body
     }};
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use warploom::prelude::*;
-use warploom_kernels::{GemmConfig, gemm, gemm_with};
+use warploom_kernels::{gemm, gemm_with};
 
 use super::data::{fresh_seed, poison, random, random_widened, relative_error, rounding_error};
 use super::peers::cublas::Cublas;
@@ -46,8 +46,9 @@ impl Case for Gemm {
             let ((a_shape, b_shape), [m, n, _]) = (self.stored_shapes(), self.sizes);
             let (a, b, mut d) = (random::<T>(device, a_shape, 1)?, random(device, b_shape, 2)?, device.uninit::<T>((m, n))?);
             let (a, b) = (oriented(&a, self.a_column_major), oriented(&b, self.b_column_major));
+            let candidates = warploom_kernels::Gemm::new(&a, &b, &mut d).candidates(device)?;
             let work = |device: &Device, config| gemm_with(device, &a, &b, &mut d, config);
-            search.rank(device, "gemm", self.sizes, &GemmConfig::candidates(), work)
+            search.rank(device, "gemm", self.sizes, &candidates, work)
         })
     }
 }

@@ -93,8 +93,25 @@ impl<'a, A: Element, B: Element, D: Element, const N: usize> Gemm<'a, A, B, D, N
         Gemm { options: Options { choice: Choice::Tuned, ..self.options }, ..self }
     }
 
+    /// The configs that [`Gemm::tuned`] would time, the one that [`Gemm::launch`] uses first. A product that is empty,
+    /// or has no terms, has none.
+    pub fn candidates(mut self, device: &Device) -> Result<Vec<GemmConfig>> {
+        let problem = self.checked()?;
+        Ok(if problem.d.is_empty() || problem.b.is_empty() { Vec::new() } else { problem.candidates(device) })
+    }
+
     /// Queues the product on the device's stream.
     pub fn launch(mut self, device: &Device) -> Result<()> {
+        match self.checked()? {
+            problem if problem.d.is_empty() || (problem.counts.is_some() && problem.b.is_empty()) => Ok(()),
+            mut problem if problem.b.is_empty() => {
+                empty_product(&mut problem.d, problem.epilogue.args()).launch(device)
+            }
+            problem => problem.launch(device),
+        }
+    }
+
+    fn checked(&mut self) -> Result<Problem<'_, A, B, D, N>> {
         let Options { counts, scales, accumulates_fast, choice } = self.options;
         let [batches, m, n, k] = sizes(self.a.shape(), self.b.shape(), self.d.shape(), counts.map(|it| it.shape()))?;
         let result = [batches, m, n];
@@ -107,14 +124,8 @@ impl<'a, A: Element, B: Element, D: Element, const N: usize> Gemm<'a, A, B, D, N
         if counts.is_some() && (k == 0 || block_rows[0].is_some_and(|rows| rows > 1)) {
             return Err(Error::argument("a grouped GEMM needs a positive K, and scales of A that span no two rows"));
         }
-        if result.contains(&0) {
-            return Ok(());
-        }
-        if k == 0 {
-            return empty_product(&mut self.d, epilogue.args()).launch(device);
-        }
         let (a, b) = (unbatched(self.a)?, if counts.is_some() { self.b } else { unbatched(self.b)? });
-        Problem { a, b, d: self.d, counts, epilogue, choice }.launch(device)
+        Ok(Problem { a, b, d: self.d.view_mut(), counts, epilogue, choice })
     }
 }
 
@@ -139,7 +150,7 @@ fn sizes(a: &[usize], b: &[usize], d: &[usize], counts: Option<&[usize]>) -> Res
 
 /// The operand without a batch mode along which it only repeats.
 fn unbatched<T: Element>(operand: View<'_, T>) -> Result<View<'_, T>> {
-    let repeats = operand.rank() == 3 && (operand.shape()[0] == 1 || operand.strides()[0] == 0);
+    let repeats = operand.rank() == 3 && !operand.is_empty() && (operand.shape()[0] == 1 || operand.strides()[0] == 0);
     if repeats { operand.select(0, 0) } else { Ok(operand) }
 }
 

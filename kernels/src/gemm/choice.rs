@@ -5,6 +5,7 @@ use warploom::{Error, Result};
 
 use super::config::WARPGROUP;
 use super::fusion::fits_blocks;
+use super::repack::stays_transposed;
 use super::{Epilogue, GemmConfig, model};
 
 /// A step along K fills the widest swizzle.
@@ -75,7 +76,7 @@ impl Shape {
             sizes: [m, n, k],
             operand_bytes: size_of::<A>(),
             result_bytes: size_of::<D>(),
-            is_k_major: [a.strides(), b.strides()].map(|strides| strides.last() == Some(&1)),
+            is_k_major: [!stays_transposed(a), !stays_transposed(b)],
             block_rows: epilogue.scales.map(|scales| scales.block_rows()),
             is_grouped,
             promotes: epilogue.promotes,
@@ -95,7 +96,8 @@ impl Shape {
     fn for_each_config(&self, mut visit: impl FnMut(GemmConfig)) {
         let tiles = TILES.map(|tile| (tile, false)).into_iter().chain(PING_PONG_TILES.map(|tile| (tile, true)));
         for ([m, n], is_ping_pong) in tiles {
-            let config = GemmConfig::default().with_tile(m, n, STEP_BYTES / self.operand_bytes).with_ping_pong(is_ping_pong);
+            let config =
+                GemmConfig::default().with_tile(m, n, STEP_BYTES / self.operand_bytes).with_ping_pong(is_ping_pong);
             let reserved = BARRIER_BYTES + STORE_BYTES_PER_WARPGROUP * (config.threads() / WARPGROUP - 1);
             let stages = (Arch::Sm90.max_shared_bytes() - reserved) / ((m + n) * STEP_BYTES);
             let config = config.with_stages(stages.min(MAX_STAGES));
@@ -116,7 +118,8 @@ impl Shape {
     /// Calls `visit` with each config that is worth a thought, and its cost by the model.
     fn for_each_candidate(&self, sm_count: usize, mut visit: impl FnMut(GemmConfig, f32)) {
         let may_swap = !self.is_grouped && self.sizes[0] < self.sizes[1].min(256);
-        for (shape, is_swapped) in [(*self, false), (self.swapped(), true)].into_iter().take(1 + usize::from(may_swap)) {
+        for (shape, is_swapped) in [(*self, false), (self.swapped(), true)].into_iter().take(1 + usize::from(may_swap))
+        {
             shape.for_each_config(|config| {
                 let useful = if self.is_grouped { 1 } else { model::useful_splits(&shape, config, sm_count) };
                 for splits in SPLITS {
@@ -137,7 +140,7 @@ impl Shape {
     }
 
     /// The model's favourites, best first.
-    fn favourites(&self, sm_count: usize) -> Vec<GemmConfig> {
+    pub(super) fn favourites(&self, sm_count: usize) -> Vec<GemmConfig> {
         let mut all = Vec::new();
         self.for_each_candidate(sm_count, |config, cost| all.push((config, cost)));
         all.sort_by(|a, b| a.1.total_cmp(&b.1));

@@ -5,7 +5,7 @@ use warploom::prelude::*;
 
 use super::choice::{self, Choice, Shape};
 use super::repack::Packed;
-use super::{Epilogue, grouped_gemm, hopper_gemm};
+use super::{Epilogue, GemmConfig, grouped_gemm, hopper_gemm};
 
 /// A product whose shapes agree, with no size zero. `a` is M by K and `b` is K by N; each has two modes, or three
 /// like `d`. With `counts`, `b` has three and the others two.
@@ -24,11 +24,19 @@ impl<A: Element, B: Element, D: Element, const N: usize> Problem<'_, A, B, D, N>
         self.launch_on_hopper(device)
     }
 
+    pub(super) fn candidates(&self, device: &Device) -> Vec<GemmConfig> {
+        self.hopper_shape().favourites(device.sm_count())
+    }
+
+    fn hopper_shape(&self) -> Shape {
+        Shape::new(&self.a, &self.b.transposed(), &self.d, self.counts.is_some(), &self.epilogue)
+    }
+
     fn launch_on_hopper(self, device: &Device) -> Result<()> {
+        let shape = self.hopper_shape();
         let Problem { a, b, mut d, counts, epilogue, choice } = self;
         let (a, b) = (Packed::new(device, a)?, Packed::new(device, b.transposed())?);
         let (a, b) = (a.view()?, b.view()?);
-        let shape = Shape::new(&a, &b, &d, counts.is_some(), &epilogue);
         choice::run(device, choice, shape, &mut |device, config| match counts {
             Some(counts) => grouped_gemm(&a, &b.transposed(), counts, &mut d, epilogue.args(), config).launch(device),
             None if config.is_swapped => {

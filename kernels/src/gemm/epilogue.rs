@@ -47,9 +47,21 @@ impl<'a, D: Element, const N: usize> Epilogue<'a, D, N> {
 
     /// Ends with a `#[device]` function of each value and of the operands' elements at its place, such as those of
     /// [`epilogues`](super::epilogues).
-    pub fn function<const M: usize>(self, function: EpilogueFn<M>, operands: [&'a DeviceTensor<D>; M]) -> Epilogue<'a, D, M> {
+    pub fn function<const M: usize>(
+        self,
+        function: EpilogueFn<M>,
+        operands: [&'a DeviceTensor<D>; M],
+    ) -> Epilogue<'a, D, M> {
         let Epilogue { alpha, beta, c, scales, promotes, .. } = self;
-        Epilogue { alpha, beta, c, function: Some(function), operands: operands.map(DeviceTensor::view), scales, promotes }
+        Epilogue {
+            alpha,
+            beta,
+            c,
+            function: Some(function),
+            operands: operands.map(DeviceTensor::view),
+            scales,
+            promotes,
+        }
     }
 
     /// The epilogue for a result of `shape`, with its tensors broadcast to that.

@@ -111,7 +111,8 @@ impl<D: Element, const N: usize> Fusion<D, N> {
         let copies = 1 + usize::from(self.promotes);
         require(config.is_valid(copies), config.rules(copies));
         let rows = self.block_scales.each_ref().map(|scales| scales.as_ref().map(|scales| scales.rows));
-        let message = format!("a GEMM's tile must divide the blocks of {SCALE_BLOCK} by {SCALE_BLOCK} that have scales");
+        let message =
+            format!("a GEMM's tile must divide the blocks of {SCALE_BLOCK} by {SCALE_BLOCK} that have scales");
         require(fits_blocks(config, rows), message);
     }
 }

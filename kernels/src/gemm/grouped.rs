@@ -21,7 +21,10 @@ pub fn grouped_gemm<A: Element, B: Element, D: Element, const N: usize>(
     fusion.require_config(config);
     require([a.rank(), b.rank(), counts.rank(), d.rank()] == [2, 3, 1, 2], SHAPES);
     let (groups, m, n, k) = (counts.dim(0), d.dim(0), d.dim(1), a.dim(1));
-    require((a.dim(0) == m) & (b.dim(0) == groups) & (b.dim(1) == k) & (b.dim(2) == n) & (k > 0) & (groups > 0), SHAPES);
+    require(
+        (a.dim(0) == m) & (b.dim(0) == groups) & (b.dim(1) == k) & (b.dim(2) == n) & (k > 0) & (groups > 0),
+        SHAPES,
+    );
     let [tile_m, tile_n, tile_k] = config.tile();
     let (b_of, steps) = (|group| matrix_of(&b, group).transposed(), k.div_ceil(tile_k));
 

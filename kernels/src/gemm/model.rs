@@ -46,7 +46,8 @@ fn step_cost(shape: &Shape, config: GemmConfig, busy: f32) -> f32 {
 
 pub(super) fn cost(shape: &Shape, config: GemmConfig, sm_count: usize) -> f32 {
     let ([m, n, k], [tile_m, tile_n, tile_k]) = (shape.sizes, config.tile);
-    let (tiles, resident, steps) = (cluster_tiles(shape, config), resident_clusters(config, sm_count), k.div_ceil(tile_k));
+    let (tiles, resident, steps) =
+        (cluster_tiles(shape, config), resident_clusters(config, sm_count), k.div_ceil(tile_k));
     let (waves, last_wave) = (tiles / resident, tiles % resident);
     let splits = (resident / last_wave.max(1)).min(config.splits).min(steps);
 
@@ -54,9 +55,11 @@ pub(super) fn cost(shape: &Shape, config: GemmConfig, sm_count: usize) -> f32 {
     let passes = 1.0 + f32::from(shape.has_heavy_epilogue) + 2.0 * f32::from(!shape.has_aligned_result);
     let store = 400.0 + passes * elements * shape.result_bytes as f32 / 64.0;
     let tile = steps as f32 * step_cost(shape, config, 1.0);
-    let mut total = waves as f32 * if config.is_ping_pong { tile.max((tile + 2.0 * store) / 2.0) } else { tile + store };
+    let mut total =
+        waves as f32 * if config.is_ping_pong { tile.max((tile + 2.0 * store) / 2.0) } else { tile + store };
     if last_wave > 0 {
-        total += steps.div_ceil(splits) as f32 * step_cost(shape, config, (last_wave * splits) as f32 / resident as f32);
+        total +=
+            steps.div_ceil(splits) as f32 * step_cost(shape, config, (last_wave * splits) as f32 / resident as f32);
         total += if config.is_ping_pong { 0.0 } else { store };
     }
     let (m, n, k, batches) = (m as f32, n as f32, k as f32, shape.batches as f32);

@@ -21,11 +21,9 @@ pub(super) struct Packed<'a, T: Element> {
 impl<'a, T: Element> Packed<'a, T> {
     /// `original` has K as its last mode.
     pub(super) fn new(device: &Device, original: View<'a, T>) -> Result<Self> {
-        let unit_mode = original.strides().iter().rev().position(|&stride| stride == 1);
-        // The tensor cores transpose only 16-bit operands.
-        let stays_transposed = unit_mode == Some(1) && T::DTYPE.bits() == 16;
+        let (is_k_major, stays_transposed) = (original.strides().last() == Some(&1), stays_transposed(&original));
         let repeats = original.strides().contains(&0);
-        if original.row_align_bytes() >= ALIGN_BYTES && (unit_mode == Some(0) || stays_transposed) && !repeats {
+        if original.row_align_bytes() >= ALIGN_BYTES && (is_k_major || stays_transposed) && !repeats {
             return Ok(Packed { original, padded: None });
         }
         let source = if stays_transposed { original.transposed() } else { original };
@@ -42,6 +40,12 @@ impl<'a, T: Element> Packed<'a, T> {
         let rows = padded.narrow(last, 0, shape[last - usize::from(*is_transposed)])?;
         Ok(if *is_transposed { rows.transposed() } else { rows })
     }
+}
+
+/// Whether the kernel gets this operand, whose last mode is K, contiguous along the mode before. The tensor cores
+/// transpose only 16-bit operands.
+pub(super) fn stays_transposed<T: Element>(operand: &DeviceTensor<T>) -> bool {
+    operand.strides().iter().rev().position(|&stride| stride == 1) == Some(1) && T::DTYPE.bits() == 16
 }
 
 /// The corner of this block's tile of `shape`, in a grid that covers `[batches, rows, columns]`.

@@ -78,7 +78,8 @@ fn every_schedule_gives_the_same_product() {
 fn splits_the_last_wave_along_k() {
     let blocks = Device::from_env().unwrap().sm_count();
     let small = GemmConfig::default().with_tile(64, 16, 16).with_cluster(1).with_splits(4);
-    for config in [small, small.with_ping_pong(true), small.with_tile(128, 16, 16).with_cluster(2).with_shared_a(true)] {
+    for config in [small, small.with_ping_pong(true), small.with_tile(128, 16, 16).with_cluster(2).with_shared_a(true)]
+    {
         // One tile alone, and one left over from a full wave; K gives fewer steps than shares, and uneven shares.
         for shape in [[40, 16, 168], [40, 16, 24], [8, 16 * (blocks + 1), 104]] {
             check::<bf16, f32>(shape, [false, true, false], config);
@@ -152,7 +153,8 @@ fn multiplies_each_group_of_rows_by_its_own_matrix() {
         expected.resize(m * n, -7.5);
         assert!(device.download(&d).unwrap() == expected, "{counts:?}");
     }
-    let (too_many, mut d) = (device.upload(&[299u32, 0, u32::MAX, 1, 0], groups).unwrap(), device.zeros::<f32>((m, n)).unwrap());
+    let (too_many, mut d) =
+        (device.upload(&[299u32, 0, u32::MAX, 1, 0], groups).unwrap(), device.zeros::<f32>((m, n)).unwrap());
     let outcome = Gemm::new(&a, &b, &mut d).grouped(&too_many).launch(&device).and_then(|()| device.synchronize());
     assert!(outcome.unwrap_err().to_string().contains("more rows than there are"));
 }
@@ -199,7 +201,10 @@ fn refuses_shapes_and_configs_that_cannot_work() {
     let (a, mut d) = (device.zeros::<bf16>((64, 32)).unwrap(), device.zeros::<bf16>((64, 64)).unwrap());
     let mismatch = gemm(&device, &a, &a, &mut d).unwrap_err().to_string();
     assert!(mismatch.contains("[64, 32] times [64, 32]"), "{mismatch}");
-    let mismatch = hopper_gemm(&a, &a, &mut d, FusionArgs::default(), GemmConfig::default()).launch(&device).unwrap_err().to_string();
+    let mismatch = hopper_gemm(&a, &a, &mut d, FusionArgs::default(), GemmConfig::default())
+        .launch(&device)
+        .unwrap_err()
+        .to_string();
     assert!(mismatch.contains("must be M×K, K×N and M×N"), "{mismatch}");
     let mut error = |config| gemm_with(&device, &a, &a.transposed(), &mut d, config).unwrap_err().to_string();
     assert!(error(GemmConfig::default().with_tile(100, 256, 64)).contains("cannot have the tile 100x256x64"));

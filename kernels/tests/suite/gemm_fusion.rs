@@ -30,7 +30,8 @@ fn applies_alpha_beta_and_a_users_function_of_broadcast_operands() {
         let (c, mut d) = (device.upload(&values, (m, n)).unwrap(), device.uninit::<f32>((m, n)).unwrap());
         let epilogue = Epilogue::default().alpha(0.5).plus(-2.0, &c).function(mixed, [&columns, &rows, &c]);
         Gemm::new(&a, &b, &mut d).epilogue(epilogue).config(config).launch(&device).unwrap();
-        let expected = |at: usize| (0.5 * product[at] - 2.0 * values[at] + values[at % n]).max(0.0) * values[at / n] + values[at];
+        let expected =
+            |at: usize| (0.5 * product[at] - 2.0 * values[at] + values[at % n]).max(0.0) * values[at / n] + values[at];
         assert!((0..m * n).map(expected).eq(device.download(&d).unwrap()), "{m}x{n}x{k}, {config:?}");
     }
 }
@@ -66,7 +67,10 @@ fn the_shipped_epilogues_follow_their_formulas() {
     check(&d, &|x| gelu(x + 1.0));
     Gemm::new(&a, &b, &mut d).epilogue(scaled.function(epilogues::silu, [])).launch(&device).unwrap();
     check(&d, &|x| x / (1.0 + (-x).exp()));
-    Gemm::new(&a, &b, &mut d).epilogue(scaled.function(epilogues::bias_residual, [&one, &one])).launch(&device).unwrap();
+    Gemm::new(&a, &b, &mut d)
+        .epilogue(scaled.function(epilogues::bias_residual, [&one, &one]))
+        .launch(&device)
+        .unwrap();
     check(&d, &|x| x + 2.0);
 }
 
@@ -86,7 +90,9 @@ fn scales_fp8_by_tensor_by_row_and_by_block() {
     let kinds = [Scales::Tensor, Scales::Rows, Scales::Blocks, Scales::RowBlocks];
     let tensors = [0, 1, 2, 3].map(|mode| [upload(mode, m), upload(mode, n)]);
     let swapped = GemmConfig::default().with_tile(128, 32, 64).with_splits(2).with_swapped_operands(true);
-    for (a_mode, b_mode, config) in [(0, 0, None), (1, 1, None), (2, 2, None), (3, 2, None), (1, 3, Some(swapped)), (3, 3, None)] {
+    for (a_mode, b_mode, config) in
+        [(0, 0, None), (1, 1, None), (2, 2, None), (3, 2, None), (1, 3, Some(swapped)), (3, 3, None)]
+    {
         let mut d = device.zeros::<f32>((m, n)).unwrap();
         let scales = (kinds[a_mode](&tensors[a_mode][0]), kinds[b_mode](&tensors[b_mode][1]));
         let call = Gemm::new(&a, &b, &mut d).scales(scales.0, scales.1).fast_accumulation();

@@ -14,6 +14,8 @@ fn transpose_source() {
 fn gemm_source() {
     let (a, mut d) = (square::<bf16>(), square::<bf16>());
     insta::assert_snapshot!(
-        hopper_gemm(&a, &a.transposed(), &mut d, FusionArgs::default(), GemmConfig::default()).source(Arch::Sm90).unwrap()
+        hopper_gemm(&a, &a.transposed(), &mut d, FusionArgs::default(), GemmConfig::default())
+            .source(Arch::Sm90)
+            .unwrap()
     );
 }

@@ -47,7 +47,13 @@ pub struct Work {
 impl WorkScheduler {
     /// Declares the grid for `[batches, rows, columns]` tiles of `steps` steps each, which must be positive. A tile of
     /// the last wave is cut into at most `max_splits` shares, which [`PartialSums`](super::PartialSums) adds up.
-    pub fn new(cluster: &Cluster, tiles: [Val<usize>; 3], steps: Val<usize>, order: TileOrder, max_splits: usize) -> Self {
+    pub fn new(
+        cluster: &Cluster,
+        tiles: [Val<usize>; 3],
+        steps: Val<usize>,
+        order: TileOrder,
+        max_splits: usize,
+    ) -> Self {
         let [batches, rows, columns] = tiles;
         let bands = Bands::new(cluster, (rows, columns), order);
         let tiles = checked_count(bands.count().min(MAX_TILES + 1) * batches.min(MAX_TILES + 1));
@@ -62,7 +68,17 @@ impl WorkScheduler {
         };
         let clusters = count.min(resident);
         let next_work = Var::new(grid(clusters) as u32);
-        WorkScheduler { cluster: cluster.clone(), bands, batches, steps, whole, splits, count, clusters, next: next_work }
+        WorkScheduler {
+            cluster: cluster.clone(),
+            bands,
+            batches,
+            steps,
+            whole,
+            splits,
+            count,
+            clusters,
+            next: next_work,
+        }
     }
 
     pub(super) fn may_split(&self) -> bool {
