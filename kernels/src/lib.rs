@@ -1,11 +1,13 @@
 //! Kernels written in Warploom, through its public API alone.
 
+mod attention;
 mod elementwise;
 mod gemm;
 mod rope;
 mod rows;
 mod transpose;
 
+pub use attention::{AttentionConfig, Score, ScoreArgs, ScoreFn, ScorePlace, attention, hopper_attention, scores};
 pub use elementwise::elementwise;
 pub use gemm::*;
 pub use rope::rope_append;

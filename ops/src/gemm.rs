@@ -135,6 +135,14 @@ impl Group {
         Tile::load_as(self, self.spread(operand, T::DTYPE, matrix.shape()), matrix, T::default().into())
     }
 
+    /// `tile` in the registers from which the tensor cores take that operand. The same threads must hold its elements,
+    /// as those of an accumulator do for a 16-bit A. A product does this itself; do it once for a tile that a loop reuses.
+    #[track_caller]
+    pub fn to_operand<T: Element>(&self, operand: Operand, tile: &Tile<T>) -> Tile<T> {
+        let _call = enter();
+        Source::Registers(tile).to_tile(self, operand)
+    }
+
     /// Adds `a * bᵀ` to `accumulator` with `mma.sync`, on any architecture. On Hopper, [`Group::start_gemm`] is faster.
     #[track_caller]
     pub fn gemm<A: Element, B: Element, C: Element>(

@@ -14,6 +14,7 @@ mod roles;
 mod scheduler;
 mod tile;
 mod tile_store;
+mod turns;
 
 pub use cluster::Cluster;
 pub use gemm::MmaOperand;
@@ -24,6 +25,7 @@ pub use roles::Roles;
 pub use scheduler::{GroupScheduler, GroupTile, PartialSums, TileOrder, TileScheduler, Work, WorkScheduler};
 pub use tile::Tile;
 pub use tile_store::TileStore;
+pub use turns::Turns;
 use warploom_codegen::trace;
 
 /// What `#[device]` does for a function that is better written as plain Rust: mistakes land on the caller's line.

@@ -124,6 +124,16 @@ impl<T: Element> Tile<T> {
         self.map(Val::cast)
     }
 
+    /// A new tile full of `value` whose threads hold the elements that go with their own of this one. `shape` is this
+    /// tile's, with 1 for some modes: `[rows, 1]` has a value for each row.
+    #[track_caller]
+    pub fn filled_alike<const RANK: usize, V: IntoVal>(&self, shape: [usize; RANK], value: V) -> Tile<V::Element> {
+        let _call = enter();
+        let spread = self.spread.broadcast_from(&shape);
+        let values = Fragment::filled(count_of(&spread.values), value);
+        Tile::new(&self.group, spread, &values)
+    }
+
     /// Overwrites every element with `value`.
     #[track_caller]
     pub fn fill(&self, value: impl IntoVal<Element = T>) {

@@ -1,0 +1,78 @@
+//! What the attention kernel is specialised on.
+
+/// The rows of one wgmma, and the elements in one row of the widest swizzle.
+pub(super) const ROWS: usize = 64;
+pub(super) const MAX_HEAD_SIZE: usize = 128;
+
+/// The tile, pipeline and cluster of [`hopper_attention`](super::hopper_attention).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct AttentionConfig {
+    /// The head size, padded.
+    pub(super) width: usize,
+    pub(super) queries: usize,
+    pub(super) keys: usize,
+    pub(super) stages: usize,
+    pub(super) cluster: usize,
+    pub(super) flags: usize,
+}
+
+/// A head size as the tiles hold it.
+pub(super) fn padded(head_size: usize) -> usize {
+    if head_size <= ROWS { ROWS } else { MAX_HEAD_SIZE }
+}
+
+impl AttentionConfig {
+    /// A good config for heads of `head_size`.
+    pub fn new(head_size: usize, _is_causal: bool) -> Self {
+        AttentionConfig { width: padded(head_size), queries: 128, keys: 128, stages: 2, cluster: 1, flags: 0 }
+    }
+
+    /// Each block takes `queries` queries at a time, 64 for each warpgroup, and goes through the keys in steps of `keys`.
+    pub fn with_tile(self, queries: usize, keys: usize) -> Self {
+        AttentionConfig { queries, keys, ..self }
+    }
+
+    /// Shared memory holds the keys and values of this many steps.
+    pub fn with_stages(self, stages: usize) -> Self {
+        AttentionConfig { stages, ..self }
+    }
+
+    /// This many blocks, with neighbouring queries, share their loads of keys and values.
+    pub fn with_cluster(self, cluster: usize) -> Self {
+        AttentionConfig { cluster, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_flags(self, flags: usize) -> Self {
+        AttentionConfig { flags, ..self }
+    }
+
+    /// The threads that compute.
+    pub(super) fn consumers(&self) -> usize {
+        self.queries / ROWS * 128
+    }
+
+    /// What the loading warpgroup keeps, so that the others get the most that a multiple of 8 allows.
+    pub(super) fn producer_registers(&self) -> usize {
+        if self.queries == 2 * ROWS { 24 } else { 32 }
+    }
+
+    /// Whether the queries fit in registers beside the sums, scores and weights, which spares shared memory their reads.
+    pub(super) fn holds_queries(&self) -> bool {
+        let spare = if self.queries > 2 * ROWS { 128 } else { 200 };
+        3 * (self.width + self.keys) / 4 <= spare && self.flags & 1 == 0
+    }
+
+    pub(super) fn is_valid(&self) -> bool {
+        let is_tile = [ROWS, 2 * ROWS, 3 * ROWS].contains(&self.queries) && (16..=256).contains(&self.keys);
+        is_tile && self.keys.is_multiple_of(16) && self.stages > 0 && [1, 2].contains(&self.cluster)
+    }
+
+    pub(super) fn rules(&self) -> String {
+        let AttentionConfig { queries, keys, stages, cluster, .. } = self;
+        format!(
+            "attention cannot have the tile {queries}x{keys} with {stages} stages and a cluster of {cluster}: it takes 64, \
+             128 or 192 queries, a multiple of 16 keys up to 256, a stage or more, and a cluster of 1 or 2"
+        )
+    }
+}

@@ -1,0 +1,172 @@
+//! Attention for Hopper: persistent, warp-specialised, with the softmax hidden behind the matrix products.
+//!
+//! A warpgroup weighs one tile of scores while the tensor cores add up the values of the tile before. The warpgroups
+//! also take turns at starting their products, so that one's softmax falls under another's products.
+
+use warploom::layout::Operand;
+use warploom::prelude::*;
+
+use super::config::{AttentionConfig, ROWS};
+use super::schedule::Schedule;
+use super::score::{Score, require_length};
+use super::softmax::{OnlineSoftmax, averaged, fade};
+
+/// A tile of queries, and the steps along the keys that its cluster takes.
+#[derive(Clone, Copy)]
+struct Work {
+    batch: Val<usize>,
+    head: Val<usize>,
+    tile: Val<usize>,
+    first_step: Val<usize>,
+    steps: Val<usize>,
+}
+
+/// The kernel of [`attention`](super::attention). The last mode of `q`, `k` and `v` must be contiguous and aligned to
+/// 16 bytes.
+#[kernel]
+pub fn hopper_attention<T: Element, const N: usize>(
+    q: In<T>,
+    k: In<T>,
+    v: In<T>,
+    out: Out<T>,
+    score: Score<N>,
+    config: AttentionConfig,
+) {
+    require(config.is_valid(), config.rules());
+    require_shapes(&q, &k, &v, &out, config.width);
+    score.require_scale();
+    let AttentionConfig { width, queries, keys, stages, .. } = config;
+    let (heads, heads_per_key) = (q.dim(1).max(1), (q.dim(1) / k.dim(1).max(1)).max(1));
+    let scorer = score.over([q.dim(2), k.dim(2)], q.dim(3));
+
+    let block = threads(128 + config.consumers());
+    let cluster = block.cluster(config.cluster);
+    let cluster_queries = queries * cluster.size();
+    let schedule = Schedule::new(q.dim(0) * q.dim(1), q.dim(2).div_ceil(cluster_queries), score.is_causal());
+    let for_each_work = |body: &dyn Fn(Work)| {
+        schedule.for_each(|head, tile| {
+            let last_query = ((tile + 1) * cluster_queries - 1).min(q.dim(2));
+            let (first_step, steps) = scorer.tiles([tile * cluster_queries, last_query], keys);
+            let tile = tile * cluster.size() + cluster.rank();
+            body(Work { batch: head / heads, head: head % heads, tile, first_step, steps })
+        })
+    };
+
+    let stages_of = |rows, stages| smem::<T>(operand_layout::<T>(warploom::layout::Major::K, &[rows, width, stages]));
+    let q_stages = stages_of(queries, 1);
+    let k_stages = stages_of(keys, stages);
+    let v_stages = stages_of(keys, stages);
+    let q_pipeline = Pipeline::new(&block, 1, 1, config.consumers());
+    let k_pipeline = Pipeline::across(&cluster, stages, 1, config.consumers());
+    let v_pipeline = Pipeline::across(&cluster, stages, 1, config.consumers());
+    wait_for_previous_kernel();
+
+    block.roles(|roles| {
+        // Queries, keys and values each have a thread that keeps their stages full, so none waits for another.
+        roles.role_with_registers(128, config.producer_registers(), |producers| {
+            let stream = |source: &In<T>, pipeline: &Pipeline, stages: &Shared<T>| {
+                for_each_work(&|work| {
+                    let source = source.slice((work.batch, work.head / heads_per_key, .., ..));
+                    for step in work.first_step..work.first_step + work.steps {
+                        pipeline
+                            .produce(|stage| stage.load_for_cluster(&source.tile((keys, width), (step, 0)), stages));
+                    }
+                })
+            };
+            let warp = producers.warp();
+            if warp.elect() {
+                match warp.index() {
+                    0 => for_each_work(&|work| {
+                        let tile = q.slice((work.batch, work.head, .., ..)).tile((queries, width), (work.tile, 0));
+                        q_pipeline.produce(|stage| stage.load(&tile, &q_stages))
+                    }),
+                    1 => stream(&k, &k_pipeline, &k_stages),
+                    2 => stream(&v, &v_pipeline, &v_stages),
+                    _ => {}
+                }
+            }
+        });
+
+        // Each other warpgroup attends for its own 64 queries.
+        roles.rest(|consumers| {
+            let (group, turns) = (consumers.warpgroup(), Turns::new(&consumers));
+            let output = TileStore::new(&group, &out.slice((0, 0, .., ..)), (ROWS, width));
+            for_each_work(&|work| {
+                let part = work.tile * (queries / ROWS) + group.index();
+                let q_shared = q_pipeline.wait().of(&q_stages).tile(ROWS, group.index());
+                let q_held = config.holds_queries().then(|| group.load_operand(Operand::A, &q_shared));
+                q_held.iter().for_each(|_| q_pipeline.release());
+
+                let scores = group.accumulator((ROWS, keys));
+                let sums = group.accumulator((ROWS, width));
+                let softmax = OnlineSoftmax::new(&scores, scorer.factor());
+                let start_scores = |stage: Stage| match &q_held {
+                    Some(q_held) => group.start_gemm(&scores, q_held, &stage.of(&k_stages), false),
+                    None => group.start_gemm(&scores, &q_shared, &stage.of(&k_stages), false),
+                };
+                let weigh = |step: Val<usize>| {
+                    k_pipeline.release();
+                    scorer.apply(&scores, step * keys, |row| [work.batch, work.head, part * ROWS + row]);
+                    softmax.weigh(&scores)
+                };
+
+                start_scores(k_pipeline.wait());
+                group.wait_gemm(0);
+                weigh(work.first_step);
+                let weights = group.to_operand(Operand::A, &scores.cast::<T>());
+                let start_sums =
+                    || group.start_gemm(&sums, &weights, &v_pipeline.wait().of(&v_stages).transposed(), true);
+                for step in work.first_step + 1..work.first_step + work.steps {
+                    let stage = k_pipeline.wait();
+                    let start = || {
+                        start_scores(stage);
+                        start_sums();
+                    };
+                    if config.flags & 2 == 0 {
+                        turns.take(start)
+                    } else {
+                        start()
+                    }
+                    group.wait_gemm(1);
+                    let fading = weigh(step);
+                    group.wait_gemm(0);
+                    v_pipeline.release();
+                    if config.flags & 4 == 0 {
+                        fade(&sums, &fading)
+                    } else {
+                        sums *= &fading
+                    }
+                    weights.assign(&scores.cast());
+                }
+                if q_held.is_none() {
+                    q_pipeline.release();
+                }
+                start_sums();
+                let total = softmax.total();
+                group.wait_gemm(0);
+                v_pipeline.release();
+                let rows = out.slice((work.batch, work.head, .., ..)).tile((ROWS, width), (part, 0));
+                output.store(&averaged(&sums, &total), &rows);
+            });
+            output.finish();
+            turns.finish();
+        });
+    });
+    cluster.leave();
+}
+
+#[device]
+fn require_shapes<T: Element>(q: &In<T>, k: &In<T>, v: &In<T>, out: &Out<T>, width: usize) {
+    require(matches!(T::DTYPE, DType::F16 | DType::BF16), "attention takes f16 or bf16");
+    let ranks = [q.rank(), k.rank(), v.rank(), out.rank()];
+    require(ranks == [4; 4], "`q`, `k`, `v` and `out` must be (batch, heads, length, head size)");
+    for mode in 0..4 {
+        require(out.dim(mode) == q.dim(mode), "`out` must have the shape of `q`");
+        require(v.dim(mode) == k.dim(mode), "`v` must have the shape of `k`");
+    }
+    require((k.dim(0) == q.dim(0)) & (k.dim(3) == q.dim(3)), "`q` and `k` must have one batch size and one head size");
+    let is_grouped = (k.dim(1) > 0) & (q.dim(1) % k.dim(1).max(1) == 0);
+    require(is_grouped, "the heads of `q` must be a multiple of those of `k`");
+    require(q.dim(3) <= width, format!("the head size must be at most {width}"));
+    require_length(q.dim(2).max(k.dim(2)));
+}

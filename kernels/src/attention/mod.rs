@@ -1,0 +1,66 @@
+//! Attention: over whole sequences, and for one new token of each sequence in a paged cache.
+
+mod config;
+mod hopper;
+mod schedule;
+mod score;
+pub mod scores;
+mod softmax;
+
+pub use config::AttentionConfig;
+pub use hopper::hopper_attention;
+pub use score::{Score, ScoreArgs, ScoreFn, ScorePlace};
+use warploom::Result;
+use warploom::prelude::*;
+
+const ALIGN_BYTES: usize = 16;
+
+/// `out = softmax(score(q * kᵀ)) * v` for each head, in f16 or bf16 with sums in f32. It needs Hopper.
+///
+/// All four are `(batch, heads, length, head size)` with any strides, and the head size is at most 128. `k` and `v` may
+/// have another length than `q`, and fewer heads, each of which serves a run of query heads. A query that sees no key
+/// gives zeros. An input whose last mode is not contiguous and aligned to 16 bytes is first copied to one whose is.
+///
+/// ```
+/// use warploom::prelude::*;
+/// use warploom_kernels::{ScoreArgs, attention};
+///
+/// let device = Device::emulator(Arch::Sm90);
+/// let (batch, length, heads, size) = (1, 5, 2, 64);
+/// let fused = device.upload(&[bf16::ONE; 5 * 3 * 2 * 64], (batch, length, 3, heads, size))?;
+/// let [q, k, v] = fused.permuted((2, 0, 3, 1, 4))?.unbind(0)?;
+/// let mut out = device.zeros((batch, heads, length, size))?;
+/// attention(&device, &q, &k, &v, &mut out, ScoreArgs::causal())?;
+/// assert_eq!(device.download(&out)?, [bf16::ONE; 2 * 5 * 64]);
+/// # Ok::<(), warploom::Error>(())
+/// ```
+pub fn attention<T: Element, const N: usize>(
+    device: &Device,
+    q: &DeviceTensor<T>,
+    k: &DeviceTensor<T>,
+    v: &DeviceTensor<T>,
+    out: &mut DeviceTensor<T>,
+    score: ScoreArgs<'_, N>,
+) -> Result<()> {
+    let config = AttentionConfig::new(q.shape().last().copied().unwrap_or(0), score.is_causal());
+    let mut copies = [None, None, None];
+    let [q_copy, k_copy, v_copy] = &mut copies;
+    let (q, k, v) = (aligned(device, q, q_copy)?, aligned(device, k, k_copy)?, aligned(device, v, v_copy)?);
+    hopper_attention(&q, &k, &v, out, score, config).launch(device)
+}
+
+/// `x` if TMA can read its heads, and otherwise a view of a padded copy, which is left in `copy`.
+fn aligned<'a, T: Element>(
+    device: &Device,
+    x: &'a DeviceTensor<T>,
+    copy: &'a mut Option<Buffer<T>>,
+) -> Result<View<'a, T>> {
+    match (x.shape(), x.strides()) {
+        (&[batch, heads, length, size], &[.., step]) if step != 1 || x.row_align_bytes() < ALIGN_BYTES => {
+            let copy = copy.insert(device.uninit((batch, heads, length, size.next_multiple_of(ALIGN_BYTES)))?);
+            crate::elementwise(device, [x], &mut copy.view_mut().narrow(3, 0, size)?, |[x]| x)?;
+            copy.narrow(3, 0, size)
+        }
+        _ => Ok(x.view()),
+    }
+}

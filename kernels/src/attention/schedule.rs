@@ -1,0 +1,58 @@
+//! Dealing out tiles of queries whose work grows along the sequence, with no atomics.
+//!
+//! The heads are cut into sections, which keeps the keys in use within L2. A section is walked through all its heads
+//! at once, from the last tile to the first, and the one before it the other way. The work of a tile therefore rises
+//! and falls steadily with its number, and dealing the waves out forwards and backwards in turn cancels that slope.
+
+use warploom::prelude::*;
+
+const MAX_TILES: usize = i32::MAX as usize;
+/// The least that a section holds. With fewer waves, the slope changes too often to cancel.
+const SECTION_WAVES: usize = 2;
+
+/// Which block takes which tile of which head.
+pub(super) struct Schedule {
+    heads: Val<usize>,
+    /// Of one head.
+    tiles: Val<usize>,
+    count: Val<usize>,
+    section_heads: Val<usize>,
+    clusters: Val<usize>,
+    own: Val<usize>,
+}
+
+#[device]
+impl Schedule {
+    /// Declares a persistent grid for `tiles` tiles in each of `heads` heads.
+    pub(super) fn new(heads: Val<usize>, tiles: Val<usize>, is_causal: bool) -> Self {
+        let (heads, tiles) = (heads.min(MAX_TILES + 1), tiles.min(MAX_TILES + 1));
+        require(heads * tiles <= MAX_TILES, "there are more than 2³¹ − 1 tiles");
+        let (count, tiles) = ((heads * tiles).min(MAX_TILES), tiles.max(1));
+        let clusters = count.min(resident_clusters());
+        let section_heads = if is_causal { (SECTION_WAVES * clusters).div_ceil(tiles).max(1) } else { 1usize };
+        Schedule { heads, tiles, count, section_heads, clusters, own: grid(clusters) }
+    }
+
+    /// Runs `body` on the head and the tile of each of this cluster's tiles.
+    pub(super) fn for_each(&self, body: impl Fn(Val<usize>, Val<usize>)) {
+        for wave in 0..self.count.div_ceil(self.clusters.max(1)) {
+            let seat = (wave % 2 == 0).select(self.own, self.clusters.saturating_sub(self.own + 1));
+            let number = (wave * self.clusters + seat).min(MAX_TILES);
+            if number < self.count {
+                let (head, tile) = self.locate(number);
+                body(head, tile);
+            }
+        }
+    }
+
+    fn locate(&self, number: Val<usize>) -> (Val<usize>, Val<usize>) {
+        let section_tiles = (self.section_heads * self.tiles).min(MAX_TILES);
+        let (section, inside) = (number / section_tiles, number % section_tiles);
+        let first_head = (section * self.section_heads).min(MAX_TILES);
+        let heads = self.heads.saturating_sub(first_head).min(self.section_heads).max(1);
+        // The last section falls, so that the kernel ends on its lightest tiles.
+        let falls = (self.heads.div_ceil(self.section_heads) + section) % 2 == 1;
+        let step = inside / heads;
+        (first_head + inside % heads, falls.select(self.tiles.saturating_sub(step + 1), step))
+    }
+}

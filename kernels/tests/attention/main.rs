@@ -1,0 +1,53 @@
+//! Attention against plain Rust in f64.
+
+mod forward;
+
+use warploom::prelude::*;
+
+fn device() -> Device {
+    Device::from_env().unwrap()
+}
+
+/// Seeded values from −2 to 2.
+fn noise<T: Float>(len: usize, seed: usize) -> Vec<T> {
+    let mixed = |n: usize| ((n + (seed << 32)) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    (0..len).map(|n| T::from_f64((mixed(n).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 48) as f64 / 16384.0 - 2.0)).collect()
+}
+
+fn widened<T: Float>(device: &Device, tensor: &DeviceTensor<T>) -> Vec<f64> {
+    device.download(tensor).unwrap().into_iter().map(T::to_f64).collect()
+}
+
+/// The result for one query. `score` takes the product with a key, and how far that lies before the last.
+fn attend(query: &[f64], keys: &[f64], values: &[f64], score: impl Fn(f64, i64) -> f64) -> Vec<f64> {
+    let (size, last) = (query.len(), (keys.len() / query.len()) as i64 - 1);
+    let product = |key: &[f64]| query.iter().zip(key).map(|(a, b)| a * b).sum();
+    let scores: Vec<_> = keys.chunks(size).zip(0..).map(|(key, n)| score(product(key), last - n)).collect();
+    let top = scores.iter().copied().fold(f64::MIN, f64::max);
+    let total: f64 = scores.iter().map(|score| (score - top).exp()).sum();
+    let mut result = vec![0.0; size];
+    for (score, value) in scores.iter().zip(values.chunks(size)).filter(|(score, _)| score.is_finite()) {
+        let weight = (score - top).exp() / total;
+        result.iter_mut().zip(value).for_each(|(sum, value)| *sum += weight * value);
+    }
+    result
+}
+
+/// The weights and the result are each rounded once to `T`, and no value is above 2.
+#[track_caller]
+fn assert_close<T: Float>(found: &[f64], expected: &[f64]) {
+    let unit = T::from_raw(T::from_f64(1.0).to_raw() + 1).to_f64() - 1.0;
+    assert_eq!(found.len(), expected.len());
+    for (at, (found, expected)) in found.iter().zip(expected).enumerate() {
+        assert!(
+            (found - expected).abs() <= unit * (0.5 + expected.abs() / 2.0),
+            "element {at} is {found}, not {expected}"
+        );
+    }
+}
+
+/// What ptxas makes of a kernel must need no memory for registers, and keep its wgmmas asynchronous.
+#[track_caller]
+fn assert_compiles_cleanly(report: warploom::nvrtc::Report) {
+    assert!(!report.spills() && report.warnings.is_empty(), "{report}");
+}
