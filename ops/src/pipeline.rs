@@ -109,6 +109,17 @@ impl Pipeline {
         filling.finish();
     }
 
+    /// Starts bringing into L2 what [`Filling::load`] would read. It may come before `wait_for_previous_kernel`.
+    pub fn prefetch<T: Element, A: Readable>(&self, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
+        instr::tma_prefetch(source, &last_mode_at(stages, 0.into()));
+    }
+
+    /// [`Pipeline::prefetch`] of this block's share of a [`Filling::load_for_cluster`].
+    pub fn prefetch_for_cluster<T: Element, A: Readable>(&self, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
+        let (source, destination) = share_of(&self.cluster, source, &last_mode_at(stages, 0.into()));
+        instr::tma_prefetch(&source, &destination);
+    }
+
     /// Waits until the next stage is full. Each consumer thread calls it, and [`Pipeline::release`] later.
     pub fn wait(&self) -> Stage {
         let (stage, parity) = self.reading.advance();
@@ -174,19 +185,12 @@ impl Filling<'_> {
 
     /// [`Filling::load`] of a tile that every block of the cluster loads: each fetches a share for all.
     pub fn load_for_cluster<T: Element, A: Readable>(&self, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
-        let (blocks, rank) = (self.cluster.size(), self.cluster.rank());
-        if blocks == 1 {
+        if self.cluster.size() == 1 {
             return self.load(source, stages);
         }
-        // Cutting across the rows keeps each of them as wide as the swizzle.
-        let [rows, columns] = source.shape();
-        let (share, coord) = if source.contiguous_mode() == Some(0) {
-            ([rows, columns / blocks], [0.into(), rank])
-        } else {
-            ([rows / blocks, columns], [rank, 0.into()])
-        };
-        let (full, everyone) = (self.expect(bytes_of(source)), ((1u32 << blocks) - 1) as u16);
-        instr::tma_multicast(&source.tile(share, coord), &self.stage.of(stages).tile(share, coord), full, everyone);
+        let (full, everyone) = (self.expect(bytes_of(source)), ((1u32 << self.cluster.size()) - 1) as u16);
+        let (source, destination) = share_of(self.cluster, source, &self.stage.of(stages));
+        instr::tma_multicast(&source, &destination, full, everyone);
     }
 
     /// Copies `source` into this stage of `stages` with `cp.async`, shared among the producers.
@@ -209,6 +213,23 @@ impl Filling<'_> {
             self.full.arrive();
         }
     }
+}
+
+/// This block's part of a tile that the cluster loads, and of its place. Cutting across the rows keeps each of them as
+/// wide as the swizzle.
+#[track_caller]
+fn share_of<T, A>(
+    cluster: &Cluster,
+    source: &Tensor<T, Gmem, A>,
+    stage: &Shared<T>,
+) -> (Tensor<T, Gmem, A>, Shared<T>) {
+    let ([rows, columns], blocks, rank) = (source.shape(), cluster.size(), cluster.rank());
+    let (share, coord) = if source.contiguous_mode() == Some(0) {
+        ([rows, columns / blocks], [0.into(), rank])
+    } else {
+        ([rows / blocks, columns], [rank, 0.into()])
+    };
+    (source.tile(share, coord), stage.tile(share, coord))
 }
 
 #[track_caller]

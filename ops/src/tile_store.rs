@@ -16,8 +16,9 @@ pub struct TileStore<T> {
     group: Group,
     /// The thread that issues TMA stores, if the destination takes them.
     is_leader: Option<Val<bool>>,
-    /// Of shape `(rows, columns, buffers)`: one part is filled while TMA reads the others.
+    /// Of shape `(rows, columns, parts, buffers)`: one buffer is filled while TMA reads the other.
     buffers: Option<Shared<T>>,
+    rounds: usize,
 }
 
 /// The shape of the parts in which a tile goes out: the rows of one instruction, as wide as the widest swizzle.
@@ -29,46 +30,63 @@ fn part_shape<T: Element>(group: &Group, (rows, columns): (usize, usize)) -> [us
 
 #[device]
 impl<T: Element> TileStore<T> {
-    /// A store of tiles of `shape` to views of `destination`, with two buffers of 8 KiB for each warpgroup.
-    pub fn new<A>(group: &Group, destination: &Tensor<T, Gmem, A>, shape: (usize, usize)) -> Self {
-        let part = part_shape::<T>(group, shape);
-        let mode = destination.contiguous_mode();
-        let buffers =
-            mode.filter(|&mode| mode < 2 && part[mode] * T::DTYPE.bits() as usize >= VECTOR_BITS).map(|mode| {
-                let major = if mode == 0 { Major::Mn } else { Major::K };
-                group.smem(operand_layout::<T>(major, &[part[0], part[1], 2]))
-            });
-        let is_leader = (buffers.is_some() && destination.can_tma_store()).then(|| group.elect());
-        TileStore { group: group.clone(), is_leader, buffers }
+    /// A store of tiles of `shape` to views of `destination`, with up to two buffers of 8 KiB for each warpgroup.
+    pub fn new<A: Writable>(group: &Group, destination: &Tensor<T, Gmem, A>, shape: (usize, usize)) -> Self {
+        let (part, bits) = (part_shape::<T>(group, shape), T::DTYPE.bits() as usize);
+        let major = match destination.contiguous_mode() {
+            Some(0) if part[0] * bits >= VECTOR_BITS => Major::Mn,
+            Some(1) if part[1] * bits >= VECTOR_BITS => Major::K,
+            _ => return TileStore { group: group.clone(), is_leader: None, buffers: None, rounds: 1 },
+        };
+        let parts = shape.0 / part[0] * (shape.1 / part[1]);
+        let together = (PART_ROW_BITS / bits / part[1]).min(parts);
+        let rounds = parts.div_ceil(together);
+        let buffers = group.smem(operand_layout::<T>(major, &[part[0], part[1], together, rounds.min(2)]));
+        let is_leader = destination.can_tma_store().then(|| group.elect());
+        if is_leader.is_some() && group.elect() {
+            instr::tma_prepare_store(&buffers.slice((.., .., 0, 0)), &destination.tile(part, (0, 0)));
+        }
+        TileStore { group: group.clone(), is_leader, buffers: Some(buffers), rounds }
     }
 
     /// Starts writing `tile`, cast to the destination's type, to the elements of `destination` that are not masked.
     pub fn store<U: Element, A: Writable>(&self, tile: &Tile<U>, destination: &Tensor<T, Gmem, A>) {
+        for round in 0..self.rounds {
+            self.store_round(tile, destination, round);
+        }
+    }
+
+    /// How many calls of [`TileStore::store_round`] make one [`TileStore::store`].
+    pub fn rounds(&self) -> usize {
+        self.rounds
+    }
+
+    /// One buffer's worth of [`TileStore::store`], so that other work can come between. A tile's rounds go in order.
+    pub fn store_round<U: Element, A: Writable>(&self, tile: &Tile<U>, destination: &Tensor<T, Gmem, A>, round: usize) {
         let Some(buffers) = &self.buffers else {
             return tile.cast::<T>().store(destination);
         };
-        let ([rows, columns], [part_rows, part_columns, count]) = (tile.shape(), buffers.shape());
+        let ([rows, columns], [part_rows, part_columns, together, count]) = (tile.shape(), buffers.shape());
         let (shape, across) = ([part_rows, part_columns], columns / part_columns);
-        let parts = rows / part_rows * across;
+        let place =
+            |part: usize| ([part / across, part % across], buffers.slice((.., .., part % together, round % count)));
+        let parts: Vec<_> = (0..rows / part_rows * across).skip(round * together).take(together).map(place).collect();
         let is_issuer = self.is_leader.filter(|_| destination.can_tma_store());
-        for part in 0..parts {
-            let (coord, buffer) = ([part / across, part % across], buffers.slice((.., .., part % count)));
-            // The last tile may have ended on this buffer.
-            let is_in_turn = is_issuer.is_some() && (part > 0 || parts.is_multiple_of(count));
-            self.wait_for_reads(if is_in_turn { count as u32 - 1 } else { 0 });
+        // The last tile may have ended on this buffer.
+        let is_in_turn = is_issuer.is_some() && (round > 0 || self.rounds.is_multiple_of(count));
+        self.wait_for_reads(if is_in_turn { count as u32 - 1 } else { 0 });
+        self.group.sync();
+        parts.iter().for_each(|(coord, buffer)| tile.part(shape, *coord).cast::<T>().store(buffer));
+        if let Some(is_issuer) = is_issuer {
+            instr::proxy_fence();
             self.group.sync();
-            tile.part(shape, coord).cast::<T>().store(&buffer);
-            if let Some(is_issuer) = is_issuer {
-                instr::proxy_fence();
-                self.group.sync();
-                if is_issuer {
-                    instr::tma_store(&buffer, &destination.tile(shape, coord));
-                    instr::bulk_commit();
-                }
-            } else {
-                self.group.sync();
-                self.copy_out(&buffer, &destination.tile(shape, coord));
+            if is_issuer {
+                parts.iter().for_each(|(coord, buffer)| instr::tma_store(buffer, &destination.tile(shape, *coord)));
+                instr::bulk_commit();
             }
+        } else {
+            self.group.sync();
+            parts.iter().for_each(|(coord, buffer)| self.copy_out(buffer, &destination.tile(shape, *coord)));
         }
     }
 

@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex};
 use warploom_codegen::{Arch, ir};
 use warploom_emulator::{self as emulator, Advice, Options};
 
+use crate::error::ensure;
 use crate::kernel::{Arguments, Kernel, Table};
 use crate::lock::lock;
 use crate::memory::Memory;
-use crate::plan::{Machine, Parameter, Plan, Values};
+use crate::plan::{Machine, Parameter, Plan, Scratch, Values};
 use crate::tensor::RawTensor;
 use crate::{Error, Failure, Result};
 
@@ -122,6 +123,12 @@ impl Emulator {
         };
         let report = emulator::run(&module.ir, launch, &self.options)?;
 
+        let is_dirty = |(piece, bytes): (&Scratch, &Vec<u8>)| piece.left_zeroed && bytes.iter().any(|&byte| byte != 0);
+        ensure!(
+            !plan.scratch.iter().zip(&scratch).any(is_dirty),
+            "kernel `{}` does not leave its counters zero",
+            plan.name
+        );
         if let Some(failure) = report.failure {
             lock(&self.failure).get_or_insert_with(|| plan.failures[failure.index()].clone());
         }

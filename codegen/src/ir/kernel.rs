@@ -56,6 +56,8 @@ pub enum ScratchContents {
     Unwritten,
     /// Zeroed before each launch.
     Zeros,
+    /// Zero before each launch, and again after it.
+    Counters,
 }
 
 /// All that a kernel is specialised on for one tensor argument.

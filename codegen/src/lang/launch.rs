@@ -175,7 +175,7 @@ pub fn blocks_per_sm(count: usize) {
 }
 
 /// Lets everything before this line overlap the end of the stream's previous kernel, and the next kernel's start
-/// overlap this one likewise (programmatic dependent launch). Nothing before it may touch global memory.
+/// overlap this one likewise (programmatic dependent launch). Before it, global memory may only be prefetched.
 /// Before Hopper it does nothing.
 #[track_caller]
 pub fn wait_for_previous_kernel() {

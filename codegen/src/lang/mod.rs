@@ -21,7 +21,7 @@ pub use stage::operator::{self, Operator};
 pub use stage::{CompoundAssign, DeviceIterator, DeviceRange, DeviceValue, Indexed, Load, Named, Store, Var, rolled};
 pub use tensor::{
     Coordinate, Fragment, Guard, In, InOut, Mask, Out, ReadOnly, ReadWrite, Readable, Shared, Tensor, Writable,
-    WriteOnly, registers, scratch, smem, smem_scope, zeroed_scratch,
+    WriteOnly, counter_scratch, registers, scratch, smem, smem_scope, zeroed_scratch,
 };
 pub use val::{Arithmetic, Bits, Integer, IntoVal, Real, Val};
 

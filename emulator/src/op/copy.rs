@@ -45,7 +45,7 @@ impl Turn<'_, '_> {
                     self.learn_ends(Work::BulkStores, &ended, &[Fact::Visible]);
                 }
             }
-            CopyOp::PrefetchTensorMap(_) => {}
+            CopyOp::BulkPrefetch(_) | CopyOp::PrefetchTensorMap(_) => {}
         }
         Ok(())
     }

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering;
 
-use warploom_codegen::lang::{InOut, Scope, Shared, Val, scratch, zeroed_scratch};
+use warploom_codegen::lang::{InOut, Scope, Shared, Val, counter_scratch, scratch};
 use warploom_layout::Layout;
 use warploom_macros::device;
 
@@ -14,11 +14,14 @@ use crate::{Group, Tile};
 
 /// The sums that a thread moves at once.
 const VECTOR: usize = 4;
+/// The sums that a thread asks for before it waits for any.
+const IN_FLIGHT: usize = 96;
 
 /// Where the groups that work on one tile in different blocks meet. It costs nothing if the scheduler never splits.
 pub struct PartialSums {
     group: Group,
     splits: Val<usize>,
+    max_splits: usize,
     meeting: Option<Meeting>,
 }
 
@@ -38,12 +41,12 @@ impl PartialSums {
             let (slots, places, place) = (scheduler.clusters, cluster.size() * parts, cluster.rank() * parts + part);
             let vectors = sums.fragment().extents()[0] / VECTOR;
             let partial_sums = scratch::<f32>((slots, places, vectors, group.size(), VECTOR));
-            let tickets = zeroed_scratch::<u32>((slots, places));
+            let tickets = counter_scratch((slots, places));
             let ticket = group.smem(Layout::col_major(1));
             let sums = partial_sums.slice((.., place, .., group.thread(), ..)).permuted(&[0, 2, 1]);
             Meeting { sums, tickets: tickets.slice((.., place)), ticket }
         });
-        PartialSums { group: group.clone(), splits: scheduler.splits, meeting }
+        PartialSums { group: group.clone(), splits: scheduler.splits, max_splits: scheduler.max_splits, meeting }
     }
 
     /// Whether `sums`, the product over the steps of `work`, now holds the whole tile's, for this group to store.
@@ -71,10 +74,20 @@ impl PartialSums {
                 if held != share {
                     mine.store(&in_slot(first_slot).load());
                 }
-                for other in 0..self.splits {
-                    if other != held {
-                        mine += in_slot(first_slot + other).load();
+                let at_once = (IN_FLIGHT / sums.fragment().extents()[0]).min(self.max_splits - 1).max(1);
+                for first in (1..self.splits).step_by(at_once) {
+                    let load = |n: usize| {
+                        let other = (first + n).min(self.splits - 1);
+                        let other = (other == held).select(0usize, other);
+                        in_slot(first_slot + other).masked((n == 0) | (first + n < self.splits)).load()
+                    };
+                    let terms: Vec<_> = (0..at_once).map(load).collect();
+                    for term in terms {
+                        mine += term;
                     }
+                }
+                if self.group.thread() == 0 {
+                    meeting.tickets[inside(first_slot)] = 0;
                 }
             }
         }

@@ -19,8 +19,10 @@ pub struct WorkScheduler {
     /// The tiles that are not split, which come first.
     whole: Val<usize>,
     pub(super) splits: Val<usize>,
+    pub(super) max_splits: usize,
     count: Val<usize>,
     pub(super) clusters: Val<usize>,
+    first: Val<usize>,
     next: Var<u32>,
 }
 
@@ -38,6 +40,8 @@ pub struct Work {
     pub first_step: Val<usize>,
     /// How many steps, at least one.
     pub steps: Val<usize>,
+    /// The block's next work has at least this many steps. It is zero for the last.
+    pub steps_after: Val<usize>,
     pub(super) is_split: Val<bool>,
     /// Its number among all shares of split tiles. Those of one tile are consecutive.
     pub(super) slot: Val<usize>,
@@ -67,7 +71,8 @@ impl WorkScheduler {
             (tiles, Val::from(1usize), tiles)
         };
         let clusters = count.min(resident);
-        let next_work = Var::new(grid(clusters) as u32);
+        let first = grid(clusters);
+        let next_work = Var::new(first as u32);
         WorkScheduler {
             cluster: cluster.clone(),
             bands,
@@ -75,10 +80,17 @@ impl WorkScheduler {
             steps,
             whole,
             splits,
+            max_splits,
             count,
             clusters,
+            first,
             next: next_work,
         }
+    }
+
+    /// The work that this block starts with.
+    pub fn first(&self) -> Work {
+        self.locate(self.first)
     }
 
     pub(super) fn may_split(&self) -> bool {
@@ -101,7 +113,9 @@ impl WorkScheduler {
             (unsafe { (tile / in_batch).assume_below(self.batches) }, tile % in_batch)
         };
         let (row, column) = self.bands.locate(tile);
-        Work { batch, row, column, first_step, steps, is_split, slot }
+        let next = number + self.clusters;
+        let steps_after = (next < self.count).select((next < self.whole).select(self.steps, least), 0usize);
+        Work { batch, row, column, first_step, steps, steps_after, is_split, slot }
     }
 }
 

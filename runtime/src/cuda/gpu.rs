@@ -137,12 +137,10 @@ impl Gpu {
         const BYTES: usize = 256;
         if self.void.get().is_none() {
             let _beside = BesideCapture::begin()?;
-            // SAFETY: the memory and the stream are made here. The caller's stream may be capturing, so it is not used.
+            // SAFETY: the memory is made here.
             let address = unsafe {
                 let address = result::malloc_sync(2 * BYTES).during(ACTION)?;
-                let stream = result::stream::create(result::stream::StreamKind::NonBlocking).during(ACTION)?;
-                let zeroed = result::memset_d8_async(address, 0, 2 * BYTES, stream);
-                zeroed.and(result::stream::synchronize(stream)).and(result::stream::destroy(stream)).during(ACTION)?;
+                super::scratch::zero_now(address, 2 * BYTES)?;
                 address
             };
             self.void.get_or_init(|| address);

@@ -77,7 +77,10 @@ impl Lane {
             self.gpu.void(false)?;
         }
         if scratch_bytes > 0 {
-            lock(&self.scratch).reserve(&self.gpu, &self.stream, scratch_bytes)?;
+            lock(&self.scratch).plain.reserve(self, scratch_bytes, false)?;
+        }
+        if module.plan.scratch.iter().any(|piece| piece.left_zeroed) {
+            lock(&self.scratch).counters(self, 0)?;
         }
         Ok(())
     }

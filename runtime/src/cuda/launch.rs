@@ -49,10 +49,18 @@ impl Lane {
                 Some(scratch) => scratch.address,
                 None => {
                     let scratch = own_scratch.insert(lock(&self.scratch));
-                    scratch.reserve(&self.gpu, &self.stream, plan.scratch_bytes(&values))?
+                    scratch.plain.reserve(self, plan.scratch_bytes(&values), false)?
                 }
             };
+            let counter_bytes = plan.scratch.iter().filter(|it| it.left_zeroed).map(|it| it.bytes(&values)).sum();
+            let counters = own_scratch.as_mut().filter(|_| counter_bytes > 0);
+            let mut counters = counters.map(|scratch| scratch.counters(self, counter_bytes)).transpose()?;
             for piece in &plan.scratch {
+                if let Some(counters) = counters.as_mut().filter(|_| piece.left_zeroed) {
+                    addresses.push(*counters);
+                    *counters += piece.bytes(&values) as u64;
+                    continue;
+                }
                 if piece.zeroed {
                     // SAFETY: the piece lies in the block, which this stream has claimed.
                     unsafe { self.fill(address, 0, piece.bytes(&values)) }?;

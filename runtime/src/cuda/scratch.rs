@@ -1,22 +1,33 @@
 //! The global scratch of one stream.
 //!
 //! Launches on a stream take turns with one block, which only grows. A captured graph gets a block of its own, since
-//! it may be replayed on any stream and long after; the block is freed once the graph is gone.
+//! it may be replayed on any stream and long after; the block is freed once the graph is gone. Counters have
+//! blocks apart, which are zeroed only when they are made.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::{CudaStream, result, sys};
+use cudarc::driver::{result, sys};
 
 use super::driver::{BesideCapture, Capture, During, capture_of};
-use super::{Allocation, Gpu};
+use super::{Allocation, Gpu, Lane};
 use crate::Result;
 use crate::lock::lock;
 
+/// Counters are few, so one size serves nearly all kernels.
+const LEAST_COUNTER_BYTES: usize = 16 << 10;
+
 #[derive(Default)]
 pub(super) struct Scratch {
-    block: Option<(Allocation, usize)>,
+    pub plain: Block,
+    /// Zero between launches.
+    counters: Block,
+}
+
+#[derive(Default)]
+pub(super) struct Block {
+    own: Option<(Allocation, usize)>,
     /// The capture's id, and the address and size of its block.
     captured: Option<(u64, u64, usize)>,
 }
@@ -27,25 +38,52 @@ pub(super) struct GraphScratch {
 }
 
 impl Scratch {
-    /// The address of at least `bytes` bytes for the next launch on the stream.
-    pub fn reserve(&mut self, gpu: &Gpu, stream: &Arc<CudaStream>, bytes: usize) -> Result<u64> {
-        if let Some(capture) = capture_of(stream)? {
+    /// The address of at least `bytes` zeros, which the next launch on the stream must leave as they are.
+    pub fn counters(&mut self, lane: &Lane, bytes: usize) -> Result<u64> {
+        self.counters.reserve(lane, bytes.max(LEAST_COUNTER_BYTES), true)
+    }
+}
+
+impl Block {
+    /// The address of at least `bytes` bytes for the next launch on the stream. `zeroed` is for a new block.
+    pub fn reserve(&mut self, lane: &Lane, bytes: usize, zeroed: bool) -> Result<u64> {
+        if let Some(capture) = capture_of(&lane.stream)? {
             return match self.captured {
                 Some((id, address, size)) if id == capture.id && size >= bytes => Ok(address),
                 _ => {
-                    let address = give_to_graph(gpu, &capture, bytes)?;
+                    let address = give_to_graph(&lane.gpu, &capture, bytes)?;
+                    if zeroed {
+                        // SAFETY: the memory was just allocated, with this size.
+                        unsafe { zero_now(address, bytes) }?;
+                    }
                     self.captured = Some((capture.id, address, bytes));
                     Ok(address)
                 }
             };
         }
-        let block = match self.block.take().filter(|&(_, size)| size >= bytes) {
-            Some(block) => block,
-            None => (Allocation::new(stream, bytes)?, bytes),
+        let own = match self.own.take().filter(|&(_, size)| size >= bytes) {
+            Some(own) => own,
+            None => (lane.allocate(bytes, zeroed)?, bytes),
         };
-        let (block, _) = self.block.insert(block);
-        block.claim(stream, true)?;
+        let (block, _) = self.own.insert(own);
+        block.claim(&lane.stream, true)?;
         Ok(block.address())
+    }
+}
+
+/// Zeroes memory on a stream of its own, since the caller's may be capturing.
+///
+/// # Safety
+///
+/// The bytes must be allocated, and in no other use.
+pub(super) unsafe fn zero_now(address: u64, bytes: usize) -> Result<()> {
+    const ACTION: &str = "zeroing new memory";
+    let _beside = BesideCapture::begin()?;
+    let stream = result::stream::create(result::stream::StreamKind::NonBlocking).during(ACTION)?;
+    // SAFETY: the stream was made here, and the rest is the caller's promise.
+    unsafe {
+        let zeroed = result::memset_d8_async(address, 0, bytes, stream);
+        zeroed.and(result::stream::synchronize(stream)).and(result::stream::destroy(stream)).during(ACTION)
     }
 }
 

@@ -79,7 +79,9 @@ impl Device {
         match &self.backend {
             Backend::Cuda(lane) => {
                 let specialized = Specialized::new(kernel.trace(lane.gpu.arch)?)?;
-                let cubin = self.cubin(&lane.gpu, &specialized, specialized.digest())?;
+                let digest = specialized.digest();
+                let cubin = self.cubin(&lane.gpu, &specialized, digest)?;
+                self.remember_outline(kernel.name(), arguments, digest, specialized.plan.clone())?;
                 // SAFETY: the cubin was compiled from the source that goes with the plan.
                 let load = || unsafe { cuda::Module::load(&lane.gpu, specialized.plan.clone(), &cubin) };
                 lane.gpu.kernels.insert(kernel.name(), arguments, load).map(Loaded::Cuda)

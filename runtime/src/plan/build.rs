@@ -20,7 +20,8 @@ impl Plan {
                     scratch.push(Scratch {
                         dtype,
                         elements: slot(elements),
-                        zeroed: *contents == ScratchContents::Zeros,
+                        zeroed: *contents != ScratchContents::Unwritten,
+                        left_zeroed: *contents == ScratchContents::Counters,
                     });
                 }
             }

@@ -106,8 +106,11 @@ pub struct Scratch {
     #[serde(with = "format::dtype")]
     pub dtype: DType,
     pub elements: Slot,
-    /// Whether it is zeroed before each launch.
+    /// Whether it must be zero before each launch.
     pub zeroed: bool,
+    /// Whether it is zero again after each.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_zeroed: bool,
 }
 
 /// A tiled TMA descriptor, innermost mode first. If an extent is zero, loads give zeros and stores do nothing.

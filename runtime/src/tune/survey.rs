@@ -14,6 +14,19 @@ pub(super) struct Outline {
     plan: Arc<Plan>,
 }
 
+impl Device {
+    /// Saves a later search from tracing this kernel again.
+    pub(crate) fn remember_outline(
+        &self,
+        name: &str,
+        arguments: &Arguments<'_>,
+        digest: blake3::Hash,
+        plan: Arc<Plan>,
+    ) -> Result<()> {
+        self.memo().outlines.insert(name, arguments, || Ok(Outline { digest, plan })).map(drop)
+    }
+}
+
 pub(super) struct Launch {
     key_hash: u64,
     pub digest: blake3::Hash,

@@ -114,6 +114,30 @@ fn scratch_is_zeroed_for_each_launch_and_may_be_supplied() -> Result<()> {
     Ok(())
 }
 
+#[kernel]
+fn take_tickets(last: Out<u32>, resets: bool) {
+    let (block, tickets) = (grid(5), counter_scratch(1));
+    if tickets.atomic(0).fetch_add(1u32) == 4 {
+        last[0] = 1 + block as u32;
+        if resets {
+            tickets.atomic(0).fetch_add(5u32.wrapping_neg());
+        }
+    }
+}
+
+#[test]
+fn counters_start_at_zero_and_must_be_left_so() -> Result<()> {
+    let device = device();
+    for _ in 0..3 {
+        let mut last = device.zeros(1)?;
+        take_tickets(&mut last, true).launch(&device)?;
+        assert_ne!(device.download(&last)?, [0]);
+    }
+    let emulator = Device::emulator(Arch::Sm90);
+    assert_refused(take_tickets(&mut emulator.zeros(1)?, false).launch(&emulator), "does not leave its counters zero");
+    Ok(())
+}
+
 #[test]
 fn source_ptx_cubin_and_report_need_shapes_alone() -> Result<()> {
     let (x, mut y) = (Buffer::stand_in(1 << 33)?, Buffer::stand_in(1 << 33)?);

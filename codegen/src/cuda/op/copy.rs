@@ -60,6 +60,11 @@ impl Printer<'_> {
                 wait("bulk_wait_read", pending, "cp.async.bulk.wait_group.read $pending;")
             }
             CopyOp::BulkWait { pending, .. } => wait("bulk_wait", pending, "cp.async.bulk.wait_group $pending;"),
+            CopyOp::BulkPrefetch(global) => {
+                let (name, shape, source, size) = describe(global, "prefetch");
+                let template = format!("cp.async.bulk.prefetch{shape}.L2.global {source}{size};");
+                self.with_global(self.helpers.ptx(name), global).call(Effect::Ordered, &template)
+            }
             CopyOp::PrefetchTensorMap(map) => {
                 let ptx = self.helpers.ptx("prefetch_tensor_map").pointer("map", self.tensor_map(*map));
                 ptx.call(Effect::Ordered, "prefetch.tensormap [$map];")

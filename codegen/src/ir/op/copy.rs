@@ -52,6 +52,8 @@ pub enum CopyOp {
         pending: u32,
         reads_only: bool,
     },
+    /// Asks for the data to be brought into L2.
+    BulkPrefetch(BulkGlobal),
     PrefetchTensorMap(TensorMapId),
 }
 
@@ -75,6 +77,7 @@ impl CopyOp {
                 global.mentions(m).address(shared).address(barrier).operands(multicast)
             }
             CopyOp::BulkStore { global, shared, .. } => global.mentions(m).address(shared),
+            CopyOp::BulkPrefetch(global) => global.mentions(m),
             CopyOp::PrefetchTensorMap(map) => m.one(Mention::TensorMap(*map)),
             CopyOp::AsyncCommit | CopyOp::AsyncWait { .. } | CopyOp::BulkCommit | CopyOp::BulkWait { .. } => m,
         }

@@ -39,6 +39,25 @@ pub fn tma_multicast<T: Element, A: Readable>(
     load(&source.view, &destination.view, barrier, Some(blocks.into_val()));
 }
 
+/// Starts bringing into L2 what [`tma_load`] would read. It writes nothing, and L2 never holds stale data, so it may
+/// come before [`wait_for_previous_kernel`](crate::lang::wait_for_previous_kernel).
+#[track_caller]
+pub fn tma_prefetch<T: Element, A: Readable>(source: &Tensor<T, Gmem, A>, destination: &Shared<T>) {
+    let _call = trace::enter();
+    boxes(&source.view, &destination.view, false)
+        .into_iter()
+        .for_each(|(global, _)| emit(CopyOp::BulkPrefetch(global)));
+}
+
+/// Starts fetching the descriptor that [`tma_store`] would use, so that the first store need not wait for it.
+#[track_caller]
+pub fn tma_prepare_store<T: Element, A: Writable>(source: &Shared<T>, destination: &Tensor<T, Gmem, A>) {
+    let _call = trace::enter();
+    if let Some((BulkGlobal::Tensor { map, .. }, _)) = boxes(&destination.view, &source.view, true).first() {
+        emit(CopyOp::PrefetchTensorMap(*map));
+    }
+}
+
 /// Starts storing `source` to the elements that are not masked, as part of this thread's bulk group.
 #[track_caller]
 pub fn tma_store<T: Element, A: Writable>(source: &Shared<T>, destination: &Tensor<T, Gmem, A>) {

@@ -53,10 +53,17 @@ pub fn scratch<T: Element>(shape: impl Coordinate) -> InOut<T> {
     allocate(&integers(shape), ScratchContents::Unwritten)
 }
 
-/// [`scratch`] that is zero when the kernel starts, as counters must be.
+/// [`scratch`] that is zero when the kernel starts.
 #[track_caller]
 pub fn zeroed_scratch<T: Element>(shape: impl Coordinate) -> InOut<T> {
     allocate(&integers(shape), ScratchContents::Zeros)
+}
+
+/// [`zeroed_scratch`] that the kernel must leave zero, which the emulator checks. A launch then costs no fill, and
+/// can overlap the kernel before it.
+#[track_caller]
+pub fn counter_scratch(shape: impl Coordinate) -> InOut<u32> {
+    allocate(&integers(shape), ScratchContents::Counters)
 }
 
 #[track_caller]

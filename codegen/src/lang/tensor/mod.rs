@@ -20,7 +20,7 @@ use warploom_layout::{Element, Gmem, Layout, Rmem, Smem, SwizzledLayout};
 pub use coordinate::Coordinate;
 pub(crate) use coordinate::{integer, integers};
 pub use fragment::registers;
-pub use global::{scratch, zeroed_scratch};
+pub use global::{counter_scratch, scratch, zeroed_scratch};
 pub use predicates::{Guard, Mask};
 pub(crate) use shared::allocate_shared;
 pub use shared::{smem, smem_scope};
