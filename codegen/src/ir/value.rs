@@ -46,12 +46,14 @@ pub enum Input {
     Blocks,
     /// The address, in the block's shared window, at which its shared memory starts: a multiple of 1024.
     SharedBase,
+    /// A buffer's address, modulo 16.
+    AddressBits(BufferId),
 }
 
 impl Input {
     /// Whether the host supplies it at launch, rather than the hardware.
     pub fn is_from_host(self) -> bool {
-        !matches!(self, Input::Thread | Input::Block | Input::Blocks | Input::SharedBase)
+        !matches!(self, Input::Thread | Input::Block | Input::Blocks | Input::SharedBase | Input::AddressBits(_))
     }
 }
 

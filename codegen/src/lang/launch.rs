@@ -121,7 +121,7 @@ pub fn grid<Shape: GridShape>(shape: Shape) -> Shape::Position {
     let position = extents.iter().enumerate().map(|(mode, &extent)| {
         let divisor = capped(extent).max(1);
         let index = if mode + 1 < extents.len() { rest % divisor } else { rest };
-        rest = rest / divisor;
+        rest /= divisor;
         // SAFETY: the grid has exactly as many blocks as the extents' product.
         unsafe { index.assume_below(extent) }
     });

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::ir::{DType, Def, Kernel, Memory, Mention, Op, Parameter, walk};
+use crate::ir::{DType, Def, Input, Kernel, Memory, Mention, Op, Parameter, walk};
 
 pub(super) fn used_by(kernel: &Kernel) -> Vec<Parameter> {
     let (mut maps, mut buffers, mut values) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
@@ -21,6 +21,10 @@ pub(super) fn used_by(kernel: &Kernel) -> Vec<Parameter> {
             _ => {}
         });
     });
+    buffers.extend(values.iter().filter_map(|&id| match kernel[id].def {
+        Def::Input(Input::AddressBits(buffer)) => Some(buffer),
+        _ => None,
+    }));
     let from_host =
         values.into_iter().filter(|&id| matches!(kernel[id].def, Def::Input(input) if input.is_from_host()));
     let values = from_host.map(|id| {

@@ -1,6 +1,6 @@
 //! The tracer: while a kernel's body runs on the host, these functions append to its IR. This is no API.
 //!
-//! Each thread has a current [`Builder`]. A mistake calls [`fail`], which unwinds, without the panic hook, to
+//! Each thread has a current `Builder`. A mistake calls [`fail`], which unwinds, without the panic hook, to
 //! [`kernel`] and becomes its `Err`.
 
 #![allow(missing_docs, reason = "no API: items are documented where their names do not say it all")]

@@ -64,6 +64,7 @@ impl<'a> Device<'a> {
             ir::Def::Const(bits) => bits,
             ir::Def::Input(ir::Input::Blocks) => self.blocks,
             ir::Def::Input(ir::Input::SharedBase) => super::SHARED_BASE,
+            ir::Def::Input(ir::Input::AddressBits(buffer)) => self.buffers[buffer.index()].view.offset_bytes % 16,
             _ => self.inputs.iter().find(|(input, _)| *input == value).map_or(0, |(_, bits)| *bits),
         }
     }

@@ -40,7 +40,7 @@ pub fn normalize_rows<T: Element>(
 
     // Of this thread's elements times `scale`: their number, their mean, and their squared distances from it.
     let (mut scale, mut count, mut mean, mut squares) = (1.0f32, 0.0f32, 0.0f32, 0.0f32);
-    row.read(|chunk, values| {
+    row.read(|part, values| {
         let new_scale = shrinking(values.map(Val::abs).reduce_all(Val::max)).min(scale);
         let (ratio, values) = (new_scale / scale, values.map(|x| x * new_scale));
         (scale, mean, squares) = (new_scale, mean * ratio, squares * ratio * ratio);
@@ -48,7 +48,7 @@ pub fn normalize_rows<T: Element>(
             squares += values.map(|x| x * x).reduce_all(add);
         } else {
             // Chan's rule joins the moments of two sets.
-            let exists = row.exists(chunk);
+            let exists = row.exists(part);
             let more = exists.cast::<f32>().reduce_all(add);
             let their_mean = values.reduce_all(add) / more.max(1.0);
             let distances = values.zip(&exists, |x, exists| exists.select(x - their_mean, 0.0f32));
@@ -66,9 +66,9 @@ pub fn normalize_rows<T: Element>(
     // A scaled epsilon can vanish, and a constant row must still give zeros.
     let factor = (variance + epsilon * row_scale * row_scale).max(f32::MIN_POSITIVE).sqrt().recip();
     let factor = variance.is_nan().select(variance, factor);
-    row.write(|chunk, values| {
-        let of_chunk = |vector: &In<T>| row.share(vector, chunk).load().cast::<f32>();
-        let scaled = values.zip(&of_chunk(&weight), |x, weight| x.mul_add(row_scale, -row_mean) * factor * weight);
-        bias.as_ref().map_or(scaled.clone(), |bias| scaled.zip(&of_chunk(bias), add))
+    row.write(|part, values| {
+        let of_part = |vector: &In<T>| row.share(vector, part).load().cast::<f32>();
+        let scaled = values.zip(&of_part(&weight), |x, weight| x.mul_add(row_scale, -row_mean) * factor * weight);
+        bias.as_ref().map_or(scaled.clone(), |bias| scaled.zip(&of_part(bias), add))
     });
 }

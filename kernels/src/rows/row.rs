@@ -7,6 +7,9 @@ const MIN_BLOCK: usize = 128;
 const MAX_BLOCK: usize = 1024;
 /// The elements of 16 bits in one vector.
 const VECTOR: usize = 8;
+const VECTOR_BITS: usize = 128;
+/// With fewer, the ragged ends of an unaligned row would be most of it.
+const MIN_THREADS_FOR_HEAD: usize = 32;
 
 /// How many threads take each row, and how many elements each of them takes at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,16 +35,27 @@ impl RowConfig {
     }
 }
 
+/// A piece of a row.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    /// The few elements before the first aligned one.
+    Head,
+    /// The rest is cut into chunks, of which each thread takes its number of elements.
+    Chunk(Val<usize>),
+}
+
 /// One thread's view of its row of the input and of the output.
 pub(super) struct Row<T> {
     block: Group,
     config: RowConfig,
     x: In<T>,
     y: Out<T>,
+    /// The length of the head, if the row has one.
+    head: Option<Val<usize>>,
     /// `(thread, value)` to a position in a chunk of the row.
     shares: Layout,
     fill: Val<T>,
-    held: Option<Fragment<T>>,
+    held: Vec<(Part, Fragment<T>)>,
 }
 
 #[device]
@@ -60,10 +74,14 @@ impl<T: Element> Row<T> {
         let number = grid(x.dim(0).div_ceil(rows)) * rows + block.thread() / sharers;
         wait_for_previous_kernel();
         let (x, y) = (x.tile(1, number).slice((0, ..)), y.tile(1, number).slice((0, ..)));
-        let vector = x.vector_len(0).max(y.vector_len(0)).min(VECTOR);
+        let widest = (VECTOR_BITS / T::DTYPE.bits() as usize).min(VECTOR);
+        let has_head = sharers >= MIN_THREADS_FOR_HEAD && y.contiguous_mode().is_some() && y.vector_len(0) < widest;
+        let head = has_head.then(|| y.distance_to_alignment());
+        let vector = if has_head { widest } else { x.vector_len(0).max(y.vector_len(0)).min(VECTOR) };
         let shares = layout!((sharers, (vector, elements / vector)):(vector, (1, vector * sharers)));
-        let row = Row { block, config, x, y, shares, fill: Val::from(fill).cast(), held: None };
-        let held = holds_row.then(|| row.share(&row.x, 0.into()).load_or(row.fill));
+        let row = Row { block, config, x, y, head, shares, fill: Val::from(fill).cast(), held: Vec::new() };
+        let parts = head.map(|_| Part::Head).into_iter().chain(holds_row.then(|| Part::Chunk(0.into())));
+        let held = parts.map(|part| (part, row.share(&row.x, part).load_or(row.fill))).collect();
         Row { held, ..row }
     }
 
@@ -71,38 +89,46 @@ impl<T: Element> Row<T> {
         self.x.dim(0)
     }
 
-    /// This thread's elements of a chunk of anything as long as the row.
-    pub(super) fn share<U, A>(&self, vector: &Tensor<U, Gmem, A>, chunk: Val<usize>) -> Tensor<U, Gmem, A> {
+    /// This thread's elements of a part of anything as long as the row.
+    pub(super) fn share<U, A>(&self, vector: &Tensor<U, Gmem, A>, part: Part) -> Tensor<U, Gmem, A> {
         let RowConfig { threads, elements, .. } = self.config;
-        vector.tile(threads * elements, chunk).partition(&self.shares, self.block.thread() % threads).reshape(elements)
-    }
-
-    /// Which of this thread's elements of a chunk exist.
-    pub(super) fn exists(&self, chunk: Val<usize>) -> Fragment<bool> {
-        let mine = self.share(&self.x, chunk);
-        Fragment::from_fn([self.config.elements], |[i]| mine.contains(i))
-    }
-
-    fn for_each_chunk(&self, cache: Cache, visit: impl Fn(Val<usize>, Fragment<f32>)) {
-        if let Some(held) = &self.held {
-            return visit(0.into(), held.cast());
-        }
-        for chunk in 0..self.len().div_ceil(self.config.threads * self.config.elements) {
-            visit(chunk, self.share(&self.x.with_cache(cache), chunk).load_or(self.fill).cast());
+        let thread = self.block.thread() % threads;
+        match part {
+            Part::Head => vector.tile(1, thread).masked(thread < self.head.unwrap_or(0.into())),
+            Part::Chunk(chunk) => {
+                let rest = self.head.map_or(vector.clone(), |head| vector.skip(0, head).with_alignment_tests());
+                rest.tile(threads * elements, chunk).partition(&self.shares, thread).reshape(elements)
+            }
         }
     }
 
-    /// Shows `visit` each chunk's number and this thread's elements of it.
-    pub(super) fn read(&self, visit: impl Fn(Val<usize>, Fragment<f32>)) {
-        self.for_each_chunk(Cache::Normal, visit);
+    /// Which of this thread's elements of a part exist.
+    pub(super) fn exists(&self, part: Part) -> Fragment<bool> {
+        let mine = self.share(&self.x, part);
+        Fragment::from_fn(mine.shape(), |[i]| mine.contains(i))
     }
 
-    /// Writes what `convert` makes of each chunk. Nothing reads the row after this.
-    pub(super) fn write(&self, convert: impl Fn(Val<usize>, Fragment<f32>) -> Fragment<f32>) {
-        let y = if self.held.is_some() { self.y.clone() } else { self.y.with_cache(Cache::Streaming) };
-        self.for_each_chunk(Cache::Streaming, |chunk, values| {
-            self.share(&y, chunk).store(&convert(chunk, values).cast())
-        });
+    fn for_each_part(&self, cache: Cache, visit: impl Fn(Part, Fragment<f32>)) {
+        if !self.config.holds_row {
+            for chunk in 0..self.len().div_ceil(self.config.threads * self.config.elements) {
+                let part = Part::Chunk(chunk);
+                visit(part, self.share(&self.x.with_cache(cache), part).load_or(self.fill).cast());
+            }
+        }
+        for (part, values) in &self.held {
+            visit(*part, values.cast());
+        }
+    }
+
+    /// Shows `visit` each part and this thread's elements of it.
+    pub(super) fn read(&self, visit: impl Fn(Part, Fragment<f32>)) {
+        self.for_each_part(Cache::Normal, visit);
+    }
+
+    /// Writes what `convert` makes of each part. Nothing reads the row after this.
+    pub(super) fn write(&self, convert: impl Fn(Part, Fragment<f32>) -> Fragment<f32>) {
+        let y = if self.config.holds_row { self.y.clone() } else { self.y.with_cache(Cache::Streaming) };
+        self.for_each_part(Cache::Streaming, |part, values| self.share(&y, part).store(&convert(part, values).cast()));
     }
 
     /// The `value`s of the row's threads, combined.

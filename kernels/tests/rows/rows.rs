@@ -117,3 +117,19 @@ fn source_snapshots() {
         normalize_rows(&x, &weight, None, 1e-5, &mut y, Norm::Rms, config).source(Arch::Sm90).unwrap()
     );
 }
+
+#[test]
+fn unaligned_rows_move_in_vectors_whatever_their_offsets() {
+    let (device, len) = (device(), 3001);
+    let values = wavy::<bf16>(9 * len + 8, 0);
+    let (x, mut y) = (device.upload(&values, values.len()).unwrap(), device.zeros::<bf16>(values.len()).unwrap());
+    for (from, to) in [(0, 0), (3, 3), (5, 2)] {
+        let x = x.narrow(0, from, 9 * len).unwrap().reshape((9, len)).unwrap();
+        let mut y = y.view_mut().narrow(0, to, 9 * len).unwrap().reshape((9, len)).unwrap();
+        let source = softmax_rows(&x, &mut y, RowConfig::for_length(len)).source(Arch::Sm90).unwrap();
+        assert!(source.contains("uint4"), "{source}");
+        softmax(&device, &x, &mut y).unwrap();
+        let expected = by_row(&values[from..][..9 * len], len, plain_softmax);
+        assert_close(&device.download(&y).unwrap(), &expected, 1e-30, 1.1);
+    }
+}

@@ -90,7 +90,7 @@ impl<T: Element> Tile<T> {
     ) -> Tile<V::Element> {
         let _call = enter();
         let mut first = self.shape::<RANK>().map(|_| Val::from(0));
-        self.thread_digits().for_each(|(step, digit)| first[step.mode] = first[step.mode] + digit * step.by);
+        self.thread_digits().for_each(|(step, digit)| first[step.mode] += digit * step.by);
         let mut positions = self.spread.value_positions().into_iter();
         self.map(|value| {
             let position = positions.next().unwrap_or_default();
@@ -198,7 +198,7 @@ impl<T: Element> Tile<T> {
     fn thread_digits(&self) -> impl Iterator<Item = (Step, Val<usize>)> {
         self.spread.threads.iter().scan(self.group.thread(), |rest, &step| {
             let digit = *rest % step.extent;
-            *rest = *rest / step.extent;
+            *rest /= step.extent;
             Some((step, digit))
         })
     }

@@ -22,6 +22,10 @@ impl Printer<'_> {
             (_, Def::Input(Input::Thread)) => Expr::atom("threadIdx.x"),
             (_, Def::Input(Input::Block)) => Expr::atom("blockIdx.x"),
             (_, Def::Input(Input::Blocks)) => Expr::atom("gridDim.x"),
+            (_, Def::Input(Input::AddressBits(buffer))) => {
+                let pointer = Expr::atom(&self.signature.buffers[buffer.index()]);
+                pointer.cast_to("u64").cast_to("u32").binary("&", Expr::atom("15"))
+            }
             _ => self.definition(value),
         }
     }

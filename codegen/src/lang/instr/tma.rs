@@ -191,7 +191,9 @@ fn boxes(global: &View, shared: &View, stores: bool) -> Vec<(BulkGlobal, Address
             error.with_help("a group's `copy` takes any views, and `can_tma_load` and `can_tma_store` tell in advance"),
         )
     };
-    obstacle(global, stores).into_iter().for_each(|why| refuse(why));
+    if let Some(why) = obstacle(global, stores) {
+        refuse(why);
+    }
     if global.ty.bits() < 8 {
         return boxes(&global.recast(DType::U8), &shared.recast(DType::U8), stores);
     }

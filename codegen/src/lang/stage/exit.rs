@@ -194,7 +194,7 @@ impl Drop for Frame {
 }
 
 /// Refuses a device exit that passes a local whose `Drop` writes device code: the code stands at the end of the
-/// block, so the exit would skip it. It is the block's first local, and a [`Mark`] stands before each exit.
+/// block, so the exit would skip it. It is the block's first local, and a `Mark` stands before each exit.
 #[derive(Default)]
 pub struct DropWatch(Cell<Option<(usize, &'static Location<'static>)>>);
 

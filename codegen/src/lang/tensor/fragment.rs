@@ -1,29 +1,18 @@
 //! Tensors in one thread's registers. Every method is unrolled, and only what outlives a branch or loop costs a move.
 
-use warploom_layout::generic::{self, Tree};
+use warploom_layout::generic::Tree;
 use warploom_layout::{Element, IntTuple};
 
 use super::{Fragment, Tensor};
 use crate::Error;
-use crate::ir::DType;
-use crate::lang::view::{Root, View, word_type};
+use crate::lang::view::View;
 use crate::lang::{IntoVal, Val};
-use crate::trace::{self, Node, or_fail};
+use crate::trace::{self, Node};
 
 /// A new fragment with nothing written in it. Its leftmost mode runs fastest through the registers.
 #[track_caller]
 pub fn registers<T: Element>(shape: impl Into<IntTuple>) -> Fragment<T> {
-    Tensor::new(allocate(T::DTYPE, shape.into().as_generic()))
-}
-
-#[track_caller]
-fn allocate(ty: DType, shape: &Tree<i64>) -> View {
-    let layout = or_fail(generic::Layout::col_major(shape));
-    let (word, count) = word_type(ty, or_fail(layout.size()) as usize);
-    let array = trace::declare(None, word, count.try_into().unwrap_or(u32::MAX));
-    let view = View::linear(Root::Registers { array, word }, ty, &layout, 0);
-    view.len();
-    view
+    Tensor::new(View::in_registers(T::DTYPE, shape.into().as_generic()))
 }
 
 /// The coordinate of element `number`, when the leftmost mode runs fastest.
@@ -69,7 +58,7 @@ impl<T: Element> Fragment<T> {
     #[track_caller]
     pub(crate) fn like(model: &View, elements: &[Node]) -> Self {
         let extents = model.shape().into_iter().map(|extent| extent as i64);
-        let view = allocate(T::DTYPE, &Tree::flat(extents));
+        let view = View::in_registers(T::DTYPE, &Tree::flat(extents));
         view.store(elements);
         Tensor::new(view)
     }

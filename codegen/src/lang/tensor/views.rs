@@ -7,8 +7,8 @@ use super::coordinate::{indices, integer, integers};
 use super::{Coordinate, Readable, Tensor};
 use crate::Error;
 use crate::ir::Cache;
-use crate::lang::Integer;
 use crate::lang::view::{Index, View, ViewLayout, size_of};
+use crate::lang::{Integer, Val};
 use crate::trace::{self, or_fail};
 
 impl<T, S, A> Tensor<T, S, A> {
@@ -128,5 +128,18 @@ impl<T, A> Tensor<T, Gmem, A> {
     /// The view whose accesses carry a hint for the caches.
     pub fn with_cache(&self, cache: Cache) -> Self {
         Tensor::new(View { cache, ..self.view.clone() })
+    }
+
+    /// The view whose loads and stores test alignment and edges as the kernel runs, where those cannot be proven, and move
+    /// vectors if they pass. It suits rows of odd length, once [`Tensor::distance_to_alignment`] elements are skipped.
+    pub fn with_alignment_tests(&self) -> Self {
+        Tensor::new(View { tests_alignment: true, ..self.view.clone() })
+    }
+
+    /// How many elements lie between the view's first and the next address that is a multiple of 16 bytes.
+    #[track_caller]
+    pub fn distance_to_alignment(&self) -> Val<usize> {
+        let _call = trace::enter();
+        self.view.distance_to_alignment()
     }
 }

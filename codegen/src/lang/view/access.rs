@@ -1,7 +1,7 @@
 //! One thread's loads and stores of a whole view, in the widest pieces that are safe.
 
 use rustc_hash::FxHashMap;
-use warploom_layout::generic::Leaf;
+use warploom_layout::generic::{Leaf, Tree};
 
 use super::address::Place;
 use super::registers::{field_from_bits, field_to_bits};
@@ -46,8 +46,15 @@ impl View {
         if let Root::Registers { array, .. } = *self.root {
             return self.read_registers(array, fill);
         }
-        let (len, mut locator) = (self.vector_len(&self.layout), self.locator());
-        let mut elements = vec![fill; self.len()];
+        let Some(hoped) = self.hoped_vector_len() else { return self.load_runs(self.vector_len(&self.layout), fill) };
+        let loaded = View::in_registers(self.ty, &Tree::Leaf(self.len() as i64));
+        self.with_tested_runs(hoped, |len| loaded.store(&self.load_runs(len, fill)));
+        loaded.load(fill)
+    }
+
+    #[track_caller]
+    fn load_runs(&self, len: usize, fill: Node) -> Vec<Node> {
+        let (mut elements, mut locator) = (vec![fill; self.len()], self.locator());
         for run in self.runs(len) {
             let loaded = self.load_run(&locator.place(&run.step), len, fill);
             run.members.iter().for_each(|&(element, lane)| elements[element] = loaded[lane]);
@@ -61,7 +68,15 @@ impl View {
         if let Root::Registers { array, word } = *self.root {
             return self.write_registers(array, word, elements);
         }
-        let (len, mut locator) = (self.vector_len(&self.layout), self.locator());
+        match self.hoped_vector_len() {
+            Some(hoped) => self.with_tested_runs(hoped, |len| self.store_runs(len, elements)),
+            None => self.store_runs(self.vector_len(&self.layout), elements),
+        }
+    }
+
+    #[track_caller]
+    fn store_runs(&self, len: usize, elements: &[Node]) {
+        let mut locator = self.locator();
         if !(len as u32 * self.ty.bits()).is_multiple_of(8) {
             let cause = format!("this store of {} would rewrite a byte that holds other elements too", self.ty);
             trace::fail(Error::new(cause).with_help("let each thread store a tile of whole, aligned bytes"));
@@ -113,7 +128,7 @@ impl View {
         for byte in 0..(end.node().facts().max as u32).div_ceil(8) {
             let place = byte_of(place, byte, place.guard & end.gt(8 * byte));
             let loaded = Val::<u8>::from_node(self.load_words(self.access(&place, None), &zero)[0]);
-            window = window | loaded.cast::<u32>() << (8 * byte);
+            window |= loaded.cast::<u32>() << (8 * byte);
         }
         let field = |lane| field_from_bits(self.ty, window >> (place.first_bit + lane * bits));
         (0..len as u32)

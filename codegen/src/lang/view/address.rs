@@ -47,7 +47,7 @@ impl View {
     pub(crate) fn is_inside(&self, step: &Position) -> Val<bool> {
         let mut inside = Val::from_node(trace::simplified_here(self.valid.node()));
         for ((&origin, &step), limit) in self.origin.iter().zip(step).zip(&self.limit) {
-            inside = inside & Val::from_node(trace::simplified_here((origin + step).val().lt(limit.val()).node()));
+            inside &= Val::from_node(trace::simplified_here((origin + step).val().lt(limit.val()).node()));
         }
         inside
     }

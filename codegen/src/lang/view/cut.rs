@@ -63,7 +63,7 @@ impl View {
     #[track_caller]
     fn advance(&mut self, mode: &ViewLayout, mut index: Index, ok: Val<bool>) {
         let ok = Val::from_node(trace::simplified_here(ok.node()));
-        self.valid = self.valid & ok;
+        self.valid &= ok;
         if self.as_global().is_none() {
             // Instructions that take no mask must still get an address inside the allocation.
             index = ok.select(index.val(), 0usize).into();

@@ -9,6 +9,7 @@ mod access;
 mod address;
 mod cut;
 mod index;
+mod realign;
 mod registers;
 mod retype;
 mod vector;
@@ -48,6 +49,8 @@ pub(crate) struct View {
     /// Where this is false, the whole view is masked.
     pub(crate) valid: Val<bool>,
     pub(crate) cache: Cache,
+    /// Whether loads and stores test, as the kernel runs, for wider vectors than are proven.
+    pub(crate) tests_alignment: bool,
 }
 
 #[derive(Clone)]
@@ -94,6 +97,17 @@ impl View {
         View::new(root, ty, layout, [Index::Constant(origin)].into_iter().collect(), Position::new())
     }
 
+    /// New registers with nothing written in them, the leftmost mode fastest.
+    #[track_caller]
+    pub(crate) fn in_registers(ty: DType, shape: &Tree<i64>) -> Self {
+        let layout = or_fail(generic::Layout::col_major(shape));
+        let (word, count) = word_type(ty, or_fail(layout.size()) as usize);
+        let array = trace::declare(None, word, count.try_into().unwrap_or(u32::MAX));
+        let view = View::linear(Root::Registers { array, word }, ty, &layout, 0);
+        view.len();
+        view
+    }
+
     /// The whole of a global buffer.
     pub(crate) fn global(root: Global, ty: DType, extents: Position) -> Self {
         let layout = ViewLayout::identity(&Tree::flat(extents.iter().copied()));
@@ -101,7 +115,8 @@ impl View {
     }
 
     fn new(root: Root, ty: DType, layout: ViewLayout, origin: Position, limit: Position) -> Self {
-        View { root: Rc::new(root), ty, layout, origin, limit, valid: true.into(), cache: Cache::Normal }
+        let (root, valid) = (Rc::new(root), true.into());
+        View { root, ty, layout, origin, limit, valid, cache: Cache::Normal, tests_alignment: false }
     }
 
     #[track_caller]

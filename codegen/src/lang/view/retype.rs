@@ -51,7 +51,7 @@ impl View {
             trace::fail(refuse("its start, extent or strides are not known to hold whole, aligned elements"));
         }
         let layout = layout.graft(&mut |leaf| {
-            let mode = Tree::Leaf(leaf.clone());
+            let mode = Tree::Leaf(*leaf);
             if leaf.stride.axis() == Some(unit) {
                 mode.along_axis(unit).recast(from, to).map(|recast| along_axis(&recast, unit))
             } else {
@@ -67,7 +67,7 @@ impl View {
         let mut has_run = self.layout.leaves().iter().any(|leaf| leaf.stride == step);
         let layout = self.layout.map_leaves(|leaf| match leaf.extent.is(1) && !std::mem::replace(&mut has_run, true) {
             true => Mode { extent: leaf.extent, stride: step },
-            false => leaf.clone(),
+            false => *leaf,
         });
         has_run.then_some(layout)
     }

@@ -5,7 +5,7 @@ use warploom_layout::generic::Leaf;
 use super::{Index, Root, View, ViewLayout};
 use crate::values::gcd;
 
-const MAX_VECTOR_BITS: u32 = 128;
+pub(super) const MAX_VECTOR_BITS: u32 = 128;
 
 impl View {
     /// The length of the runs into which all elements fall: contiguous, aligned, and masked as one. Each run lies
