@@ -1,11 +1,13 @@
 //! `warploom gemm`: multiplies two matrices from files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use warploom::prelude::*;
+use warploom_kernels::{Gemm, Scales};
 
-use crate::choices::{DeviceChoice, Precision, with_precision};
+use crate::choices::DeviceChoice;
 use crate::files::{Matrix, Output, matrix_shape, npy};
 
 /// Multiply two matrices: C = A·B, accumulated and saved as f32
@@ -20,9 +22,21 @@ pub struct Args {
     output: PathBuf,
     /// The type that A and B are rounded to
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
-    dtype: Precision,
+    dtype: Format,
     #[command(flatten)]
     device: DeviceChoice,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    #[value(alias = "bfloat16")]
+    Bf16,
+    #[value(aliases = ["fp16", "float16", "half"])]
+    F16,
+    /// With a scale for each row of A and each column of B
+    #[value(alias = "fp8")]
+    E4m3,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -34,22 +48,60 @@ pub fn run(args: Args) -> Result<()> {
     let device = args.device.open()?;
 
     let mut c = device.uninit::<f32>((m, n))?;
-    let dtype = with_precision!(args.dtype, T => {
-        let a_stored = upload::<T>(&device, &a).with_context(|| format!("cannot use {:?}", args.a))?;
-        let b_stored = upload::<T>(&device, &b).with_context(|| format!("cannot use {:?}", args.b))?;
-        warploom_kernels::gemm(&device, &oriented(&a_stored, a.column_major), &oriented(&b_stored, b.column_major), &mut c)?;
-        T::DTYPE
-    });
+    let operands = [(&a, &*args.a), (&b, &*args.b)];
+    match args.dtype {
+        Format::Bf16 => multiply::<bf16>(&device, operands, &mut c),
+        Format::F16 => multiply::<f16>(&device, operands, &mut c),
+        Format::E4m3 => multiply_scaled(&device, operands, &mut c),
+    }?;
+    let dtype = args.dtype.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
     let product = device.download(&c)?;
     output.write(|file| npy::write(file, (m, n), &product))?;
     eprintln!("wrote {}: {m}×{k} times {k}×{n} in {dtype} on {}", args.output.display(), device.name());
     Ok(())
 }
 
+/// A or B, and where it was read from.
+type Operand<'a> = (&'a Matrix, &'a Path);
+
+fn multiply<T: Float>(device: &Device, [a, b]: [Operand; 2], c: &mut Buffer<f32>) -> Result<()> {
+    let stored = |(matrix, path): Operand| {
+        upload(device, matrix, &matrix.rounded::<T>().with_context(|| format!("cannot use {path:?}"))?)
+    };
+    let (a_stored, b_stored) = (stored(a)?, stored(b)?);
+    Ok(Gemm::new(&oriented(&a_stored, a.0.column_major), &oriented(&b_stored, b.0.column_major), c).launch(device)?)
+}
+
+fn multiply_scaled(device: &Device, [a, b]: [Operand; 2], c: &mut Buffer<f32>) -> Result<()> {
+    let stored = |(matrix, path): Operand, mode| -> Result<_> {
+        let (values, scales) = scaled_to_e4m3(matrix, mode).with_context(|| format!("cannot use {path:?}"))?;
+        Ok((upload(device, matrix, &values)?, device.upload(&scales, scales.len())?))
+    };
+    let ((a_stored, a_scales), (b_stored, b_scales)) = (stored(a, 0)?, stored(b, 1)?);
+    let (a, b) = (oriented(&a_stored, a.0.column_major), oriented(&b_stored, b.0.column_major));
+    Ok(Gemm::new(&a, &b, c).scales(Scales::Rows(&a_scales), Scales::Rows(&b_scales)).launch(device)?)
+}
+
+/// The elements in the order stored, and a scale for each row (mode 0) or column (mode 1). The scales are powers of
+/// two, so that they round nothing themselves.
+fn scaled_to_e4m3(matrix: &Matrix, mode: usize) -> Result<(Vec<e4m3>, Vec<f32>)> {
+    const LARGEST: f32 = 448.0;
+    let (values, pitch) = (matrix.rounded::<f32>()?, if matrix.column_major { matrix.rows } else { matrix.cols });
+    let line = |at: usize| if matrix.column_major == (mode == 1) { at / pitch } else { at % pitch };
+    let mut scales = vec![f32::MIN_POSITIVE; [matrix.rows, matrix.cols][mode]];
+    for (at, value) in values.iter().enumerate() {
+        ensure!(!value.is_infinite(), "e4m3 has no infinity");
+        if value.abs() > LARGEST * scales[line(at)] {
+            scales[line(at)] = (value.abs() / LARGEST).log2().ceil().exp2();
+        }
+    }
+    Ok((values.iter().enumerate().map(|(at, value)| e4m3::from_f32(value / scales[line(at)])).collect(), scales))
+}
+
 /// The matrix in its file's order, which is its transpose if that is column-major.
-fn upload<T: Float>(device: &Device, matrix: &Matrix) -> Result<Buffer<T>> {
+fn upload<T: Float>(device: &Device, matrix: &Matrix, values: &[T]) -> Result<Buffer<T>> {
     let shape = if matrix.column_major { (matrix.cols, matrix.rows) } else { (matrix.rows, matrix.cols) };
-    Ok(device.upload(&matrix.rounded()?, shape)?)
+    Ok(device.upload(values, shape)?)
 }
 
 /// A row-major buffer, or the column-major matrix whose transpose it holds.

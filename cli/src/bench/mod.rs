@@ -20,6 +20,7 @@ use warploom_kernels::Norm;
 
 use crate::choices::{Config, sizes};
 use crate::tune::{Ranked, Search};
+use cases::Selected;
 use results::{Measurement, Printer};
 use rows::Operation;
 
@@ -28,6 +29,8 @@ type Family = fn(&str) -> Result<Box<dyn Case>>;
 
 const FAMILIES: &[(&str, Family)] = &[
     ("gemm", gemm::parse),
+    ("grouped", gemm::parse_grouped),
+    ("random", gemm::random::parse),
     ("launch", launch::parse),
     ("compile", compile::parse),
     ("softmax", |text| rows::parse(Operation::Softmax, text)),
@@ -36,9 +39,16 @@ const FAMILIES: &[(&str, Family)] = &[
     ("transpose", |text| rows::parse(Operation::Transpose, text)),
 ];
 
+type Print<'a> = dyn FnMut(&Selected, &Measurement) -> Result<()> + 'a;
+
 pub trait Case {
     /// Checks and times the case: once for each of `configs` if it has such a config, and otherwise once.
     fn measure(&self, gpu: &Device, configs: &[Config]) -> Result<Vec<Measurement>>;
+
+    /// Prints the measurements. A case that is a set of others can name each, and print it as it comes.
+    fn report(&self, gpu: &Device, case: &Selected, configs: &[Config], print: &mut Print) -> Result<()> {
+        self.measure(gpu, configs)?.iter().try_for_each(|measurement| print(case, measurement))
+    }
 
     /// Ranks the candidate configs of the case's kernel.
     fn tune(&self, _: &Device, _: &Search) -> Result<Ranked> {
@@ -108,8 +118,14 @@ pub fn run(args: Args) -> Result<()> {
     let printer = Printer::start(gpu.name(), args.json)?;
     let mut failures = 0;
     for case in &selected {
-        match parse(&case.name)?.measure(&gpu, &args.configs()) {
-            Ok(measurements) => measurements.iter().try_for_each(|measurement| printer.print(case, measurement))?,
+        let mut print = |case: &Selected, measurement: &Measurement| Ok(printer.print(case, measurement)?);
+        match parse(&case.name)?.report(&gpu, case, &args.configs(), &mut print) {
+            Ok(()) => {}
+            Err(error)
+                if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
+            {
+                return Err(error);
+            }
             Err(error) => {
                 eprintln!("{} failed: {error:#}", case.name);
                 failures += 1;

@@ -10,8 +10,9 @@ use cudarc::driver::{CudaGraph, CudaStream};
 use warploom::Device;
 
 const ROUNDS: usize = 7;
-/// Lets the card cool, so that no runner pays for the power that the one before it drew.
-const PAUSE: Duration = Duration::from_millis(50);
+/// A pause lets the card cool, so that no runner pays for the power that the one before it drew.
+const PAUSE_PER_TURN: f64 = 10.0;
+const PAUSE_SECONDS: (f64, f64) = (0.002, 0.05);
 
 pub fn stream(gpu: &Device) -> Result<&Arc<CudaStream>> {
     gpu.stream().context("timing needs a GPU")
@@ -77,18 +78,29 @@ impl Runner {
     }
 }
 
+/// One pause for all, in proportion to the longest turn.
+fn pause_for<'a>(runners: impl IntoIterator<Item = &'a Runner>) -> Result<Duration> {
+    let mut longest = 0f64;
+    for runner in runners {
+        longest = longest.max(2e-6 * runner.lap()? * runner.calls as f64);
+    }
+    Ok(Duration::from_secs_f64((PAUSE_PER_TURN * longest).clamp(PAUSE_SECONDS.0, PAUSE_SECONDS.1)))
+}
+
 /// Each runner's median microseconds per call.
 pub fn race(runners: &[&Runner]) -> Result<Vec<f64>> {
+    let pause = pause_for(runners.iter().copied())?;
     take_turns(runners.len(), ROUNDS, |runner| {
-        sleep(PAUSE);
+        sleep(pause);
         runners[runner].lap()
     })
 }
 
 /// The fastest of a library's algorithms, by a shorter race.
 pub fn fastest(mut runners: Vec<Runner>) -> Result<Option<Runner>> {
+    let pause = pause_for(runners.first())? / 4;
     let times = take_turns(runners.len(), 3, |runner| {
-        sleep(PAUSE / 4);
+        sleep(pause);
         runners[runner].lap()
     })?;
     Ok((0..times.len()).min_by(|&a, &b| times[a].total_cmp(&times[b])).map(|winner| runners.swap_remove(winner)))

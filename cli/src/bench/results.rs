@@ -6,14 +6,14 @@ use serde::Serialize;
 
 use super::cases::Selected;
 
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Measurement {
     pub peer: &'static str,
     pub ours_us: f64,
     pub peer_us: f64,
     /// The norm of our result's difference from the reference, over the norm of the reference.
     pub error: f64,
-    /// The part of the config that the command line fixed.
+    /// The part of the config that the command line fixed, or the one that tuning chose.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config: Option<String>,
     /// For the table: a rate, or what the compiler said.
@@ -66,6 +66,6 @@ impl<'a> Printer<'a> {
 }
 
 fn write_row([case, ours, theirs, speedup, need, error, peer, remarks]: [&str; 8]) -> io::Result<()> {
-    let row = format!("{case:<32}{ours:>11}{theirs:>11}{speedup:>9}{need:>7}{error:>9}  {peer:<16} {remarks}");
+    let row = format!("{case:<44}{ours:>11}{theirs:>11}{speedup:>9}{need:>7}{error:>9}  {peer:<16} {remarks}");
     writeln!(io::stdout(), "{}", row.trim_end())
 }

@@ -73,6 +73,8 @@ fn every_type_order_and_byte_order_gives_the_same_product() {
         ((">f8", true), ("<f2", false), "f16"),
         ((">f2", false), ("<f8", true), "BF16"),
         (("<f4", true), (">f4", true), "fp16"),
+        (("<f4", false), ("<f4", false), "e4m3"),
+        (("<f2", true), ("<f8", true), "e4m3"),
     ] {
         let folder = Folder::with(&[("a.npy", &npy((33, 5), a.0, a.1)), ("b é.npy", &npy((5, 17), b.0, b.1))]);
         folder.assert_product(&["a.npy", "b é.npy", "--dtype", dtype], [33, 17, 5]);
@@ -84,7 +86,23 @@ fn empty_and_single_sizes_work() {
     for [m, n, k] in [[1, 1, 1], [0, 3, 2], [3, 0, 2], [3, 2, 0]] {
         let folder = Folder::with(&[("a.npy", &npy((m, k), "<f4", false)), ("b.npy", &npy((k, n), "<f4", false))]);
         folder.assert_product(&["a.npy", "b.npy"], [m, n, k]);
+        folder.assert_product(&["a.npy", "b.npy", "--dtype", "e4m3"], [m, n, k]);
     }
+}
+
+#[test]
+fn e4m3_scales_each_row_of_a_and_each_column_of_b() {
+    let file = |values: [f64; 4]| {
+        let header = "{'descr': '<f4', 'fortran_order': False, 'shape': (2, 2), }";
+        npy_with(header, &encoded(values.into_iter(), DType::F32, false))
+    };
+    let (large, small) = (2f64.powi(30), 2f64.powi(-30));
+    let (a, b) = (file([large, 3.0 * large, small, -small]), file([small, 5.0 * large, 2.0 * small, large]));
+    let folder = Folder::with(&[("a.npy", &a), ("b.npy", &b), ("inf.npy", &file([f64::INFINITY; 4]))]);
+    output_of(&mut folder.gemm(&["a.npy", "b.npy", "--dtype", "e4m3"]));
+    let product = npyz::NpyFile::new(fs::File::open(folder.0.path().join("c.npy")).unwrap()).unwrap();
+    assert_eq!(product.into_vec::<f32>().unwrap(), [7.0, 2f32.powi(63), -2f32.powi(-60), 4.0]);
+    assert!(error_of(&mut folder.gemm(&["a.npy", "inf.npy", "--dtype", "e4m3"])).contains("e4m3 has no infinity"));
 }
 
 #[test]

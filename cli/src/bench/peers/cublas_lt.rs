@@ -4,7 +4,9 @@ use std::ptr::from_ref;
 
 use anyhow::{Result, ensure};
 use cudarc::cublaslt::result::{self, CublasError};
-use cudarc::cublaslt::sys::{self, cublasLtMatmulDescAttributes_t as Attribute};
+use cudarc::cublaslt::sys::{
+    self, cublasLtMatmulDescAttributes_t as Attribute, cublasLtMatrixLayoutAttribute_t as LayoutAttribute,
+};
 use warploom::layout::{DType, Element};
 use warploom::{Buffer, Device, DeviceTensor};
 
@@ -34,19 +36,36 @@ pub struct Matmul {
     gpu: Device,
 }
 
+/// What may be fused with the product, as addresses of tensors that must outlive the [`Matmul`].
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    /// A vector of N in the result's type.
+    pub bias_for_gelu: Option<u64>,
+    /// One f32 for both operands. It also asks for fast accumulation.
+    pub fp8_scale: Option<u64>,
+}
+
 impl Matmul {
-    pub fn new<T: Element>(
+    pub fn new<T: Element, D: Element>(
         gpu: &Device,
         a: &DeviceTensor<T>,
         b: &DeviceTensor<T>,
-        d: &DeviceTensor<T>,
+        d: &DeviceTensor<D>,
+        extras: Extras,
     ) -> Result<Self> {
         // SAFETY: loading cuBLASLt has no preconditions.
         ensure!(unsafe { sys::is_culib_present() }, missing("cuBLASLt"));
         let operands = [Operand::of(b)?, Operand::of(a)?, Operand::of(d)?];
-        let layout = |Operand { dtype, stored: [rows, cols], pitch, .. }| {
+        let layout = |Operand { dtype, stored: [rows, cols], pitch, batch: [count, stride], .. }| {
             let layout = result::create_matrix_layout(data_type!(sys, dtype), rows as u64, cols as u64, pitch as i64)?;
-            Ok(Owned(layout, result::destroy_matrix_layout))
+            let layout = Owned(layout, result::destroy_matrix_layout);
+            let set = |attribute, bytes: &[u8]| {
+                // SAFETY: the layout is live, and the library checks the size.
+                unsafe { result::set_matrix_layout_attribute(layout.0, attribute, bytes.as_ptr().cast(), bytes.len()) }
+            };
+            set(LayoutAttribute::CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &i32::try_from(count)?.to_ne_bytes())?;
+            set(LayoutAttribute::CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &(stride as i64).to_ne_bytes())?;
+            Ok(layout)
         };
         let (compute, scale) = (sys::cublasComputeType_t::CUBLAS_COMPUTE_32F, sys::cudaDataType::CUDA_R_32F);
         let mut matmul = Self {
@@ -58,13 +77,24 @@ impl Matmul {
             algorithms: Vec::new(),
             gpu: gpu.clone(),
         };
-        let transposes = [Attribute::CUBLASLT_MATMUL_DESC_TRANSA, Attribute::CUBLASLT_MATMUL_DESC_TRANSB];
-        for (attribute, operand) in transposes.into_iter().zip(operands) {
-            let operation = i32::from(operand.transposed);
-            // SAFETY: the attribute is a 32-bit `cublasOperation_t`, in which 1 means transposed.
+        let set = |attribute, bytes: &[u8]| {
+            // SAFETY: the description is live, and the library checks the size.
             unsafe {
-                result::set_matmul_desc_attribute(matmul.description.0, attribute, from_ref(&operation).cast(), 4)
-            }?;
+                result::set_matmul_desc_attribute(matmul.description.0, attribute, bytes.as_ptr().cast(), bytes.len())
+            }
+        };
+        // A `cublasOperation_t` of 1 means transposed.
+        set(Attribute::CUBLASLT_MATMUL_DESC_TRANSA, &i32::from(operands[0].transposed).to_ne_bytes())?;
+        set(Attribute::CUBLASLT_MATMUL_DESC_TRANSB, &i32::from(operands[1].transposed).to_ne_bytes())?;
+        if let Some(bias) = extras.bias_for_gelu {
+            let epilogue = sys::cublasLtEpilogue_t::CUBLASLT_EPILOGUE_GELU_BIAS as u32;
+            set(Attribute::CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue.to_ne_bytes())?;
+            set(Attribute::CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias.to_ne_bytes())?;
+        }
+        if let Some(scale) = extras.fp8_scale {
+            set(Attribute::CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, &scale.to_ne_bytes())?;
+            set(Attribute::CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, &scale.to_ne_bytes())?;
+            set(Attribute::CUBLASLT_MATMUL_DESC_FAST_ACCUM, &[1])?;
         }
         matmul.algorithms = matmul.ask_heuristic()?;
         Ok(matmul)
@@ -100,15 +130,15 @@ impl Matmul {
         self.algorithms.len()
     }
 
-    pub fn run<T: Element>(
+    pub fn run<T: Element, D: Element>(
         &self,
         algorithm: usize,
         a: &DeviceTensor<T>,
         b: &DeviceTensor<T>,
-        d: &mut DeviceTensor<T>,
+        d: &mut DeviceTensor<D>,
     ) -> Result<()> {
         let operands = [Operand::of(b)?, Operand::of(a)?, Operand::of(d)?];
-        let form = |operand: Operand| (operand.dtype, operand.transposed, operand.stored, operand.pitch);
+        let form = |operand: Operand| (operand.dtype, operand.transposed, operand.stored, operand.pitch, operand.batch);
         ensure!(operands.map(form) == self.operands.map(form), "the peer was planned for other shapes");
         let [first, second, out] = self.layouts.each_ref().map(|layout| layout.0);
         // SAFETY: the layouts describe these live tensors, and the workspace has the size given.

@@ -20,17 +20,21 @@ struct Operand {
     /// The extents as stored, the contiguous one first.
     stored: [usize; 2],
     pitch: usize,
+    /// How many matrices there are, and how many elements apart.
+    batch: [usize; 2],
 }
 
 impl Operand {
     fn of<T: Element>(matrix: &DeviceTensor<T>) -> Result<Self> {
-        let (transposed, stored, pitch) = match (matrix.shape(), matrix.strides()) {
+        let own = usize::from(matrix.rank() == 3);
+        let batch = if own == 1 { [matrix.shape()[0], matrix.strides()[0]] } else { [1, 0] };
+        let (transposed, stored, pitch) = match (&matrix.shape()[own..], &matrix.strides()[own..]) {
             (&[rows, cols], &[pitch, 1]) if pitch >= cols => (false, [cols, rows], pitch),
             (&[rows, cols], &[1, pitch]) if pitch >= rows => (true, [rows, cols], pitch),
             _ => bail!("BLAS needs a row-major or column-major matrix"),
         };
         let address = matrix.address().context("BLAS needs a matrix on a GPU")?;
-        Ok(Self { address, dtype: T::DTYPE, transposed, stored, pitch })
+        Ok(Self { address, dtype: T::DTYPE, transposed, stored, pitch, batch })
     }
 }
 
@@ -41,6 +45,7 @@ macro_rules! data_type {
             DType::F16 => $sys::cudaDataType::CUDA_R_16F,
             DType::BF16 => $sys::cudaDataType::CUDA_R_16BF,
             DType::F32 => $sys::cudaDataType::CUDA_R_32F,
+            DType::E4M3 => $sys::cudaDataType::CUDA_R_8F_E4M3,
             other => anyhow::bail!("the peer does not take {other}"),
         }
     };

@@ -1,0 +1,113 @@
+//! `random/bf16[-seedN]/COUNT`: GEMMs of random sizes, each with the heuristic's config and with the tuned one.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+use std::thread;
+
+use anyhow::{Context, Result};
+use warploom::prelude::*;
+use warploom_kernels::{Gemm, GemmConfig, gemm_with};
+
+use super::Pick;
+use super::product::Product;
+use crate::bench::cases::{Need, Selected};
+use crate::bench::{Case, Measurement, Print};
+use crate::choices::{Config, sizes};
+
+const SMALLEST: f64 = 64.0;
+const LARGEST: f64 = 16384.0;
+/// Rows of this many elements are aligned to 16 bytes.
+const GRAIN: usize = 8;
+const LEAST_TUNED: f64 = 0.85;
+const MEAN_UNTUNED: f64 = 0.92;
+
+struct Sample {
+    count: usize,
+    seed: u64,
+}
+
+pub fn parse(text: &str) -> Result<Box<dyn Case>> {
+    const FORM: &str = "random shapes are written random/bf16/COUNT or random/bf16-seedN/COUNT";
+    let (variant, count) = text.split_once('/').context(FORM)?;
+    let seed =
+        if variant == "bf16" { Some(0) } else { variant.strip_prefix("bf16-seed").and_then(|it| it.parse().ok()) };
+    Ok(Box::new(Sample { count: sizes::<1>(count).context(FORM)?[0], seed: seed.context(FORM)? }))
+}
+
+impl Sample {
+    /// Each size is as likely to lie in one octave as in another.
+    fn shapes(&self) -> impl Iterator<Item = [usize; 3]> {
+        let mut numbers = fastrand::Rng::with_seed(self.seed);
+        let mut size =
+            move || (SMALLEST * (LARGEST / SMALLEST).powf(numbers.f64()) / GRAIN as f64).round() as usize * GRAIN;
+        (0..self.count).map(move |_| [size(), size(), size()])
+    }
+
+    /// Sizes are run-time values, so a small product compiles a config for all shapes. This keeps every core busy.
+    fn compile_candidates(&self, gpu: &Device) -> Result<()> {
+        let mut configs = HashSet::<GemmConfig>::new();
+        for [m, n, k] in self.shapes() {
+            let (a, b, mut d) = (
+                Buffer::<bf16>::stand_in((m, k))?,
+                Buffer::<bf16>::stand_in((n, k))?,
+                Buffer::<bf16>::stand_in((m, n))?,
+            );
+            configs.extend(Gemm::new(&a, &b.transposed(), &mut d).candidates(gpu)?);
+        }
+        let queue = Mutex::new(configs.into_iter());
+        let next = || queue.lock().ok()?.next();
+        let compile = || {
+            let (a, mut d) = (gpu.zeros::<bf16>((64, 64))?, gpu.zeros::<bf16>((64, 64))?);
+            std::iter::from_fn(next).try_for_each(|config| gemm_with(gpu, &a, &a.transposed(), &mut d, config))
+        };
+        thread::scope(|scope| {
+            let workers: Vec<_> = (0..thread::available_parallelism()?.get()).map(|_| scope.spawn(compile)).collect();
+            workers.into_iter().try_for_each(|worker| Ok(worker.join().ok().context("a compile panicked")??))
+        })
+    }
+}
+
+fn geometric_mean(all: &[Measurement]) -> Measurement {
+    let mean =
+        |time: fn(&Measurement) -> f64| (all.iter().map(|it| time(it).ln()).sum::<f64>() / all.len() as f64).exp();
+    let error = all.iter().map(|it| it.error).fold(0.0, f64::max);
+    Measurement {
+        peer: "cuBLAS",
+        ours_us: mean(|it| it.ours_us),
+        peer_us: mean(|it| it.peer_us),
+        error,
+        ..Default::default()
+    }
+}
+
+impl Case for Sample {
+    /// The tuned GEMM's geometric mean.
+    fn measure(&self, gpu: &Device, configs: &[Config]) -> Result<Vec<Measurement>> {
+        let mut last = Vec::new();
+        self.report(gpu, &Selected { name: String::new(), need: None }, configs, &mut |_, measurement| {
+            last = vec![measurement.clone()];
+            Ok(())
+        })?;
+        Ok(last)
+    }
+
+    fn report(&self, gpu: &Device, case: &Selected, _: &[Config], print: &mut Print) -> Result<()> {
+        self.compile_candidates(gpu)?;
+        let row = |name: String, need: Option<f64>| Selected { name, need: case.need.and(need).map(Need::Speedup) };
+        let (mut untuned, mut tuned) = (Vec::new(), Vec::new());
+        for shape @ [m, n, k] in self.shapes() {
+            let pair = Product::of_sizes(shape).race::<bf16, bf16>(gpu, &[Pick::Given(Config::default()), Pick::Tuned]);
+            let pair = pair.with_context(|| format!("{m}x{n}x{k}"))?;
+            let [first, second] = pair.try_into().ok().context("a config cannot be built")?;
+            print(&row(format!("gemm/bf16/{m}x{n}x{k}"), None), &first)?;
+            print(&row(format!("gemm/bf16-tuned/{m}x{n}x{k}"), Some(LEAST_TUNED)), &second)?;
+            untuned.push(first);
+            tuned.push(second);
+        }
+        let speedup = |it: &&Measurement| it.peer_us / it.ours_us;
+        let worst = tuned.iter().min_by(|a, b| speedup(a).total_cmp(&speedup(b))).context("there are no shapes")?;
+        print(&row(format!("{}/heuristic-mean", case.name), Some(MEAN_UNTUNED)), &geometric_mean(&untuned))?;
+        print(&row(format!("{}/tuned-least", case.name), Some(LEAST_TUNED)), worst)?;
+        print(&Selected { name: format!("{}/tuned-mean", case.name), need: case.need }, &geometric_mean(&tuned))
+    }
+}
