@@ -1,6 +1,8 @@
 //! Clusters: blocks that run together and can reach each other's shared memory.
 
-use warploom_codegen::lang::{Val, instr};
+use warploom_codegen::lang::{Fragment, Val, instr, smem};
+use warploom_codegen::trace;
+use warploom_layout::{Element, Layout};
 
 use crate::{Group, enter};
 
@@ -46,6 +48,27 @@ impl Cluster {
         }
         instr::cluster_arrive();
         instr::cluster_wait();
+    }
+
+    /// The `values` of every block, combined in the order of their ranks; each thread gets the result. A block's threads
+    /// must all bring the same values, as they have after [`Group::reduce`].
+    #[track_caller]
+    pub fn reduce<T: Element, const N: usize>(
+        &self,
+        values: [Val<T>; N],
+        combine: impl Fn([Val<T>; N], [Val<T>; N]) -> [Val<T>; N],
+    ) -> [Val<T>; N] {
+        let _call = enter();
+        if self.size == 1 {
+            return values;
+        }
+        let posted = smem::<T>(Layout::col_major(N));
+        trace::when(self.block.thread().eq(0).node(), || posted.store(&Fragment::from_values(values)));
+        self.sync();
+        let loaded: Vec<_> = (0..self.size).map(|rank| posted.of_block(rank).load()).collect();
+        // No block may post again, or exit, while another still reads.
+        self.sync();
+        loaded.iter().map(|theirs| std::array::from_fn(|n| theirs.get(n))).reduce(combine).unwrap_or(values)
     }
 
     /// Keeps this block, and so its shared memory, until the others are done with it. It ends a kernel whose blocks

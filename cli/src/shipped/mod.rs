@@ -1,6 +1,7 @@
 //! The shipped kernels by name, for `emit`, `export` and `check`. A family is one file and one line of `KERNELS`.
 
 mod gemm;
+mod rows;
 mod transpose;
 
 use anyhow::Result;
@@ -20,7 +21,7 @@ struct Shipped {
     exercise: fn(&Request, &Device, Option<&str>) -> Result<()>,
 }
 
-const KERNELS: &[Shipped] = &[gemm::GEMM, transpose::TRANSPOSE];
+const KERNELS: &[Shipped] = &[gemm::GEMM, transpose::TRANSPOSE, rows::SOFTMAX, rows::RMS_NORM, rows::LAYER_NORM];
 
 /// A shipped kernel with its constants.
 #[derive(clap::Args)]

@@ -21,6 +21,32 @@ fn shrinking(magnitude: Val<f32>) -> Val<f32> {
     Val::<f32>::from_bits((127 - excess) << 23u32)
 }
 
+/// Of some elements times a scale: that scale, their number, their mean, and their squared distances from it.
+/// [`Norm::Rms`] takes the mean to be zero.
+type Moments = [Val<f32>; 4];
+
+/// Chan's rule for the moments of two sets together.
+#[device]
+fn joined(norm: Norm, ours: Moments, theirs: Moments) -> Moments {
+    let scale = ours[0].min(theirs[0]);
+    let rescaled = |[own_scale, count, mean, squares]: Moments| {
+        let ratio = ratio_of(scale, own_scale);
+        [count, mean * ratio, squares * ratio * ratio]
+    };
+    let ([count, mean, squares], [more, their_mean, their_squares]) = (rescaled(ours), rescaled(theirs));
+    if norm == Norm::Rms {
+        return [scale, count, mean, squares + their_squares];
+    }
+    let (step, their_part) = (their_mean - mean, more / (count + more).max(1.0));
+    [scale, count + more, mean + step * their_part, squares + their_squares + step * step * count * their_part]
+}
+
+/// `smaller / larger` for two powers of two, with no division.
+#[device]
+fn ratio_of(smaller: Val<f32>, larger: Val<f32>) -> Val<f32> {
+    Val::<f32>::from_bits(smaller.to_bits() + 1f32.to_bits() - larger.to_bits())
+}
+
 /// The kernel of [`rms_norm`](super::rms_norm) and [`layer_norm`](super::layer_norm).
 #[kernel]
 pub fn normalize_rows<T: Element>(
@@ -38,31 +64,33 @@ pub fn normalize_rows<T: Element>(
     }
     let add = |a: Val<f32>, b: Val<f32>| a + b;
 
-    // Of this thread's elements times `scale`: their number, their mean, and their squared distances from it.
-    let (mut scale, mut count, mut mean, mut squares) = (1.0f32, 0.0f32, 0.0f32, 0.0f32);
+    let zero = Val::from(0.0f32);
+    let mut mine: Moments = [Val::from(1.0f32), zero, zero, zero];
     row.read(|part, values| {
-        let new_scale = shrinking(values.map(Val::abs).reduce_all(Val::max)).min(scale);
-        let (ratio, values) = (new_scale / scale, values.map(|x| x * new_scale));
-        (scale, mean, squares) = (new_scale, mean * ratio, squares * ratio * ratio);
-        if norm == Norm::Rms {
-            squares += values.map(|x| x * x).reduce_all(add);
+        let scale = shrinking(values.map(Val::abs).reduce_all(Val::max));
+        let values = values.map(|x| x * scale);
+        let moments = if norm == Norm::Rms {
+            [scale, zero, zero, values.map(|x| x * x).reduce_all(add)]
         } else {
-            // Chan's rule joins the moments of two sets.
             let exists = row.exists(part);
-            let more = exists.cast::<f32>().reduce_all(add);
-            let their_mean = values.reduce_all(add) / more.max(1.0);
-            let distances = values.zip(&exists, |x, exists| exists.select(x - their_mean, 0.0f32));
-            let (step, their_part) = (their_mean - mean, more / (count + more).max(1.0));
-            squares += distances.map(|x| x * x).reduce_all(add) + step * step * count * their_part;
-            (count, mean) = (count + more, mean + step * their_part);
-        }
+            let count = exists.cast::<f32>().reduce_all(add);
+            let mean = values.reduce_all(add) / count.max(1.0);
+            let distances = values.zip(&exists, |x, exists| exists.select(x - mean, 0.0f32));
+            [scale, count, mean, distances.map(|x| x * x).reduce_all(add)]
+        };
+        mine = joined(norm, mine, moments);
     });
 
-    let (len, row_scale) = (row.len() as f32, row.reduce(scale, Val::min));
-    let ratio = row_scale / scale;
-    let row_mean = if norm == Norm::Rms { Val::from(0.0) } else { row.reduce(count * mean * ratio, add) / len };
-    let distance = mean * ratio - row_mean;
-    let variance = row.reduce(squares * ratio * ratio + count * distance * distance, add) / len;
+    let [scale, count, mean, squares] = mine;
+    let block_scale = row.reduce(scale, Val::min);
+    let (ratio, total) = (ratio_of(block_scale, scale), |x| if norm == Norm::Rms { zero } else { row.reduce(x, add) });
+    let block_count = total(count);
+    let block_mean = total(count * mean * ratio) / block_count.max(1.0);
+    let distance = mean * ratio - block_mean;
+    let block_squares = row.reduce(squares * ratio * ratio + count * distance * distance, add);
+    let of_block = [block_scale, block_count, block_mean, block_squares];
+    let [row_scale, _, row_mean, squares] = row.join(of_block, |ours, theirs| joined(norm, ours, theirs));
+    let variance = squares / row.len() as f32;
     // A scaled epsilon can vanish, and a constant row must still give zeros.
     let factor = (variance + epsilon * row_scale * row_scale).max(f32::MIN_POSITIVE).sqrt().recip();
     let factor = variance.is_nan().select(variance, factor);

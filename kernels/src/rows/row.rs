@@ -1,12 +1,16 @@
-//! How threads share a row. A short row is read once and kept in registers; a long one is read again, from L2.
+//! How threads share a row. It is read once and kept in the registers of a block or a cluster; one too long for that is
+//! read again, from L2.
 
 use warploom::layout::{Gmem, layout};
 use warploom::prelude::*;
 
 const MIN_BLOCK: usize = 128;
 const MAX_BLOCK: usize = 1024;
+const MAX_CLUSTER: usize = 8;
 /// The elements of 16 bits in one vector.
 const VECTOR: usize = 8;
+/// What one thread can hold, with enough threads on an SM to keep memory busy.
+const ELEMENTS: usize = 32;
 const VECTOR_BITS: usize = 128;
 /// With fewer, the ragged ends of an unaligned row would be most of it.
 const MIN_THREADS_FOR_HEAD: usize = 32;
@@ -16,22 +20,28 @@ const MIN_THREADS_FOR_HEAD: usize = 32;
 pub struct RowConfig {
     threads: usize,
     elements: usize,
-    holds_row: bool,
+    /// The blocks whose registers hold a row together, unless a cluster has too few.
+    holders: Option<usize>,
 }
 
 impl RowConfig {
     /// For rows of `len`: `threads`, a power of two, each take `elements`, a multiple of 8.
     pub fn new(len: usize, threads: usize, elements: usize) -> Self {
-        RowConfig { threads, elements, holds_row: len <= threads.saturating_mul(elements) }
+        let chunks = len.div_ceil(threads.saturating_mul(elements).max(1)).max(1);
+        let most = if threads < MIN_BLOCK { 1 } else { MAX_CLUSTER };
+        RowConfig { threads, elements, holders: (chunks <= most).then_some(chunks) }
     }
 
     /// A good config for rows of `len`.
     pub fn for_length(len: usize) -> Self {
-        let threads = (len / 32).next_power_of_two().min(MAX_BLOCK);
-        match len.div_ceil(threads).next_multiple_of(VECTOR) {
-            elements @ ..=32 => RowConfig::new(len, threads, elements.max(VECTOR)),
-            _ => RowConfig::new(len, MAX_BLOCK.min(2 * threads), 16),
-        }
+        // Several small blocks on an SM hide each other's barriers.
+        let threads = (len / ELEMENTS).next_power_of_two().min(256).max(len.div_ceil(MAX_CLUSTER * ELEMENTS));
+        let threads = threads.next_power_of_two().min(MAX_BLOCK);
+        let elements = match len.div_ceil(threads * ELEMENTS).max(1) {
+            blocks @ ..=MAX_CLUSTER => len.div_ceil(blocks * threads).next_multiple_of(VECTOR).max(VECTOR),
+            _ => ELEMENTS / 2,
+        };
+        RowConfig::new(len, threads, elements)
     }
 }
 
@@ -47,6 +57,7 @@ pub(super) enum Part {
 /// One thread's view of its row of the input and of the output.
 pub(super) struct Row<T> {
     block: Group,
+    cluster: Cluster,
     config: RowConfig,
     x: In<T>,
     y: Out<T>,
@@ -62,15 +73,18 @@ pub(super) struct Row<T> {
 impl<T: Element> Row<T> {
     /// Declares the launch. Past its end, the row reads as `fill`.
     pub(super) fn new(x: &In<T>, y: &Out<T>, fill: f32, config: RowConfig) -> Self {
-        let RowConfig { threads: sharers, elements, holds_row } = config;
+        let holders = config.holders.filter(|&blocks| blocks == 1 || target() >= Arch::Sm90);
+        let (config, sharers, elements) = (RowConfig { holders, ..config }, config.threads, config.elements);
         require(x.rank() == 2 && y.rank() == 2, "the input and the output must be matrices");
         require((x.dim(0) == y.dim(0)) & (x.dim(1) == y.dim(1)), "the input and the output must have one shape");
         let is_valid = sharers.is_power_of_two() && elements > 0 && elements.is_multiple_of(VECTOR);
         require(is_valid, "a row takes a power of two of threads, and each of them a multiple of 8 elements");
-        require(!holds_row || x.dim(1) <= sharers * elements, "the config was made for shorter rows");
+        if let Some(blocks) = holders {
+            require(x.dim(1) <= blocks * sharers * elements, "the config was made for shorter rows");
+        }
 
         let block = threads(sharers.max(MIN_BLOCK));
-        let rows = block.size() / sharers;
+        let (cluster, rows) = (block.cluster(holders.unwrap_or(1)), block.size() / sharers);
         let number = grid(x.dim(0).div_ceil(rows)) * rows + block.thread() / sharers;
         wait_for_previous_kernel();
         let (x, y) = (x.tile(1, number).slice((0, ..)), y.tile(1, number).slice((0, ..)));
@@ -79,8 +93,8 @@ impl<T: Element> Row<T> {
         let head = has_head.then(|| y.distance_to_alignment());
         let vector = if has_head { widest } else { x.vector_len(0).max(y.vector_len(0)).min(VECTOR) };
         let shares = layout!((sharers, (vector, elements / vector)):(vector, (1, vector * sharers)));
-        let row = Row { block, config, x, y, head, shares, fill: Val::from(fill).cast(), held: Vec::new() };
-        let parts = head.map(|_| Part::Head).into_iter().chain(holds_row.then(|| Part::Chunk(0.into())));
+        let row = Row { block, cluster, config, x, y, head, shares, fill: Val::from(fill).cast(), held: Vec::new() };
+        let parts = head.map(|_| Part::Head).into_iter().chain(holders.map(|_| Part::Chunk(row.cluster.rank())));
         let held = parts.map(|part| (part, row.share(&row.x, part).load_or(row.fill))).collect();
         Row { held, ..row }
     }
@@ -94,7 +108,9 @@ impl<T: Element> Row<T> {
         let RowConfig { threads, elements, .. } = self.config;
         let thread = self.block.thread() % threads;
         match part {
-            Part::Head => vector.tile(1, thread).masked(thread < self.head.unwrap_or(0.into())),
+            Part::Head => {
+                vector.tile(1, thread).masked((thread < self.head.unwrap_or(0.into())) & (self.cluster.rank() == 0))
+            }
             Part::Chunk(chunk) => {
                 let rest = self.head.map_or(vector.clone(), |head| vector.skip(0, head).with_alignment_tests());
                 rest.tile(threads * elements, chunk).partition(&self.shares, thread).reshape(elements)
@@ -109,7 +125,7 @@ impl<T: Element> Row<T> {
     }
 
     fn for_each_part(&self, cache: Cache, visit: impl Fn(Part, Fragment<f32>)) {
-        if !self.config.holds_row {
+        if self.config.holders.is_none() {
             for chunk in 0..self.len().div_ceil(self.config.threads * self.config.elements) {
                 let part = Part::Chunk(chunk);
                 visit(part, self.share(&self.x.with_cache(cache), part).load_or(self.fill).cast());
@@ -127,11 +143,20 @@ impl<T: Element> Row<T> {
 
     /// Writes what `convert` makes of each part. Nothing reads the row after this.
     pub(super) fn write(&self, convert: impl Fn(Part, Fragment<f32>) -> Fragment<f32>) {
-        let y = if self.config.holds_row { self.y.clone() } else { self.y.with_cache(Cache::Streaming) };
+        let y = if self.config.holders.is_some() { self.y.clone() } else { self.y.with_cache(Cache::Streaming) };
         self.for_each_part(Cache::Streaming, |part, values| self.share(&y, part).store(&convert(part, values).cast()));
     }
 
-    /// The `value`s of the row's threads, combined.
+    /// What each of the row's blocks has found, combined.
+    pub(super) fn join<const N: usize>(
+        &self,
+        found: [Val<f32>; N],
+        combine: impl Fn([Val<f32>; N], [Val<f32>; N]) -> [Val<f32>; N],
+    ) -> [Val<f32>; N] {
+        self.cluster.reduce(found, combine)
+    }
+
+    /// The `value`s of the row's threads in this block, combined.
     pub(super) fn reduce(&self, value: Val<f32>, combine: impl Fn(Val<f32>, Val<f32>) -> Val<f32>) -> Val<f32> {
         let (threads, sharers) = (self.block.size(), self.config.threads);
         let one_each = Layout::col_major((threads, 1));

@@ -24,8 +24,12 @@ pub fn softmax_rows<T: Element>(x: In<T>, y: Out<T>, config: RowConfig) {
         sum = sum * weight(top, new_top) + values.map(|x| weight(x, new_top)).reduce_all(|a, b| a + b);
         top = new_top;
     });
-    let row_top = row.reduce(top, Val::max);
-    let total = row.reduce(sum * weight(top, row_top), |a, b| a + b);
+    let block_top = row.reduce(top, Val::max);
+    let block_sum = row.reduce(sum * weight(top, block_top), |a, b| a + b);
+    let [row_top, total] = row.join([block_top, block_sum], |[our_top, ours], [their_top, theirs]| {
+        let top = our_top.max(their_top);
+        [top, ours * weight(our_top, top) + theirs * weight(their_top, top)]
+    });
     let scale = if total == 0.0 { 0.0 } else { total.recip() };
     row.write(|_, values| values.map(|x| weight(x, row_top) * scale));
 }

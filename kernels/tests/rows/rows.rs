@@ -3,7 +3,8 @@ use warploom_kernels::{Norm, RowConfig, layer_norm, normalize_rows, rms_norm, so
 
 use crate::{assert_close, device, wavy};
 
-const SHAPES: [(usize, usize); 7] = [(3, 1), (130, 7), (9, 64), (5, 777), (3, 4096), (2, 20_001), (1, 40_000)];
+const SHAPES: [(usize, usize); 8] =
+    [(3, 1), (130, 7), (9, 64), (5, 777), (3, 4096), (2, 20_001), (1, 40_000), (1, 270_001)];
 const EPSILON: f64 = 1e-5;
 
 fn by_row<T: Float>(x: &[T], len: usize, row: impl Fn(Vec<f64>) -> Vec<f64>) -> Vec<f64> {
@@ -132,4 +133,12 @@ fn unaligned_rows_move_in_vectors_whatever_their_offsets() {
         let expected = by_row(&values[from..][..9 * len], len, plain_softmax);
         assert_close(&device.download(&y).unwrap(), &expected, 1e-30, 1.1);
     }
+}
+
+#[test]
+fn a_target_with_no_clusters_reads_a_long_row_twice() {
+    let (device, values) = (Device::emulator(Arch::Sm80), wavy::<bf16>(20_001, 0));
+    let (x, mut y) = (device.upload(&values, (1, 20_001)).unwrap(), device.uninit((1, 20_001)).unwrap());
+    softmax(&device, &x, &mut y).unwrap();
+    assert_close(&device.download(&y).unwrap(), &by_row(&values, 20_001, plain_softmax), 1e-30, 1.1);
 }
