@@ -17,7 +17,7 @@ pub enum FindingKind {
     Unwritten,
     /// Two ordinary accesses, at least one a write, that nothing orders.
     Race,
-    /// An access that is not ordered with a copy or a wgmma, or an exit while one is pending.
+    /// An access that is not ordered with a copy, a wgmma or work on tensor memory, or an exit while one is pending.
     AsyncHazard,
     /// An ordinary write reaches TMA or wgmma with no proxy fence between.
     MissingProxyFence,
@@ -25,6 +25,8 @@ pub enum FindingKind {
     BarrierCount,
     /// A block may have exited when its memory is reached.
     BlockExited,
+    /// Tensor memory that is used outside its allocation, released in use, or never released.
+    TmemLifetime,
     /// A collective instruction that only some of its threads reach.
     Divergence,
     /// Threads that wait for what can never happen.

@@ -12,7 +12,7 @@ use crate::tile::Spread;
 use crate::{Group, Tile, enter};
 
 /// Every instruction multiplies this much of K.
-const K_BITS: usize = 256;
+pub(crate) const K_BITS: usize = 256;
 const WARP_ROWS: usize = 16;
 const WARP_COLUMNS: usize = 8;
 const WARPGROUP_ROWS: usize = 64;
@@ -80,7 +80,7 @@ fn wgmma_columns(columns: usize) -> usize {
 }
 
 /// `[m, n, k]`.
-fn sizes([m, n]: [usize; 2], a: [usize; 2], b: [usize; 2], dtype: DType) -> [usize; 3] {
+pub(crate) fn sizes([m, n]: [usize; 2], a: [usize; 2], b: [usize; 2], dtype: DType) -> [usize; 3] {
     let (k, step) = (a[1], K_BITS / dtype.bits() as usize);
     require(
         a == [m, k] && b == [n, k],
@@ -96,7 +96,7 @@ impl Group {
         self.size() / WARP * WARP_ROWS
     }
 
-    fn spread(&self, operand: Operand, dtype: DType, shape: [usize; 2]) -> Spread {
+    pub(crate) fn spread(&self, operand: Operand, dtype: DType, shape: [usize; 2]) -> Spread {
         require(self.size().is_multiple_of(WARP), "the tensor cores need whole warps");
         let k = K_BITS / dtype.bits() as usize;
         let atom = match operand {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use warploom_codegen::Arch;
 use warploom_codegen::lang::instr::{self, NamedBarriers};
-use warploom_codegen::lang::{Shared, Val, require, smem, target};
+use warploom_codegen::lang::{Shared, Tensor, Val, require, smem, target};
 use warploom_codegen::trace::or_fail;
 use warploom_layout::{Element, Layout, SwizzledLayout};
 
@@ -149,6 +149,6 @@ impl Group {
 
 /// The slice of `tensor` at `index` of its last mode.
 #[track_caller]
-pub(crate) fn last_mode_at<T>(tensor: &Shared<T>, index: Val<usize>) -> Shared<T> {
+pub(crate) fn last_mode_at<T, S, A>(tensor: &Tensor<T, S, A>, index: Val<usize>) -> Tensor<T, S, A> {
     tensor.slice((1..tensor.rank()).map(|_| None).chain([Some(index)]).collect::<Vec<_>>())
 }

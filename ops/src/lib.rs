@@ -10,10 +10,12 @@ mod gemm;
 mod group;
 mod operand;
 mod pipeline;
+mod predicated;
 mod roles;
 mod scheduler;
 mod tile;
 mod tile_store;
+mod tmem;
 mod turns;
 
 pub use cluster::Cluster;
@@ -21,10 +23,12 @@ pub use gemm::MmaOperand;
 pub use group::{Group, threads};
 pub use operand::{operand_layout, operand_stages};
 pub use pipeline::{Filling, Pipeline, Stage};
+pub use predicated::PredicatedTiles;
 pub use roles::Roles;
 pub use scheduler::{GroupScheduler, GroupTile, PartialSums, TileOrder, TileScheduler, Work, WorkScheduler};
 pub use tile::Tile;
 pub use tile_store::TileStore;
+pub use tmem::start_tmem_gemm;
 pub use turns::Turns;
 use warploom_codegen::trace;
 

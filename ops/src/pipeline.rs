@@ -6,7 +6,7 @@
 use std::cell::Cell;
 
 use warploom_codegen::lang::instr::{self, Mbarrier, Mbarriers};
-use warploom_codegen::lang::{Readable, Shared, Tensor, Val, Var, require};
+use warploom_codegen::lang::{Readable, Shared, Tensor, Val, Var, require, rolled};
 use warploom_layout::{Element, Gmem};
 use warploom_macros::device;
 
@@ -120,6 +120,24 @@ impl Pipeline {
         instr::tma_prefetch(&source, &destination);
     }
 
+    /// [`Pipeline::produce`] for a ring of accumulators in tensor memory: the stage is handed over once the products
+    /// that `multiply` starts are complete.
+    pub fn produce_in_tmem(&self, multiply: impl FnOnce(Stage)) {
+        let (stage, parity) = self.filling.advance();
+        self.empty.at(stage.index).wait(parity);
+        multiply(stage);
+        instr::tmem_commit(&self.full.at(stage.index));
+    }
+
+    /// Waits until every stage is empty. It ends a producer whose stages [`Pipeline::release_after_products`] releases,
+    /// since those arrivals may otherwise outlive the block.
+    pub fn drain(&self) {
+        for _ in rolled(0..self.filling.stages) {
+            let (stage, parity) = self.filling.advance();
+            self.empty.at(stage.index).wait(parity);
+        }
+    }
+
     /// Waits until the next stage is full. Each consumer thread calls it, and [`Pipeline::release`] later.
     pub fn wait(&self) -> Stage {
         let (stage, parity) = self.reading.advance();
@@ -144,6 +162,15 @@ impl Pipeline {
         self.releasing.skip(count as u32);
     }
 
+    /// [`Pipeline::release`] by one thread for its warp, once its products in tensor memory are complete.
+    pub fn release_after_products(&self) {
+        let empty = self.empty.at(self.releasing.advance().0.index);
+        match self.cluster.size() {
+            1 => instr::tmem_commit(&empty),
+            blocks => instr::tmem_commit_multicast(&empty, (1 << blocks) - 1),
+        }
+    }
+
     /// Waits for the next stage, runs `read`, and releases it.
     pub fn consume<R>(&self, read: impl FnOnce(Stage) -> R) -> R {
         let result = read(self.wait());
@@ -160,7 +187,7 @@ impl Stage {
     }
 
     /// This stage's part of a tensor whose last mode counts the stages.
-    pub fn of<T>(&self, stages: &Shared<T>) -> Shared<T> {
+    pub fn of<T, S, A>(&self, stages: &Tensor<T, S, A>) -> Tensor<T, S, A> {
         last_mode_at(stages, self.index)
     }
 }

@@ -6,6 +6,7 @@ mod matrices;
 mod mistakes;
 mod narrow;
 mod tensors;
+mod tmem;
 
 use warploom::prelude::*;
 

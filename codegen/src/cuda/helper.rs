@@ -92,8 +92,9 @@ struct Input {
     argument: Expr,
 }
 
-/// Registers that an instruction both reads and writes.
+/// Registers that an instruction writes in place.
 struct Updated {
+    is_read: bool,
     parameter: String,
     argument: Expr,
     ty: DType,
@@ -143,16 +144,25 @@ impl Ptx<'_> {
     }
 
     /// Updates `len` consecutive registers, given a pointer to the first.
-    pub fn updates_run(mut self, ty: DType, first: Expr, len: usize) -> Self {
+    pub fn updates_run(self, ty: DType, first: Expr, len: usize) -> Self {
+        self.with_run(ty, first, len, true)
+    }
+
+    /// [`Ptx::updates_run`] for registers that are only written.
+    pub fn fills_run(self, ty: DType, first: Expr, len: usize) -> Self {
+        self.with_run(ty, first, len, false)
+    }
+
+    fn with_run(mut self, ty: DType, argument: Expr, len: usize, is_read: bool) -> Self {
         let elements = (0..len).map(|index| format!("d[{index}]")).collect();
-        self.updated.push(Updated { parameter: format!("{}* d", types::name(ty)), argument: first, ty, elements });
+        self.updated.push(Updated { is_read, parameter: format!("{}* d", types::name(ty)), argument, ty, elements });
         self
     }
 
     pub fn updates_each(mut self, ty: DType, registers: impl IntoIterator<Item = Expr>) -> Self {
         for (argument, index) in registers.into_iter().zip(0..) {
             let parameter = format!("{}& d{index}", types::name(ty));
-            self.updated.push(Updated { parameter, argument, ty, elements: vec![format!("d{index}")] });
+            self.updated.push(Updated { is_read: true, parameter, argument, ty, elements: vec![format!("d{index}")] });
         }
         self
     }
@@ -189,9 +199,10 @@ impl Ptx<'_> {
                 "\nreturn result;".into()
             };
         }
-        for Updated { parameter, ty, elements, .. } in &self.updated {
+        for Updated { is_read, parameter, ty, elements, .. } in &self.updated {
+            let constraint = format!("{}{}", if *is_read { '+' } else { '=' }, types::constraint(*ty));
             parameters.push(parameter.clone());
-            outputs.extend(elements.iter().map(|element| format!("\"+{}\"({element})", types::constraint(*ty))));
+            outputs.extend(elements.iter().map(|element| format!("\"{constraint}\"({element})")));
             operands.extend(elements.iter().map(|_| "updated"));
         }
         for Input { name, kind, .. } in &self.inputs {

@@ -3,6 +3,7 @@
 use warploom_codegen::ir::SiteId;
 
 use super::{Device, Warp};
+use crate::memory::tmem::TensorMemory;
 use crate::memory::{Shadow, Space};
 use crate::order::{Clock, Stamp};
 use crate::program::Program;
@@ -50,6 +51,7 @@ pub struct Mbarrier {
 
 pub struct Block {
     pub shared: Space<Vec<u8>>,
+    pub tmem: TensorMemory,
     pub mbarriers: Vec<Mbarrier>,
     pub barriers: [Meeting; 16],
     pub warpgroups: Vec<Meeting>,
@@ -80,6 +82,7 @@ impl Cluster {
         let registers = 65536 / (launch.threads * launch.min_blocks_per_sm.unwrap_or(1).max(1)) / 8 * 8;
         let block = |_| Block {
             shared: Space::new(vec![0; bytes], Some(Shadow::new(bytes, false))),
+            tmem: TensorMemory::default(),
             mbarriers: vec![Mbarrier::default(); program.barrier_starts[program.kernel.shared.len()]],
             barriers: Default::default(),
             warpgroups: vec![Meeting::default(); warpgroups],

@@ -18,6 +18,7 @@ impl Turn<'_, '_> {
             return Ok(());
         }
         block.exit = Some(site);
+        self.check_tmem_released()?;
         let block = &self.cluster.blocks[self.rank];
         block.visitors.iter().try_for_each(|visitor| {
             match block.parting.unknown(self.cluster.index, visitor, Fact::Done) {
@@ -59,6 +60,7 @@ impl Turn<'_, '_> {
         let is_own = usize::from(visitor.warp) / self.program.agents.warps_per_block == rank;
         let (kind, help) = match visitor.act {
             Act::BulkStoreRead => (FindingKind::AsyncHazard, "commit the store and wait for its group before the end"),
+            Act::TmemCommit => (FindingKind::BlockExited, "wait for the last phase of the mbarrier before the end"),
             _ if is_own => (FindingKind::AsyncHazard, "wait on the load's mbarrier before the end"),
             _ => (FindingKind::BlockExited, OUTLIVE),
         };

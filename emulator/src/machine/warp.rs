@@ -40,6 +40,15 @@ pub struct WgmmaCounts {
     pub completed: u32,
 }
 
+/// What orders a warp's work on tensor memory.
+#[derive(Default)]
+pub struct TmemOrder {
+    /// The times of its last waits for loads and for stores.
+    pub completed: [u32; 2],
+    /// What each lane knew at its last fence after a synchronisation, and those waits.
+    pub fenced: LaneClocks,
+}
+
 #[derive(Default)]
 pub struct Warp {
     pub agent: Agent,
@@ -76,6 +85,7 @@ pub struct Warp {
     pub bulk_reads: Groups,
     pub bulk_writes: Groups,
     pub wgmmas: WgmmaCounts,
+    pub tmem: TmemOrder,
 }
 
 impl Warp {

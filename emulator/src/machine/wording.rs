@@ -115,6 +115,7 @@ impl Turn<'_, '_> {
             (_, Act::BulkLoadWrite, Act::BulkLoadWrite) => "refill a stage only after its readers have released it",
             (_, Act::BulkLoadWrite | Act::BulkLoadRead, _) => "wait for the load's mbarrier, in the right phase, first",
             (_, Act::WgmmaRead, _) => "commit the wgmma and wait for it before releasing or overwriting its operands",
+            (_, Act::TmemProduct, _) => "release the operands of a tcgen05.mma with a commit, and wait for that",
             (_, Act::BulkStoreRead | Act::BulkStoreWrite | Act::BulkAdd | Act::CopyRead | Act::CopyWrite, _) => {
                 "commit the copy and wait for its group; other threads then need a barrier too"
             }

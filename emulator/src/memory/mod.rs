@@ -1,6 +1,7 @@
 //! Global and shared memory: where an access may go, whom it conflicts with, and what it costs.
 
 mod shadow;
+pub mod tmem;
 pub mod traffic;
 mod view;
 

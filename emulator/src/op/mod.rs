@@ -10,6 +10,7 @@ mod memory;
 mod product;
 mod register;
 mod sync;
+mod tmem;
 mod warp;
 mod wgmma;
 
@@ -41,6 +42,7 @@ impl<'a> Turn<'_, 'a> {
             Op::Warp(ref op) => return self.warp_op(op),
             Op::Sync(ref op) => return self.sync_op(op),
             Op::Matrix(ref op) => return self.matrix_op(op),
+            Op::Tmem(ref op) => return self.tmem_op(op),
             Op::Let(_) | Op::If { .. } | Op::Loop { .. } | Op::For { .. } | Op::Scope { .. } => {}
             Op::Break(_) | Op::Continue(_) | Op::Return => {}
         }

@@ -1,6 +1,6 @@
 //! The barriers of blocks, warpgroups and clusters.
 
-use warploom_codegen::ir::{Op, SyncOp};
+use warploom_codegen::ir::{Op, SyncOp, TmemOp};
 
 use crate::lanes::{self, ALL};
 use crate::machine::{Flow, Meeting, Turn};
@@ -236,6 +236,7 @@ impl Turn<'_, '_> {
                 let available = block.register_counts[self.warpgroup()] + block.spare_registers;
                 format!("{count} registers a thread, of which there are {available}")
             }
+            Op::Tmem(TmemOp::Allocate { columns, .. }) => format!("{columns} free columns of tensor memory"),
             _ => "the rest of the warpgroup".into(),
         })
     }

@@ -15,11 +15,11 @@ use crate::{Finding, FindingKind};
 const A_ROW_BYTES: usize = 32;
 
 /// An operand in shared memory.
-struct Operand {
-    descriptor: Descriptor,
-    decoder: Decoder,
-    is_k_major: bool,
-    k: usize,
+pub(super) struct Operand {
+    pub descriptor: Descriptor,
+    pub decoder: Decoder,
+    pub is_k_major: bool,
+    pub k: usize,
 }
 
 impl Turn<'_, '_> {
@@ -152,7 +152,7 @@ impl Turn<'_, '_> {
     }
 
     /// Gives `element` the index along M or N, the index along K, and the value, for each element of `rows`.
-    fn read_operand(
+    pub(super) fn read_operand(
         &mut self,
         &Operand { ref descriptor, decoder, is_k_major, k }: &Operand,
         rows: Range<usize>,

@@ -10,21 +10,25 @@ pub enum Work {
     Copies,
     BulkStores,
     Wgmmas,
+    TmemLoads,
+    TmemStores,
+    TmemProducts,
 }
 
 pub struct Agents {
     pub warps_per_block: usize,
     blocks: usize,
     barriers_per_block: usize,
-    queue_starts: [Option<usize>; 3],
+    queue_starts: [Option<usize>; 6],
 }
 
 impl Agents {
     pub fn new(launch: &ir::Launch, barriers_per_block: usize, used: &[Work]) -> Self {
         let (warps_per_block, blocks) = (launch.threads.div_ceil(32) as usize, launch.cluster as usize);
         let mut starts = (blocks * (warps_per_block + barriers_per_block)..).step_by(blocks * warps_per_block);
-        let queue_starts = [Work::Copies, Work::BulkStores, Work::Wgmmas]
-            .map(|work| if used.contains(&work) { starts.next() } else { None });
+        let queue_starts =
+            [Work::Copies, Work::BulkStores, Work::Wgmmas, Work::TmemLoads, Work::TmemStores, Work::TmemProducts]
+                .map(|work| if used.contains(&work) { starts.next() } else { None });
         Agents { warps_per_block, blocks, barriers_per_block, queue_starts }
     }
 

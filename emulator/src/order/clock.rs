@@ -17,6 +17,12 @@ pub enum Fact {
     FencedGlobal,
 }
 
+impl Fact {
+    /// Work on tensor memory has passed its thread's fence before a synchronisation. It writes no shared memory, so
+    /// that fact's place is free.
+    pub const HANDED_OVER: Fact = Fact::FencedShared;
+}
+
 /// A time for each [`Fact`].
 type Times = [u32; 4];
 

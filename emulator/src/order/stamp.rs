@@ -33,6 +33,11 @@ pub enum Act {
     BulkStoreWrite,
     BulkAdd,
     WgmmaRead,
+    /// A `tcgen05.mma`, which only reads shared memory.
+    TmemProduct,
+    TmemLoad,
+    TmemStore,
+    TmemCommit,
     /// An operation on an mbarrier.
     Signal,
 }
@@ -53,7 +58,10 @@ impl Act {
 
     pub fn uses_async_proxy(self) -> bool {
         use Act::*;
-        matches!(self, BulkLoadRead | BulkLoadWrite | BulkStoreRead | BulkStoreWrite | BulkAdd | WgmmaRead)
+        matches!(
+            self,
+            BulkLoadRead | BulkLoadWrite | BulkStoreRead | BulkStoreWrite | BulkAdd | WgmmaRead | TmemProduct
+        )
     }
 
     pub fn is_async(self) -> bool {
@@ -87,6 +95,10 @@ impl Act {
             Act::BulkStoreRead => "read by a TMA store from",
             Act::BulkStoreWrite | Act::BulkAdd => "written by a TMA store from",
             Act::WgmmaRead => "read by a wgmma from",
+            Act::TmemProduct => "used by a tcgen05.mma from",
+            Act::TmemLoad => "read by a tcgen05.ld from",
+            Act::TmemStore => "written by a tcgen05.st from",
+            Act::TmemCommit => "signalled by a tcgen05.commit from",
             Act::Signal => "signalled by",
         }
     }

@@ -8,7 +8,7 @@ mod slots;
 
 use std::sync::atomic::Ordering;
 
-use warploom_codegen::ir::{self, CopyOp, Def, Label, MatrixOp, MemoryOp, Op, SiteId, ValueId};
+use warploom_codegen::ir::{self, CopyOp, Def, Label, MatrixOp, MemoryOp, Op, SiteId, TmemOp, ValueId};
 
 pub use arithmetic::Arithmetic;
 use slots::Lifetimes;
@@ -69,6 +69,9 @@ impl<'a> Program<'a> {
             Op::Copy(CopyOp::Async { .. }) => work.push(Work::Copies),
             Op::Copy(CopyOp::BulkStore { .. }) => work.push(Work::BulkStores),
             Op::Matrix(MatrixOp::Wgmma(_)) => work.push(Work::Wgmmas),
+            Op::Tmem(TmemOp::Load { .. }) => work.push(Work::TmemLoads),
+            Op::Tmem(TmemOp::Store { .. }) => work.push(Work::TmemStores),
+            Op::Tmem(TmemOp::Mma(_)) => work.push(Work::TmemProducts),
             Op::Memory(MemoryOp::Fence(_)) => acquires = true,
             Op::Memory(MemoryOp::Load { access, .. } | MemoryOp::Atomic { access, .. }) => {
                 acquires |= access.atomicity.is_some_and(|atomicity| atomicity.ordering != Ordering::Relaxed);

@@ -5,8 +5,8 @@ mod reduce;
 mod spread;
 
 use rustc_hash::FxHashMap;
-pub(crate) use spread::Spread;
-use spread::{Step, count_of};
+use spread::count_of;
+pub(crate) use spread::{Spread, Step};
 use warploom_codegen::lang::{CompoundAssign, Fragment, IntoVal, Named, Val, operator::Operator, require};
 use warploom_codegen::trace::or_fail;
 use warploom_layout::{Element, Layout};

@@ -32,6 +32,7 @@ pub fn finding_of(name: &str, outcome: warploom::Result<()>) -> Finding {
 /// Checks the right kernel's output on the device under test, and each bug's finding on the emulator. The finding must
 /// name every line of `source` that ends in a comment with an arrow and the bug's name.
 pub fn check(
+    arch: Arch,
     source: &str,
     launch: impl Fn(&Device, &Buffer<u32>, &mut Buffer<u32>, Bug) -> warploom::Result<()>,
     expected: impl Fn(u32) -> u32,
@@ -43,10 +44,11 @@ pub fn check(
         launch(&device, &x, &mut y, Bug(bug))?;
         device.download(&y)
     };
-    let output = run(Device::from_env().unwrap(), "").unwrap_or_else(|error| panic!("{error}"));
+    let device = if arch == Arch::Sm90 { Device::from_env().unwrap() } else { Device::emulator(arch) };
+    let output = run(device, "").unwrap_or_else(|error| panic!("{error}"));
     assert_eq!(output, Vec::from_iter((0..LEN as u32).map(expected)));
     for &(name, kind) in bugs {
-        let emulator = Device::emulator_with(Arch::Sm90, Options::default().with_loop_limit(1 << 16));
+        let emulator = Device::emulator_with(arch, Options::default().with_loop_limit(1 << 16));
         let finding = finding_of(name, run(emulator, name).map(drop));
         assert_eq!(finding.kind(), kind, "{name}: {finding}");
         let is_marked =
@@ -62,8 +64,12 @@ pub fn check(
 
 /// [`check`] for a kernel of this file that takes the input, the output and the bug.
 macro_rules! planted {
-    ($file:literal, $kernel:ident, $expected:expr, [$($name:literal => $kind:ident),* $(,)?]) => {
+    ($file:literal, $($rest:tt)*) => {
+        planted!(Sm90, $file, $($rest)*)
+    };
+    ($arch:ident, $file:literal, $kernel:ident, $expected:expr, [$($name:literal => $kind:ident),* $(,)?]) => {
         super::corpus::check(
+            warploom::Arch::$arch,
             include_str!($file),
             |device, x, y, bug| $kernel(x, y, bug).launch(device),
             $expected,

@@ -6,3 +6,4 @@ mod corpus;
 mod edits;
 mod grid;
 mod shipped;
+mod tmem;

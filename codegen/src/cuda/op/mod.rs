@@ -6,6 +6,7 @@ mod matrix;
 mod memory;
 mod registers;
 mod sync;
+mod tmem;
 mod user_text;
 mod warp;
 
@@ -73,6 +74,7 @@ impl Printer<'_> {
             Op::Sync(op) => self.sync(op),
             Op::Copy(op) => self.copy(op),
             Op::Matrix(op) => self.matrix(op),
+            Op::Tmem(op) => self.tmem(op),
         }
     }
 }

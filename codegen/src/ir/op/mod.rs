@@ -4,6 +4,7 @@ mod copy;
 mod matrix;
 mod memory;
 mod sync;
+mod tmem;
 mod warp;
 
 use std::fmt;
@@ -13,6 +14,7 @@ pub use copy::*;
 pub use matrix::*;
 pub use memory::*;
 pub use sync::*;
+pub use tmem::*;
 pub use warp::*;
 
 use super::{FailureId, Label, RegistersId, SiteId, TensorMapId, ValueId};
@@ -95,6 +97,7 @@ pub enum Op {
     Sync(SyncOp),
     Copy(CopyOp),
     Matrix(MatrixOp),
+    Tmem(TmemOp),
 }
 
 #[derive(Clone, Debug)]
@@ -178,6 +181,7 @@ impl Op {
             Op::Sync(op) => op.mentions(m),
             Op::Copy(op) => op.mentions(m),
             Op::Matrix(op) => op.mentions(m),
+            Op::Tmem(op) => op.mentions(m),
         };
     }
 

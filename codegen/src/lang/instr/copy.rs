@@ -39,6 +39,37 @@ pub fn cp_async<T: Element, A: Readable>(source: &Tensor<T, Gmem, A>, destinatio
     }
 }
 
+/// [`cp_async`] of one aligned run of 4, 8 or 16 bytes, with `exists`, such as a bit of a [`Mask`](crate::lang::Mask),
+/// in place of the test of its edges. The run may be cut short by the end of its row.
+///
+/// # Safety
+///
+/// Where `exists` holds, the first element of `source` must not be masked.
+#[track_caller]
+pub unsafe fn cp_async_if<T: Element, A: Readable>(
+    exists: Val<bool>,
+    source: &Tensor<T, Gmem, A>,
+    destination: &Shared<T>,
+) {
+    let _call = trace::enter();
+    let (from, to, bits) = (&source.view, &destination.view, T::DTYPE.bits() as usize);
+    from.require_same_shape(to);
+    let (len, edgeless) = (from.len(), View { limit: Default::default(), ..from.clone() });
+    let is_run = [&edgeless, to].iter().all(|view| view.vector_len(&view.layout) == len);
+    let unit = from.unit_axis().filter(|_| is_run && bits >= 8 && [32, 64, 128].contains(&(len * bits)));
+    let Some(unit) = unit else {
+        let cause =
+            format!("cp.async moves 4, 8 or 16 contiguous, aligned bytes, and these {len} {} are not", T::DTYPE);
+        trace::fail(Error::new(cause).with_help("align the rows to that many bytes"))
+    };
+    let (origin, limit) = (from.origin[unit], from.limit[unit]);
+    let is_whole = from.vector_len(&from.layout) == len;
+    let elements = if is_whole { len.into() } else { (limit.val() - origin.val().min(limit.val())).min(len) };
+    let source_bytes = Some(exists.select((elements * (bits / 8)).cast::<u32>(), 0u32).node().id());
+    let (shared, global, bytes) = (to.unmasked_address(), from.first_place().address, (len * bits / 8) as u32);
+    emit(CopyOp::Async { shared, global, bytes, source_bytes, cache: from.cache });
+}
+
 /// Closes a group of this thread's [`cp_async`]s.
 #[track_caller]
 pub fn cp_async_commit() {

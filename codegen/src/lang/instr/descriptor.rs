@@ -7,11 +7,11 @@ use warploom_layout::SwizzleMode;
 use warploom_layout::generic::Leaf;
 
 use super::tma::unswizzled_address;
-use crate::Error;
 use crate::ir::{DType, Facts, Input, Scalar};
 use crate::lang::Val;
 use crate::lang::view::{Root, View};
 use crate::trace::{self, Node, or_fail};
+use crate::{Arch, Error};
 
 /// Addresses and strides count in these.
 const UNIT_BYTES: i64 = 16;
@@ -63,7 +63,8 @@ pub(super) fn describe(view: &View) -> (Node, bool) {
         _ => 0,
     };
     let low = start.cast::<u32>() + ((leading / UNIT_BYTES) << 16) as u32;
-    let high = Val::from((stride / UNIT_BYTES) as u32 | swizzle_code << 30);
+    let version = u32::from(trace::arch() == Arch::Sm100);
+    let high = Val::from((stride / UNIT_BYTES) as u32 | version << 14 | swizzle_code << 30);
     (trace::pure(Scalar::Pack, DType::U64, &[low.node(), high.node()]), is_transposed)
 }
 

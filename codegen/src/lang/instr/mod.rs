@@ -10,6 +10,8 @@ mod matrix;
 mod mbarrier;
 mod sync;
 mod tma;
+mod tmem;
+mod tmem_mma;
 mod warp;
 mod wgmma;
 
@@ -19,6 +21,8 @@ pub use matrix::*;
 pub use mbarrier::{Mbarrier, Mbarriers};
 pub use sync::*;
 pub use tma::*;
+pub use tmem::*;
+pub use tmem_mma::*;
 pub use warp::*;
 pub use wgmma::*;
 

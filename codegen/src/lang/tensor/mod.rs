@@ -15,7 +15,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use warploom_layout::generic::Leaf;
-use warploom_layout::{Element, Gmem, Layout, Rmem, Smem, SwizzledLayout};
+use warploom_layout::{Element, Gmem, Layout, Rmem, Smem, SwizzledLayout, Tmem};
 
 pub use coordinate::Coordinate;
 pub(crate) use coordinate::{integer, integers};
@@ -53,6 +53,12 @@ pub type Shared<T> = Tensor<T, Smem>;
 
 /// A tensor in the calling thread's registers; [`registers`] and [`Tensor::load`] make one.
 pub type Fragment<T> = Tensor<T, Rmem>;
+
+/// A tensor in Blackwell's tensor memory, of lanes by columns. Only instructions read and write it.
+pub type TmemTensor<T> = Tensor<T, Tmem, Opaque>;
+
+/// The rights of a [`TmemTensor`].
+pub enum Opaque {}
 
 /// The rights of an [`In`].
 pub enum ReadOnly {}

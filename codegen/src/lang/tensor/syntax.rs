@@ -64,6 +64,7 @@ impl<T, S, A> Named for Tensor<T, S, A> {
     fn name(&self, name: &'static str) {
         match &*self.view.root {
             Root::Registers { array, .. } => array.name(name),
+            Root::Tmem { base } => base.name(name),
             Root::Shared(shared) => trace::with(|builder| {
                 builder.kernel.shared.get_mut(shared.id.index()).map(|piece| *piece.name.get_or_insert(name));
             }),

@@ -75,6 +75,7 @@ impl Locator<'_> {
                 (Memory::Shared(shared.id), offset.val(), displacement, shared.block_rank.map(|rank| rank.node().id()))
             }
             Root::Registers { .. } => trace::fail(Error::new("registers have no address")),
+            Root::Tmem { .. } => trace::fail(Error::new("only its own instructions reach tensor memory")),
         };
         let bits = view.ty.bits() as usize;
         let (offset, displacement_bytes, first_bit) = if bits >= 8 {

@@ -25,7 +25,7 @@ impl View {
         let name = trace::with(|builder| match &*self.root {
             Root::Global(global) => builder.kernel.buffers.get(global.buffer.index()).map(|buffer| buffer.name),
             Root::Shared(shared) => builder.kernel.shared.get(shared.id.index()).and_then(|piece| piece.name),
-            Root::Registers { .. } => None,
+            Root::Registers { .. } | Root::Tmem { .. } => None,
         });
         name.map_or("the tensor".to_owned(), |name| format!("`{name}`"))
     }

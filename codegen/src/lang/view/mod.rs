@@ -3,7 +3,7 @@
 //! A view does not map coordinates to offsets, but to positions along the axes of the tensor that it was cut from.
 //! Tile `(2, 1)` of 64 by 64 in a global matrix is the layout `(64,64):(1@0,1@1)` at origin `(128, 64)`. Masks compare
 //! positions with each axis's limit, TMA takes them as they are, and an address is their product with the strides.
-//! Shared memory and registers have one axis, the offset, and no limit.
+//! Shared memory, tensor memory and registers have one axis, the offset, and no limit.
 
 mod access;
 mod address;
@@ -58,6 +58,7 @@ pub(crate) enum Root {
     Global(Global),
     Shared(SharedRoot),
     Registers { array: Registers, word: DType },
+    Tmem { base: Val<u32> },
 }
 
 #[derive(Clone)]

@@ -45,7 +45,7 @@ impl View {
             }
             Root::Shared(shared) => shared.swizzle = or_fail(shared.swizzle.recast(from, to)),
             Root::Registers { .. } if from.max(to) > 32 => trace::fail(refuse("registers hold 64-bit elements whole")),
-            Root::Registers { .. } => {}
+            Root::Registers { .. } | Root::Tmem { .. } => {}
         }
         if !is_whole || self.as_global().is_some_and(|global| 8 * global.align_bytes < to) {
             trace::fail(refuse("its start, extent or strides are not known to hold whole, aligned elements"));

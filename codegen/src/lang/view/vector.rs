@@ -46,7 +46,7 @@ impl View {
             _ if !bits.is_power_of_two() => return 4,
             Root::Global(global) => 8 * global.align_bytes,
             Root::Shared(shared) if !shared.swizzle.is_identity() => bits << shared.swizzle.base().min(7),
-            Root::Shared(_) | Root::Registers { .. } => MAX_VECTOR_BITS,
+            Root::Shared(_) | Root::Registers { .. } | Root::Tmem { .. } => MAX_VECTOR_BITS,
         };
         (aligned_bits.min(MAX_VECTOR_BITS) / bits).max(1) as usize
     }

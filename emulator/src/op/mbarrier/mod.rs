@@ -1,6 +1,7 @@
 //! mbarriers. A phase ends when all its arrivals and all its expected bytes have come.
 
 mod checks;
+mod commit;
 
 use warploom_codegen::ir::{Address, Scope, ValueId};
 
