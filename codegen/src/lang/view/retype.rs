@@ -52,10 +52,14 @@ impl View {
         }
         let layout = layout.graft(&mut |leaf| {
             let mode = Tree::Leaf(*leaf);
-            if leaf.stride.axis() == Some(unit) {
-                mode.along_axis(unit).recast(from, to).map(|recast| along_axis(&recast, unit))
-            } else {
+            if leaf.stride.axis() != Some(unit) {
                 Ok(mode)
+            } else if from.is_multiple_of(to) && !leaf.stride.value().is(1) {
+                // The parts of an element go in the leaf of stride 1, and this one only steps further.
+                let by = *leaf.stride.value() * Index::Constant((from / to).into());
+                Ok(Tree::Leaf(Mode { extent: leaf.extent, stride: Scaled::Step { axis: unit, by } }))
+            } else {
+                mode.along_axis(unit).recast(from, to).map(|recast| along_axis(&recast, unit))
             }
         });
         View { root: Rc::new(root), ty, layout: or_fail(layout), ..view }
