@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use warploom::Device;
-use warploom_kernels::GemmConfig;
+use warploom_kernels::{AttentionConfig, GemmConfig};
 
 /// The type that operands are rounded to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -58,6 +58,14 @@ impl Config {
         let config = self.tile.map_or(config, |[m, n, k]| config.with_tile(m, n, k));
         let config = self.stages.map_or(config, |stages| config.with_stages(stages));
         self.cluster.map_or(config, |cluster| config.with_cluster(cluster))
+    }
+
+    /// The tile is queries by keys by the largest head size.
+    pub fn attention(self, head_size: usize, is_causal: bool) -> AttentionConfig {
+        let config = AttentionConfig::new(head_size, is_causal);
+        let config =
+            self.tile.map_or(config, |[queries, keys, flags]| config.with_tile(queries, keys).with_flags(flags - 1));
+        self.stages.map_or(config, |stages| config.with_stages(stages))
     }
 
     /// What was fixed, in words; `None` if nothing was.

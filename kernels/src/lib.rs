@@ -7,7 +7,7 @@ mod rope;
 mod rows;
 mod transpose;
 
-pub use attention::{AttentionConfig, Score, ScoreArgs, ScoreFn, ScorePlace, attention, hopper_attention, scores};
+pub use attention::*;
 pub use elementwise::elementwise;
 pub use gemm::*;
 pub use rope::rope_append;

@@ -2,6 +2,7 @@
 //!
 //! A family of cases is one file, one line of [`FAMILIES`] and its rows in `cases.tsv`.
 
+mod attention;
 mod cases;
 mod compile;
 pub mod data;
@@ -33,6 +34,8 @@ const FAMILIES: &[(&str, Family)] = &[
     ("random", gemm::random::parse),
     ("launch", launch::parse),
     ("compile", compile::parse),
+    ("attention", attention::forward::parse),
+    ("decode", attention::decode::parse),
     ("softmax", |text| rows::parse(Operation::Softmax, text)),
     ("rmsnorm", |text| rows::parse(Operation::Normalize(Norm::Rms), text)),
     ("layernorm", |text| rows::parse(Operation::Normalize(Norm::Layer), text)),

@@ -96,6 +96,17 @@ pub fn race(runners: &[&Runner]) -> Result<Vec<f64>> {
     })
 }
 
+/// [`race`] against a peer that times its own laps. Returns the peer's time too.
+pub fn race_with(runners: &[&Runner], mut peer_lap: impl FnMut() -> Result<f64>) -> Result<(Vec<f64>, f64)> {
+    let pause = pause_for(runners.iter().copied())?;
+    let mut times = take_turns(runners.len() + 1, ROUNDS, |contestant| {
+        sleep(pause);
+        runners.get(contestant).map_or_else(&mut peer_lap, |runner| runner.lap())
+    })?;
+    let peer_us = times.remove(runners.len());
+    Ok((times, peer_us))
+}
+
 /// The fastest of a library's algorithms, by a shorter race.
 pub fn fastest(mut runners: Vec<Runner>) -> Result<Option<Runner>> {
     let pause = pause_for(runners.first())? / 4;

@@ -1,5 +1,6 @@
 //! The shipped kernels by name, for `emit`, `export` and `check`. A family is one file and one line of `KERNELS`.
 
+mod attention;
 mod gemm;
 mod rows;
 mod transpose;
@@ -21,7 +22,15 @@ struct Shipped {
     exercise: fn(&Request, &Device, Option<&str>) -> Result<()>,
 }
 
-const KERNELS: &[Shipped] = &[gemm::GEMM, transpose::TRANSPOSE, rows::SOFTMAX, rows::RMS_NORM, rows::LAYER_NORM];
+const KERNELS: &[Shipped] = &[
+    gemm::GEMM,
+    attention::ATTENTION,
+    attention::CAUSAL_ATTENTION,
+    transpose::TRANSPOSE,
+    rows::SOFTMAX,
+    rows::RMS_NORM,
+    rows::LAYER_NORM,
+];
 
 /// A shipped kernel with its constants.
 #[derive(clap::Args)]

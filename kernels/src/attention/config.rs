@@ -4,7 +4,7 @@
 pub(super) const ROWS: usize = 64;
 pub(super) const MAX_HEAD_SIZE: usize = 128;
 
-/// The tile, pipeline and cluster of [`hopper_attention`](super::hopper_attention).
+/// The tile and the pipeline of [`hopper_attention`](super::hopper_attention).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct AttentionConfig {
     /// The head size, padded.
@@ -12,7 +12,6 @@ pub struct AttentionConfig {
     pub(super) queries: usize,
     pub(super) keys: usize,
     pub(super) stages: usize,
-    pub(super) cluster: usize,
     pub(super) flags: usize,
 }
 
@@ -24,7 +23,7 @@ pub(super) fn padded(head_size: usize) -> usize {
 impl AttentionConfig {
     /// A good config for heads of `head_size`.
     pub fn new(head_size: usize, _is_causal: bool) -> Self {
-        AttentionConfig { width: padded(head_size), queries: 128, keys: 128, stages: 2, cluster: 1, flags: 0 }
+        AttentionConfig { width: padded(head_size), queries: 128, keys: 128, stages: 2, flags: 0 }
     }
 
     /// Each block takes `queries` queries at a time, 64 for each warpgroup, and goes through the keys in steps of `keys`.
@@ -35,11 +34,6 @@ impl AttentionConfig {
     /// Shared memory holds the keys and values of this many steps.
     pub fn with_stages(self, stages: usize) -> Self {
         AttentionConfig { stages, ..self }
-    }
-
-    /// This many blocks, with neighbouring queries, share their loads of keys and values.
-    pub fn with_cluster(self, cluster: usize) -> Self {
-        AttentionConfig { cluster, ..self }
     }
 
     #[doc(hidden)]
@@ -65,14 +59,14 @@ impl AttentionConfig {
 
     pub(super) fn is_valid(&self) -> bool {
         let is_tile = [ROWS, 2 * ROWS, 3 * ROWS].contains(&self.queries) && (16..=256).contains(&self.keys);
-        is_tile && self.keys.is_multiple_of(16) && self.stages > 0 && [1, 2].contains(&self.cluster)
+        is_tile && self.keys.is_multiple_of(16) && self.stages > 0
     }
 
     pub(super) fn rules(&self) -> String {
-        let AttentionConfig { queries, keys, stages, cluster, .. } = self;
+        let AttentionConfig { queries, keys, stages, .. } = self;
         format!(
-            "attention cannot have the tile {queries}x{keys} with {stages} stages and a cluster of {cluster}: it takes 64, \
-             128 or 192 queries, a multiple of 16 keys up to 256, a stage or more, and a cluster of 1 or 2"
+            "attention cannot have the tile {queries}x{keys} with {stages} stages: it takes 64, 128 or 192 queries, a \
+             multiple of 16 keys up to 256, and a stage or more"
         )
     }
 }

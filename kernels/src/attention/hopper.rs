@@ -3,15 +3,15 @@
 //! A warpgroup weighs one tile of scores while the tensor cores add up the values of the tile before. The warpgroups
 //! also take turns at starting their products, so that one's softmax falls under another's products.
 
-use warploom::layout::Operand;
+use warploom::layout::{Major, Operand};
 use warploom::prelude::*;
 
 use super::config::{AttentionConfig, ROWS};
 use super::schedule::Schedule;
-use super::score::{Score, require_length};
-use super::softmax::{OnlineSoftmax, averaged, fade};
+use super::score::{Score, require_heads, require_length};
+use super::softmax::{OnlineSoftmax, averaged};
 
-/// A tile of queries, and the steps along the keys that its cluster takes.
+/// A tile of queries, and the steps along the keys that it takes.
 #[derive(Clone, Copy)]
 struct Work {
     batch: Val<usize>,
@@ -40,25 +40,21 @@ pub fn hopper_attention<T: Element, const N: usize>(
     let scorer = score.over([q.dim(2), k.dim(2)], q.dim(3));
 
     let block = threads(128 + config.consumers());
-    let cluster = block.cluster(config.cluster);
-    let cluster_queries = queries * cluster.size();
-    let schedule = Schedule::new(q.dim(0) * q.dim(1), q.dim(2).div_ceil(cluster_queries), score.is_causal());
+    let schedule = Schedule::new(q.dim(0) * q.dim(1), q.dim(2).div_ceil(queries), score.is_causal());
     let for_each_work = |body: &dyn Fn(Work)| {
         schedule.for_each(|head, tile| {
-            let last_query = ((tile + 1) * cluster_queries - 1).min(q.dim(2));
-            let (first_step, steps) = scorer.tiles([tile * cluster_queries, last_query], keys);
-            let tile = tile * cluster.size() + cluster.rank();
+            let (first_step, steps) =
+                scorer.tiles([tile * queries, (tile * queries + queries - 1).min(q.dim(2))], keys);
             body(Work { batch: head / heads, head: head % heads, tile, first_step, steps })
         })
     };
-
-    let stages_of = |rows, stages| smem::<T>(operand_layout::<T>(warploom::layout::Major::K, &[rows, width, stages]));
+    let stages_of = |rows, stages| smem::<T>(operand_layout::<T>(Major::K, &[rows, width, stages]));
     let q_stages = stages_of(queries, 1);
     let k_stages = stages_of(keys, stages);
     let v_stages = stages_of(keys, stages);
     let q_pipeline = Pipeline::new(&block, 1, 1, config.consumers());
-    let k_pipeline = Pipeline::across(&cluster, stages, 1, config.consumers());
-    let v_pipeline = Pipeline::across(&cluster, stages, 1, config.consumers());
+    let k_pipeline = Pipeline::new(&block, stages, 1, config.consumers());
+    let v_pipeline = Pipeline::new(&block, stages, 1, config.consumers());
     wait_for_previous_kernel();
 
     block.roles(|roles| {
@@ -68,8 +64,7 @@ pub fn hopper_attention<T: Element, const N: usize>(
                 for_each_work(&|work| {
                     let source = source.slice((work.batch, work.head / heads_per_key, .., ..));
                     for step in work.first_step..work.first_step + work.steps {
-                        pipeline
-                            .produce(|stage| stage.load_for_cluster(&source.tile((keys, width), (step, 0)), stages));
+                        pipeline.produce(|stage| stage.load(&source.tile((keys, width), (step, 0)), stages));
                     }
                 })
             };
@@ -106,18 +101,30 @@ pub fn hopper_attention<T: Element, const N: usize>(
                 };
                 let weigh = |step: Val<usize>| {
                     k_pipeline.release();
-                    scorer.apply(&scores, step * keys, |row| [work.batch, work.head, part * ROWS + row]);
-                    softmax.weigh(&scores)
+                    let first_key = (work.first_step + step) * keys;
+                    scorer.apply(&scores, first_key, |row| [work.batch, work.head, part * ROWS + row]);
+                    softmax.weigh(&scores);
                 };
+                let weights = group.to_operand(Operand::A, &scores.cast::<T>());
+                // Once the sums of the step before are in, their weights can give way to those of `step`.
+                let prepare_sums = |step: Val<usize>| {
+                    group.wait_gemm(0);
+                    weights.assign(&scores.cast());
+                    if step > 0 {
+                        v_pipeline.release();
+                    }
+                    softmax.fade(&sums);
+                };
+                let start_sums =
+                    || group.start_gemm(&sums, &weights, &v_pipeline.wait().of(&v_stages).transposed(), true);
 
                 start_scores(k_pipeline.wait());
                 group.wait_gemm(0);
-                weigh(work.first_step);
-                let weights = group.to_operand(Operand::A, &scores.cast::<T>());
-                let start_sums =
-                    || group.start_gemm(&sums, &weights, &v_pipeline.wait().of(&v_stages).transposed(), true);
-                for step in work.first_step + 1..work.first_step + work.steps {
+                weigh(0.into());
+                // A step ends with its sums still running. Within one, ptxas would move the wait ahead of the softmax.
+                for step in 1..work.steps {
                     let stage = k_pipeline.wait();
+                    prepare_sums(step - 1);
                     let start = || {
                         start_scores(stage);
                         start_sums();
@@ -128,19 +135,12 @@ pub fn hopper_attention<T: Element, const N: usize>(
                         start()
                     }
                     group.wait_gemm(1);
-                    let fading = weigh(step);
-                    group.wait_gemm(0);
-                    v_pipeline.release();
-                    if config.flags & 4 == 0 {
-                        fade(&sums, &fading)
-                    } else {
-                        sums *= &fading
-                    }
-                    weights.assign(&scores.cast());
+                    weigh(step);
                 }
                 if q_held.is_none() {
                     q_pipeline.release();
                 }
+                prepare_sums(work.steps - 1);
                 start_sums();
                 let total = softmax.total();
                 group.wait_gemm(0);
@@ -152,21 +152,17 @@ pub fn hopper_attention<T: Element, const N: usize>(
             turns.finish();
         });
     });
-    cluster.leave();
 }
 
 #[device]
 fn require_shapes<T: Element>(q: &In<T>, k: &In<T>, v: &In<T>, out: &Out<T>, width: usize) {
-    require(matches!(T::DTYPE, DType::F16 | DType::BF16), "attention takes f16 or bf16");
     let ranks = [q.rank(), k.rank(), v.rank(), out.rank()];
     require(ranks == [4; 4], "`q`, `k`, `v` and `out` must be (batch, heads, length, head size)");
     for mode in 0..4 {
         require(out.dim(mode) == q.dim(mode), "`out` must have the shape of `q`");
         require(v.dim(mode) == k.dim(mode), "`v` must have the shape of `k`");
     }
-    require((k.dim(0) == q.dim(0)) & (k.dim(3) == q.dim(3)), "`q` and `k` must have one batch size and one head size");
-    let is_grouped = (k.dim(1) > 0) & (q.dim(1) % k.dim(1).max(1) == 0);
-    require(is_grouped, "the heads of `q` must be a multiple of those of `k`");
-    require(q.dim(3) <= width, format!("the head size must be at most {width}"));
+    require(k.dim(0) == q.dim(0), "`q` and `k` must have one batch size");
+    require_heads::<T>([q.dim(1), q.dim(3)], [k.dim(1), k.dim(3)], width);
     require_length(q.dim(2).max(k.dim(2)));
 }

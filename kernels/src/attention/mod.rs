@@ -1,6 +1,7 @@
 //! Attention: over whole sequences, and for one new token of each sequence in a paged cache.
 
 mod config;
+mod decode;
 mod hopper;
 mod schedule;
 mod score;
@@ -8,6 +9,7 @@ pub mod scores;
 mod softmax;
 
 pub use config::AttentionConfig;
+pub use decode::{DecodeConfig, PagedAttention, PagedCache, PagedCacheArgs};
 pub use hopper::hopper_attention;
 pub use score::{Score, ScoreArgs, ScoreFn, ScorePlace};
 use warploom::Result;

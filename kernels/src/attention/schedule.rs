@@ -17,7 +17,7 @@ pub(super) struct Schedule {
     tiles: Val<usize>,
     count: Val<usize>,
     section_heads: Val<usize>,
-    clusters: Val<usize>,
+    blocks: Val<usize>,
     own: Val<usize>,
 }
 
@@ -28,16 +28,16 @@ impl Schedule {
         let (heads, tiles) = (heads.min(MAX_TILES + 1), tiles.min(MAX_TILES + 1));
         require(heads * tiles <= MAX_TILES, "there are more than 2³¹ − 1 tiles");
         let (count, tiles) = ((heads * tiles).min(MAX_TILES), tiles.max(1));
-        let clusters = count.min(resident_clusters());
-        let section_heads = if is_causal { (SECTION_WAVES * clusters).div_ceil(tiles).max(1) } else { 1usize };
-        Schedule { heads, tiles, count, section_heads, clusters, own: grid(clusters) }
+        let blocks = count.min(resident_clusters());
+        let section_heads = if is_causal { (SECTION_WAVES * blocks).div_ceil(tiles).max(1) } else { 1usize };
+        Schedule { heads, tiles, count, section_heads, blocks, own: grid(blocks) }
     }
 
-    /// Runs `body` on the head and the tile of each of this cluster's tiles.
+    /// Runs `body` on the head and the tile of each of this block's tiles.
     pub(super) fn for_each(&self, body: impl Fn(Val<usize>, Val<usize>)) {
-        for wave in 0..self.count.div_ceil(self.clusters.max(1)) {
-            let seat = (wave % 2 == 0).select(self.own, self.clusters.saturating_sub(self.own + 1));
-            let number = (wave * self.clusters + seat).min(MAX_TILES);
+        for wave in 0..self.count.div_ceil(self.blocks.max(1)) {
+            let seat = (wave % 2 == 0).select(self.own, self.blocks.saturating_sub(self.own + 1));
+            let number = (wave * self.blocks + seat).min(MAX_TILES);
             if number < self.count {
                 let (head, tile) = self.locate(number);
                 body(head, tile);

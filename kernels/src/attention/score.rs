@@ -84,6 +84,15 @@ pub(super) fn require_length(length: Val<usize>) {
     require(length <= MAX_LENGTH, "a sequence has more than 2²⁹ positions");
 }
 
+/// Refuses queries and keys, each given as `[heads, head size]`, that do not go together in tiles of `width`.
+#[device]
+pub(super) fn require_heads<T: Element>([heads, size]: [Val<usize>; 2], keys: [Val<usize>; 2], width: usize) {
+    require(matches!(T::DTYPE, DType::F16 | DType::BF16), "attention takes f16 or bf16");
+    require((keys[0] > 0) & (heads % keys[0].max(1) == 0), "the query heads must be a multiple of the KV heads");
+    require(keys[1] == size, "the queries and the keys must have one head size");
+    require(size <= width, format!("the head size must be at most {width}"));
+}
+
 #[device]
 impl<const N: usize> Score<N> {
     /// The lengths must have passed [`require_length`].

@@ -12,6 +12,8 @@ pub(super) struct OnlineSoftmax {
     /// What turns a score into a power of two.
     factor: Val<f32>,
     top: Tile<f32>,
+    /// The factor by which the last tile made each row's earlier weights fade.
+    fading: Tile<f32>,
     /// Of each thread's own weights, so that threads meet only once, at the end.
     totals: Tile<f32>,
 }
@@ -24,11 +26,11 @@ impl OnlineSoftmax {
         // A finite start keeps −∞ from being subtracted from itself.
         let top = scores.filled_alike([rows, 1], f32::MIN);
         let totals = scores.filled_alike(scores.shape::<2>(), 0.0f32).reduce_in_threads(1, |a, b| a + b);
-        OnlineSoftmax { factor, top, totals }
+        OnlineSoftmax { factor, top, fading: scores.filled_alike([rows, 1], 1.0f32), totals }
     }
 
-    /// Turns `scores` into weights, in place. Returns the factor by which each row's earlier weights fade.
-    pub(super) fn weigh(&self, scores: &Tile<f32>) -> Tile<f32> {
+    /// Turns `scores` into weights, in place.
+    pub(super) fn weigh(&self, scores: &Tile<f32>) {
         let greatest = scores.reduce(1, Val::max).map(|score| score * self.factor);
         let top = self.top.zip(&greatest, |top, greatest| (greatest > top + SLACK).select(greatest, top));
         let fading = self.top.zip(&top, |old, new| (old - new).exp2_approx());
@@ -36,7 +38,14 @@ impl OnlineSoftmax {
         let more = scores.reduce_in_threads(1, |a, b| a + b);
         self.totals.assign(&self.totals.zip_all([&fading, &more], |total, [fading, more]| total.mul_add(fading, more)));
         self.top.assign(&top);
-        fading
+        self.fading.assign(&fading);
+    }
+
+    /// Brings what was summed before the last tile to that tile's `top`. A warp none of whose rows has changed skips it.
+    pub(super) fn fade(&self, sums: &Tile<f32>) {
+        if instr::ballot(self.fading.fragment().reduce_all(Val::min) < 1.0) != 0 {
+            sums.assign(&sums.zip(&self.fading, |sum, fading| sum * fading));
+        }
     }
 
     /// Each row's `top`.
@@ -47,14 +56,6 @@ impl OnlineSoftmax {
     /// The sum of each row's weights.
     pub(super) fn total(&self) -> Tile<f32> {
         self.totals.reduce(1, |a, b| a + b)
-    }
-}
-
-/// `sums *= fading`, which a warp skips when none of its rows has changed.
-#[device]
-pub(super) fn fade(sums: &Tile<f32>, fading: &Tile<f32>) {
-    if instr::ballot(fading.fragment().reduce_all(Val::min) < 1.0) != 0 {
-        sums.assign(&sums.zip(fading, |sum, fading| sum * fading));
     }
 }
 

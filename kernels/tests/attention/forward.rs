@@ -76,9 +76,9 @@ fn every_tile_of_every_section_is_dealt_once() {
 }
 
 #[test]
-fn takes_other_tiles_stages_and_clusters() {
-    for (queries, keys, stages, cluster) in [(192, 144, 3, 1), (128, 48, 1, 2)] {
-        let config = AttentionConfig::new(40, true).with_tile(queries, keys).with_stages(stages).with_cluster(cluster);
+fn takes_other_tiles_and_stages() {
+    for (queries, keys, stages) in [(192, 144, 3), (128, 48, 1)] {
+        let config = AttentionConfig::new(40, true).with_tile(queries, keys).with_stages(stages);
         check::<bf16, 0>(&device(), [1, 3, 1, 260, 270, 40], Some(config), ScoreArgs::causal(), causal(40));
     }
 }
@@ -153,7 +153,7 @@ fn refuses_shapes_scales_and_configs_that_cannot_work() {
     let shape = &[1, 4, 8, 64];
     for (message, cause) in [
         (error(&[4, 8, 64], shape, ScoreArgs::full()), "(batch, heads, length, head size)"),
-        (error(shape, &[1, 3, 8, 64], ScoreArgs::full()), "a multiple of those of `k`"),
+        (error(shape, &[1, 3, 8, 64], ScoreArgs::full()), "a multiple of the KV heads"),
         (error(shape, &[1, 4, 8, 32], ScoreArgs::full()), "one head size"),
         (error(&[1, 1, 8, 136], &[1, 1, 8, 136], ScoreArgs::full()), "at most 128"),
         (error(shape, shape, ScoreArgs::full().scale(f32::NAN)), "positive and finite"),

@@ -1,5 +1,6 @@
 //! Attention against plain Rust in f64.
 
+mod decode;
 mod forward;
 
 use warploom::prelude::*;

@@ -21,6 +21,15 @@ fn renumbered(threads: impl IntoIterator<Item = Step>, mode: usize) -> (Vec<Step
     (threads.into_iter().map(renumber).collect(), count)
 }
 
+/// A dense layout in which neighbouring lanes' elements lie together, and so in different banks.
+fn along_lanes(spread: &Spread) -> Layout {
+    let lanes = split_steps(&spread.threads, WARP).map(|(lanes, _)| lanes).unwrap_or_default();
+    match lanes.iter().find(|step| step.by != 0) {
+        Some(step) if step.mode > 0 => Layout::row_major(&spread.shape[..]),
+        _ => Layout::col_major(&spread.shape[..]),
+    }
+}
+
 impl<T: Element> Tile<T> {
     /// A new tile in which `mode` has extent 1 and combines the old elements, in a fixed order. Every thread that
     /// held one of them gets the result. `combine` must be associative and commutative.
@@ -32,7 +41,7 @@ impl<T: Element> Tile<T> {
         if shape[mode] == 1 {
             return partial;
         }
-        let exchange = self.group.smem::<T>(Layout::col_major(&shape[..]));
+        let exchange = self.group.smem::<T>(along_lanes(&partial.spread));
         partial.store(&exchange);
         self.group.sync();
         let values = values.iter().copied().chain([Step::new(shape[mode], mode, 1)]);

@@ -2,6 +2,7 @@
 
 pub mod cublas;
 pub mod cublas_lt;
+pub mod cudnn;
 
 use anyhow::{Context, Result, bail};
 use warploom::DeviceTensor;

@@ -1,0 +1,59 @@
+//! cuDNN's attention, in a Python process that runs `cudnn.py`. Importing PyTorch takes seconds, so cases share one.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, anyhow};
+use warploom::DType;
+
+const NEEDS: &str = "timing cuDNN needs `python3` with a CUDA build of PyTorch";
+
+/// It ends when this program does, which closes its input.
+static IDLE: Mutex<Option<Cudnn>> = Mutex::new(None);
+
+pub struct Cudnn {
+    process: Child,
+    requests: ChildStdin,
+    replies: BufReader<ChildStdout>,
+}
+
+impl Cudnn {
+    /// Runs `body` with the process, which goes on starting up meanwhile.
+    pub fn with<R>(body: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+        let mut idle = IDLE.lock().map_err(|_| anyhow!("an earlier case panicked"))?;
+        let mut cudnn = idle.take().map_or_else(Self::start, Ok)?;
+        let result = body(&mut cudnn);
+        *idle = matches!(cudnn.process.try_wait(), Ok(None)).then_some(cudnn);
+        result
+    }
+
+    fn start() -> Result<Self> {
+        // `-P` would say this, but only from Python 3.11 on: a `torch` in the current folder is not the peer.
+        let script = concat!("import sys; sys.path = [path for path in sys.path if path]\n", include_str!("cudnn.py"));
+        let mut command = Command::new("python3");
+        let mut process =
+            command.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().context(NEEDS)?;
+        let (requests, replies) = process.stdin.take().zip(process.stdout.take()).context(NEEDS)?;
+        Ok(Self { process, requests, replies: BufReader::new(replies) })
+    }
+
+    /// Captures a call for each of `sets` sets of random inputs of `[batch, heads, length, head size]`.
+    pub fn prepare(&mut self, dtype: DType, is_causal: bool, shape: [usize; 4], sets: usize) -> Result<()> {
+        let [batch, heads, length, size] = shape;
+        self.ask(&format!("prepare {dtype} {is_causal} {batch} {heads} {length} {size} {sets}")).map(drop)
+    }
+
+    /// Microseconds per call, in a replay that follows another at once.
+    pub fn lap(&mut self) -> Result<f64> {
+        self.ask("lap")
+    }
+
+    fn ask(&mut self, request: &str) -> Result<f64> {
+        let mut reply = String::new();
+        if writeln!(self.requests, "{request}").is_err() || self.replies.read_line(&mut reply)? == 0 {
+            return Err(anyhow!("Python ended with {}", self.process.wait()?).context(NEEDS));
+        }
+        reply.trim().parse().with_context(|| format!("Python answered {reply:?}"))
+    }
+}

@@ -1,0 +1,50 @@
+//! Forward attention, with heads of 128 or 64.
+
+use anyhow::{Context, Result};
+use warploom::Specialized;
+use warploom::prelude::*;
+use warploom_kernels::{AttentionConfig, ScoreArgs, hopper_attention};
+
+use super::{Request, Shipped};
+use crate::choices::{Config, sizes, with_precision};
+
+pub const ATTENTION: Shipped = Shipped {
+    name: "attention",
+    about: "softmax(q·kᵀ/√size)·v on Hopper's tensor cores",
+    specialize: specialize::<false>,
+    exercise: exercise::<false>,
+};
+
+pub const CAUSAL_ATTENTION: Shipped = Shipped {
+    name: "causal-attention",
+    about: "attention in which no query sees a later key",
+    specialize: specialize::<true>,
+    exercise: exercise::<true>,
+};
+
+fn config(request: &Request, head_size: usize, is_causal: bool) -> Result<AttentionConfig> {
+    let tile = request.tile.as_deref().map(sizes).transpose().context("attention's --tile is QUERIESxKEYSxSIZE")?;
+    Ok(Config { tile, stages: request.stages, cluster: request.cluster }.attention(head_size, is_causal))
+}
+
+fn score(is_causal: bool) -> ScoreArgs<'static, 0> {
+    if is_causal { ScoreArgs::causal() } else { ScoreArgs::full() }
+}
+
+/// Smaller heads are padded, so one specialisation takes them all.
+fn specialize<const IS_CAUSAL: bool>(request: &Request, arch: Arch) -> Result<Vec<Specialized>> {
+    let (config, shape) = (config(request, 128, IS_CAUSAL)?, (2, 16, 4096, 128));
+    with_precision!(request.dtype, T => {
+        let (x, mut out) = (Buffer::<T>::stand_in(shape)?, Buffer::stand_in(shape)?);
+        Ok(vec![hopper_attention(&x, &x, &x, &mut out, score(IS_CAUSAL), config).specialize(arch)?])
+    })
+}
+
+fn exercise<const IS_CAUSAL: bool>(request: &Request, device: &Device, size: Option<&str>) -> Result<()> {
+    let shape = size.map_or(Ok([1, 2, 392, 128]), sizes).context("attention's --size is BATCHxHEADSxLENGTHxSIZE")?;
+    let config = config(request, shape[3], IS_CAUSAL)?;
+    with_precision!(request.dtype, T => {
+        let (x, mut out) = (device.zeros::<T>(shape)?, device.zeros(shape)?);
+        Ok(hopper_attention(&x, &x, &x, &mut out, score(IS_CAUSAL), config).launch(device)?)
+    })
+}
