@@ -52,6 +52,8 @@ impl Cluster {
 
     /// The `values` of every block, combined in the order of their ranks; each thread gets the result. A block's threads
     /// must all bring the same values, as they have after [`Group::reduce`].
+    ///
+    /// Blocks read each other, so the kernel must end with [`Cluster::leave`], and a loop round this needs a [`Cluster::sync`].
     #[track_caller]
     pub fn reduce<T: Element, const N: usize>(
         &self,
@@ -65,10 +67,12 @@ impl Cluster {
         let posted = smem::<T>(Layout::col_major(N));
         trace::when(self.block.thread().eq(0).node(), || posted.store(&Fragment::from_values(values)));
         self.sync();
-        let loaded: Vec<_> = (0..self.size).map(|rank| posted.of_block(rank).load()).collect();
-        // No block may post again, or exit, while another still reads.
-        self.sync();
-        loaded.iter().map(|theirs| std::array::from_fn(|n| theirs.get(n))).reduce(combine).unwrap_or(values)
+        let of_block = |rank| posted.of_block(rank).load();
+        (0..self.size)
+            .map(of_block)
+            .map(|theirs| std::array::from_fn(|n| theirs.get(n)))
+            .reduce(combine)
+            .unwrap_or(values)
     }
 
     /// Keeps this block, and so its shared memory, until the others are done with it. It ends a kernel whose blocks

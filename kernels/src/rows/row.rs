@@ -5,12 +5,12 @@ use warploom::layout::{Gmem, layout};
 use warploom::prelude::*;
 
 const MIN_BLOCK: usize = 128;
-const MAX_BLOCK: usize = 1024;
+const MAX_BLOCK: usize = 512;
 const MAX_CLUSTER: usize = 8;
 /// The elements of 16 bits in one vector.
 const VECTOR: usize = 8;
 /// What one thread can hold, with enough threads on an SM to keep memory busy.
-const ELEMENTS: usize = 32;
+const MAX_ELEMENTS: usize = 56;
 const VECTOR_BITS: usize = 128;
 /// With fewer, the ragged ends of an unaligned row would be most of it.
 const MIN_THREADS_FOR_HEAD: usize = 32;
@@ -34,14 +34,20 @@ impl RowConfig {
 
     /// A good config for rows of `len`.
     pub fn for_length(len: usize) -> Self {
-        // Several small blocks on an SM hide each other's barriers.
-        let threads = (len / ELEMENTS).next_power_of_two().min(256).max(len.div_ceil(MAX_CLUSTER * ELEMENTS));
-        let threads = threads.next_power_of_two().min(MAX_BLOCK);
-        let elements = match len.div_ceil(threads * ELEMENTS).max(1) {
-            blocks @ ..=MAX_CLUSTER => len.div_ceil(blocks * threads).next_multiple_of(VECTOR).max(VECTOR),
-            _ => ELEMENTS / 2,
+        let threads_with = |elements: usize| len.div_ceil(elements).next_power_of_two();
+        let (blocks, threads) = match len {
+            // Enough lanes share a short row for their accesses to fill sectors.
+            ..=8192 => (1, threads_with(32).max(threads_with(VECTOR).min(16))),
+            8193..=16384 => (2, 256),
+            // Several small blocks on an SM hide each other's barriers.
+            _ => (MAX_CLUSTER, threads_with(MAX_CLUSTER * MAX_ELEMENTS).max(MIN_BLOCK)),
         };
-        RowConfig::new(len, threads, elements)
+        match threads {
+            ..=MAX_BLOCK => {
+                RowConfig::new(len, threads, len.div_ceil(blocks * threads).max(1).next_multiple_of(VECTOR))
+            }
+            _ => RowConfig::new(len, MAX_BLOCK, VECTOR),
+        }
     }
 }
 
@@ -145,6 +151,7 @@ impl<T: Element> Row<T> {
     pub(super) fn write(&self, convert: impl Fn(Part, Fragment<f32>) -> Fragment<f32>) {
         let y = if self.config.holders.is_some() { self.y.clone() } else { self.y.with_cache(Cache::Streaming) };
         self.for_each_part(Cache::Streaming, |part, values| self.share(&y, part).store(&convert(part, values).cast()));
+        self.cluster.leave();
     }
 
     /// What each of the row's blocks has found, combined.
