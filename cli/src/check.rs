@@ -12,15 +12,16 @@ use crate::shipped::Request;
 pub struct Args {
     #[command(flatten)]
     request: Request,
-    /// The GPU architecture
-    #[arg(long, default_value = "sm_90a")]
-    arch: Arch,
+    /// The GPU architecture [default: sm_90a, or sm_100a for gemm-tmem]
+    #[arg(long)]
+    arch: Option<Arch>,
     /// The problem's sizes, such as 512x512x512 for gemm [default: a small problem with ragged edges]
     #[arg(long)]
     size: Option<String>,
 }
 
 pub fn run(Args { request, arch, size }: Args) -> Result<()> {
+    let arch = arch.unwrap_or(request.usual_arch());
     let device = Device::emulator(arch);
     request.exercise(&device, size.as_deref())?;
     device.synchronize()?;

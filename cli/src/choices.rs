@@ -54,7 +54,10 @@ pub struct Config {
 
 impl Config {
     pub fn gemm(self) -> GemmConfig {
-        let config = GemmConfig::default();
+        self.changing(GemmConfig::default())
+    }
+
+    pub fn changing(self, config: GemmConfig) -> GemmConfig {
         let config = self.tile.map_or(config, |[m, n, k]| config.with_tile(m, n, k));
         let config = self.stages.map_or(config, |stages| config.with_stages(stages));
         self.cluster.map_or(config, |cluster| config.with_cluster(cluster))

@@ -12,16 +12,16 @@ use crate::shipped::Request;
 pub struct Args {
     #[command(flatten)]
     request: Request,
-    /// The GPU architecture
-    #[arg(long, default_value = "sm_90a")]
-    arch: Arch,
+    /// The GPU architecture [default: sm_90a, or sm_100a for gemm-tmem]
+    #[arg(long)]
+    arch: Option<Arch>,
     /// Compile it too, and report its registers, spills and warnings on standard error
     #[arg(long)]
     report: bool,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let kernel = args.request.specialize(args.arch)?.swap_remove(0);
+    let kernel = args.request.specialize(args.arch.unwrap_or(args.request.usual_arch()))?.swap_remove(0);
     write!(io::stdout(), "{}", kernel.source())?;
     if args.report {
         eprintln!("{}", kernel.report()?);

@@ -13,8 +13,8 @@ use crate::shipped::Request;
 pub struct Args {
     #[command(flatten)]
     request: Request,
-    /// The GPU architectures
-    #[arg(long, value_name = "ARCH,...", value_delimiter = ',', default_value = "sm_90a")]
+    /// The GPU architectures [default: sm_90a, or sm_100a for gemm-tmem]
+    #[arg(long, value_name = "ARCH,...", value_delimiter = ',')]
     arch: Vec<Arch>,
     /// The folder to write; a bundle that is there is replaced
     #[arg(short, long, value_name = "DIR")]
@@ -23,7 +23,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let (mut bundle, name) = (Bundle::new(), args.request.name());
-    for arch in args.arch {
+    for arch in if args.arch.is_empty() { vec![args.request.usual_arch()] } else { args.arch } {
         args.request.specialize(arch)?.iter().try_for_each(|kernel| bundle.add(name, kernel))?;
     }
     bundle.save(&args.output)?;

@@ -34,6 +34,9 @@ enum Format {
     Bf16,
     #[value(aliases = ["fp16", "float16", "half"])]
     F16,
+    /// Exact, on the CUDA cores
+    #[value(aliases = ["fp32", "float32"])]
+    F32,
     /// With a scale for each row of A and each column of B
     #[value(alias = "fp8")]
     E4m3,
@@ -52,6 +55,7 @@ pub fn run(args: Args) -> Result<()> {
     match args.dtype {
         Format::Bf16 => multiply::<bf16>(&device, operands, &mut c),
         Format::F16 => multiply::<f16>(&device, operands, &mut c),
+        Format::F32 => multiply::<f32>(&device, operands, &mut c),
         Format::E4m3 => multiply_scaled(&device, operands, &mut c),
     }?;
     let dtype = args.dtype.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();

@@ -1,38 +1,80 @@
-//! The dense GEMM.
+//! The dense GEMMs.
 
 use anyhow::{Context, Result};
 use warploom::Specialized;
 use warploom::prelude::*;
-use warploom_kernels::{FusionArgs, GemmConfig, gemm_with, hopper_gemm};
+use warploom_kernels::{Engine, FusionArgs, Gemm, GemmConfig, hopper_gemm, multistage_gemm, tmem_gemm};
 
 use super::{Request, Shipped};
 use crate::choices::{Config, sizes, with_precision};
 use crate::gemm::oriented;
 
-pub const GEMM: Shipped = Shipped { name: "gemm", about: "d = a·b on Hopper's tensor cores", specialize, exercise };
+pub const GEMM: Shipped = Shipped {
+    name: "gemm",
+    about: "d = a·b on the tensor cores: with wgmma on Hopper, and mma.sync elsewhere",
+    specialize: |request, arch| with_precision!(request.dtype, T => specialize::<T>(request, arch, None)),
+    exercise: |request, device, size| with_precision!(request.dtype, T => exercise::<T>(request, device, size, None)),
+};
 
-fn config(request: &Request) -> Result<GemmConfig> {
+/// The GEMM of the 16-bit types with one engine.
+macro_rules! with_engine {
+    ($name:literal, $about:literal, $engine:ident) => {
+        Shipped {
+            name: $name,
+            about: $about,
+            specialize: |request, arch| {
+                with_precision!(request.dtype, T => specialize::<T>(request, arch, Some(Engine::$engine)))
+            },
+            exercise: |request, device, size| {
+                with_precision!(request.dtype, T => exercise::<T>(request, device, size, Some(Engine::$engine)))
+            },
+        }
+    };
+}
+
+pub const MMA_SYNC: Shipped = with_engine!("gemm-mma-sync", "gemm with mma.sync, on Hopper too", MmaSync);
+pub const TMEM: Shipped =
+    with_engine!("gemm-tmem", "gemm in the tensor memory of sm_100a; not yet run on hardware", TensorMemory);
+
+pub const F32: Shipped = Shipped {
+    name: "gemm-f32",
+    about: "gemm in exact f32, on the CUDA cores, whatever --dtype says",
+    specialize: |request, arch| specialize::<f32>(request, arch, None),
+    exercise: |request, device, size| exercise::<f32>(request, device, size, None),
+};
+
+/// Sizes stay run-time values; these only stand for large matrices with aligned rows.
+fn stand_in<T: Element>() -> Result<Buffer<T>> {
+    Ok(Buffer::stand_in((4096, 4096))?)
+}
+
+/// The engine, and its config for large matrices with the request's changes.
+fn choose<T: Element>(request: &Request, arch: Arch, engine: Option<Engine>) -> Result<(Engine, GemmConfig)> {
     let tile = request.tile.as_deref().map(sizes).transpose().context("gemm's --tile is MxNxK")?;
-    Ok(Config { tile, stages: request.stages, cluster: request.cluster }.gemm())
+    let (engine, operand) = (engine.unwrap_or(Engine::default_for(arch, T::DTYPE)), stand_in::<T>()?);
+    let best =
+        Gemm::new(&operand, &operand, &mut stand_in::<T>()?).engine(engine).candidates(&Device::emulator(arch))?;
+    let usual = best.first().copied().filter(|_| engine != Engine::Wgmma).unwrap_or_default();
+    Ok((engine, Config { tile, stages: request.stages, cluster: request.cluster }.changing(usual)))
 }
 
-fn specialize(request: &Request, arch: Arch) -> Result<Vec<Specialized>> {
-    let config = config(request)?;
-    with_precision!(request.dtype, T => {
-        // Sizes stay run-time values; these only stand for aligned rows.
-        let (operand, mut d) = (Buffer::<T>::stand_in((4096, 4096))?, Buffer::<T>::stand_in((4096, 4096))?);
-        let specialize = |(a_column_major, b_column_major)| {
-            let (a, b) = (oriented(&operand, a_column_major), oriented(&operand, b_column_major));
-            Ok(hopper_gemm(&a, &b, &mut d, FusionArgs::default(), config).specialize(arch)?)
-        };
-        [(false, true), (false, false), (true, true), (true, false)].into_iter().map(specialize).collect()
-    })
+fn specialize<T: Element>(request: &Request, arch: Arch, engine: Option<Engine>) -> Result<Vec<Specialized>> {
+    let ((engine, config), operand, mut d) = (choose::<T>(request, arch, engine)?, stand_in::<T>()?, stand_in::<T>()?);
+    let specialize = |(a_column_major, b_column_major)| {
+        let (a, b, fusion) =
+            (oriented(&operand, a_column_major), oriented(&operand, b_column_major), FusionArgs::default());
+        Ok(match engine {
+            Engine::Wgmma => hopper_gemm(&a, &b, &mut d, fusion, config).specialize(arch),
+            Engine::TensorMemory => tmem_gemm(&a, &b, &mut d, fusion, config).specialize(arch),
+            _ => multistage_gemm(&a, &b, &mut d, fusion, config).specialize(arch),
+        }?)
+    };
+    [(false, true), (false, false), (true, true), (true, false)].into_iter().map(specialize).collect()
 }
 
-fn exercise(request: &Request, device: &Device, size: Option<&str>) -> Result<()> {
+fn exercise<T: Element>(request: &Request, device: &Device, size: Option<&str>, engine: Option<Engine>) -> Result<()> {
     let [m, n, k] = size.map_or(Ok([520, 520, 520]), sizes).context("gemm's --size is MxNxK")?;
-    with_precision!(request.dtype, T => {
-        let (a, b, mut d) = (device.zeros::<T>((m, k))?, device.zeros((n, k))?, device.zeros::<T>((m, n))?);
-        Ok(gemm_with(device, &a, &b.transposed(), &mut d, config(request)?)?)
-    })
+    let (engine, config) = choose::<T>(request, device.arch(), engine)?;
+    let (a, b, mut d) = (device.zeros::<T>((m, k))?, device.zeros::<T>((n, k))?, device.zeros::<T>((m, n))?);
+    Ok(Gemm::new(&a, &b.transposed(), &mut d).engine(engine).config(config).launch(device)?)
 }

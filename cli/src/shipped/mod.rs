@@ -24,6 +24,9 @@ struct Shipped {
 
 const KERNELS: &[Shipped] = &[
     gemm::GEMM,
+    gemm::MMA_SYNC,
+    gemm::F32,
+    gemm::TMEM,
     attention::ATTENTION,
     attention::CAUSAL_ATTENTION,
     transpose::TRANSPOSE,
@@ -55,6 +58,11 @@ pub struct Request {
 impl Request {
     pub fn name(&self) -> &'static str {
         self.kernel.name
+    }
+
+    /// The architecture for a command that was given none.
+    pub fn usual_arch(&self) -> Arch {
+        if self.name() == gemm::TMEM.name { Arch::Sm100 } else { Arch::Sm90 }
     }
 
     pub fn specialize(&self, arch: Arch) -> Result<Vec<Specialized>> {

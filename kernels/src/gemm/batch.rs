@@ -45,6 +45,17 @@ pub fn product_sizes<A, B, D, R>(a: &In<A>, b: &In<B>, d: &Tensor<D, Gmem, R>) -
     [batches, m, n, k]
 }
 
+/// `[m, n, k]` of a grouped product. It refuses the launch unless the shapes agree.
+#[device]
+pub(super) fn group_sizes<A, B, D>(a: &In<A>, b: &In<B>, counts: &In<u32>, d: &InOut<D>) -> [Val<usize>; 3] {
+    const SHAPES: &str = "`a`, `b`, `counts` and `d` must be M×K, G×K×N, G and M×N, with K and G positive";
+    require([a.rank(), b.rank(), counts.rank(), d.rank()] == [2, 3, 1, 2], SHAPES);
+    let (groups, m, n, k) = (counts.dim(0), d.dim(0), d.dim(1), a.dim(1));
+    require((a.dim(0) == m) & (b.dim(0) == groups) & (b.dim(1) == k) & (b.dim(2) == n), SHAPES);
+    require((k > 0) & (groups > 0), SHAPES);
+    [m, n, k]
+}
+
 /// `[batches, rows, columns]`.
 #[track_caller]
 pub(super) fn sizes<T, A>(matrices: &Tensor<T, Gmem, A>) -> [Val<usize>; 3] {

@@ -6,9 +6,10 @@ use warploom::{Error, Result};
 use super::choice::Choice;
 use super::dispatch::Problem;
 use super::repack::empty_product;
-use super::{Epilogue, GemmConfig, Scales};
+use super::{Engine, Epilogue, GemmConfig, Scales};
 
-/// `d = epilogue(a * b)`, for `a` of M by K and `b` of K by N, summed in f32.
+/// `d = epilogue(a * b)`, for `a` of M by K and `b` of K by N, summed in f32. Operands of f32 are multiplied
+/// exactly, unless [`Gemm::tf32`] says otherwise.
 ///
 /// The matrices may have any sizes and strides. `d` may have a batch mode in front, and then so may `a` and `b`. An
 /// operand that the tensor cores cannot be fed from is first copied to one that they can.
@@ -41,6 +42,7 @@ struct Options<'a> {
     scales: Option<[Scales<'a>; 2]>,
     accumulates_fast: bool,
     choice: Choice,
+    engine: Option<Engine>,
 }
 
 impl<'a, A: Element, B: Element, D: Element> Gemm<'a, A, B, D> {
@@ -83,6 +85,11 @@ impl<'a, A: Element, B: Element, D: Element, const N: usize> Gemm<'a, A, B, D, N
         Gemm { options: Options { counts: Some(counts), ..self.options }, ..self }
     }
 
+    /// Multiplies with these instructions, in place of [`Engine::default_for`] the device and the operands.
+    pub fn engine(self, engine: Engine) -> Self {
+        Gemm { options: Options { engine: Some(engine), ..self.options }, ..self }
+    }
+
     /// Uses a config of the caller's choice.
     pub fn config(self, config: GemmConfig) -> Self {
         Gemm { options: Options { choice: Choice::Fixed(config), ..self.options }, ..self }
@@ -96,13 +103,13 @@ impl<'a, A: Element, B: Element, D: Element, const N: usize> Gemm<'a, A, B, D, N
     /// The configs that [`Gemm::tuned`] would time, the one that [`Gemm::launch`] uses first. A product that is empty,
     /// or has no terms, has none.
     pub fn candidates(mut self, device: &Device) -> Result<Vec<GemmConfig>> {
-        let problem = self.checked()?;
+        let problem = self.checked(device.arch())?;
         Ok(if problem.d.is_empty() || problem.b.is_empty() { Vec::new() } else { problem.candidates(device) })
     }
 
     /// Queues the product on the device's stream.
     pub fn launch(mut self, device: &Device) -> Result<()> {
-        match self.checked()? {
+        match self.checked(device.arch())? {
             problem if problem.d.is_empty() || (problem.counts.is_some() && problem.b.is_empty()) => Ok(()),
             mut problem if problem.b.is_empty() => {
                 empty_product(&mut problem.d, problem.epilogue.args()).launch(device)
@@ -111,8 +118,10 @@ impl<'a, A: Element, B: Element, D: Element, const N: usize> Gemm<'a, A, B, D, N
         }
     }
 
-    fn checked(&mut self) -> Result<Problem<'_, A, B, D, N>> {
-        let Options { counts, scales, accumulates_fast, choice } = self.options;
+    fn checked(&mut self, arch: Arch) -> Result<Problem<'_, A, B, D, N>> {
+        let Options { counts, scales, accumulates_fast, choice, engine } = self.options;
+        let engine = engine.unwrap_or(Engine::default_for(arch, A::DTYPE));
+        engine.check(arch, [A::DTYPE, B::DTYPE], counts.is_some())?;
         let [batches, m, n, k] = sizes(self.a.shape(), self.b.shape(), self.d.shape(), counts.map(|it| it.shape()))?;
         let result = [batches, m, n];
         let mut epilogue = self.epilogue.fitted(if counts.is_some() { &result } else { self.d.shape() })?;
@@ -125,7 +134,7 @@ impl<'a, A: Element, B: Element, D: Element, const N: usize> Gemm<'a, A, B, D, N
             return Err(Error::argument("a grouped GEMM needs a positive K, and scales of A that span no two rows"));
         }
         let (a, b) = (unbatched(self.a)?, if counts.is_some() { self.b } else { unbatched(self.b)? });
-        Ok(Problem { a, b, d: self.d.view_mut(), counts, epilogue, choice })
+        Ok(Problem { a, b, d: self.d.view_mut(), counts, epilogue, choice, engine })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Choosing a config for Hopper: the ones that suit a shape, the best by the model, or the best by timing.
+//! Choosing a config: the ones that suit a shape, the best by the model, or the best by timing.
 
 use warploom::prelude::*;
 use warploom::{Error, Result};
@@ -6,7 +6,7 @@ use warploom::{Error, Result};
 use super::config::WARPGROUP;
 use super::fusion::fits_blocks;
 use super::repack::stays_transposed;
-use super::{Epilogue, GemmConfig, model};
+use super::{Engine, Epilogue, GemmConfig, model, other_choices};
 
 /// A step along K fills the widest swizzle.
 const STEP_BYTES: usize = 128;
@@ -48,6 +48,9 @@ pub(super) enum Choice {
 /// All that the choice depends on. Pairs are for A and B.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Shape {
+    pub(super) engine: Engine,
+    pub(super) arch: Arch,
+    pub(super) operands: DType,
     /// Or groups.
     pub(super) batches: usize,
     pub(super) sizes: [usize; 3],
@@ -69,9 +72,13 @@ impl Shape {
         d: &DeviceTensor<D>,
         is_grouped: bool,
         epilogue: &Epilogue<D, N>,
+        (engine, arch): (Engine, Arch),
     ) -> Self {
         let (m, n, k) = (a.shape()[a.rank() - 2], b.shape()[b.rank() - 2], a.shape()[a.rank() - 1]);
         Shape {
+            engine,
+            arch,
+            operands: A::DTYPE,
             batches: if is_grouped { b.shape()[0] } else { d.len() / (m * n) },
             sizes: [m, n, k],
             operand_bytes: size_of::<A>(),
@@ -117,6 +124,9 @@ impl Shape {
 
     /// Calls `visit` with each config that is worth a thought, and its cost by the model.
     fn for_each_candidate(&self, sm_count: usize, mut visit: impl FnMut(GemmConfig, f32)) {
+        if self.engine != Engine::Wgmma {
+            return other_choices::for_each_candidate(self, sm_count, visit);
+        }
         let may_swap = !self.is_grouped && self.sizes[0] < self.sizes[1].min(256);
         for (shape, is_swapped) in [(*self, false), (self.swapped(), true)].into_iter().take(1 + usize::from(may_swap))
         {

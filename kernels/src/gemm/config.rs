@@ -17,6 +17,7 @@ pub struct GemmConfig {
     pub(super) is_swapped: bool,
 }
 
+pub(super) const WARP: usize = 32;
 pub(super) const WARPGROUP: usize = 128;
 pub(super) const WARPGROUP_ROWS: usize = 64;
 /// More would leave too few registers for anything else.

@@ -5,7 +5,8 @@ use warploom::prelude::*;
 
 use super::choice::{self, Choice, Shape};
 use super::repack::Packed;
-use super::{Epilogue, GemmConfig, grouped_gemm, hopper_gemm};
+use super::{Engine, Epilogue, FusionArgs, GemmConfig};
+use super::{grouped_gemm, hopper_gemm, multistage_gemm, multistage_grouped_gemm, tmem_gemm};
 
 /// A product whose shapes agree, with no size zero. `a` is M by K and `b` is K by N; each has two modes, or three
 /// like `d`. With `counts`, `b` has three and the others two.
@@ -17,33 +18,51 @@ pub(super) struct Problem<'a, A, B, D, const N: usize> {
     /// Fitted to `d`.
     pub(super) epilogue: Epilogue<'a, D, N>,
     pub(super) choice: Choice,
+    /// One that can multiply these types on the device.
+    pub(super) engine: Engine,
 }
 
 impl<A: Element, B: Element, D: Element, const N: usize> Problem<'_, A, B, D, N> {
     pub(super) fn launch(self, device: &Device) -> Result<()> {
-        self.launch_on_hopper(device)
-    }
-
-    pub(super) fn candidates(&self, device: &Device) -> Vec<GemmConfig> {
-        self.hopper_shape().favourites(device.sm_count())
-    }
-
-    fn hopper_shape(&self) -> Shape {
-        Shape::new(&self.a, &self.b.transposed(), &self.d, self.counts.is_some(), &self.epilogue)
-    }
-
-    fn launch_on_hopper(self, device: &Device) -> Result<()> {
-        let shape = self.hopper_shape();
-        let Problem { a, b, mut d, counts, epilogue, choice } = self;
+        let shape = self.shape(device);
+        let Problem { a, b, mut d, counts, epilogue, choice, engine } = self;
         let (a, b) = (Packed::new(device, a)?, Packed::new(device, b.transposed())?);
         let (a, b) = (a.view()?, b.view()?);
         choice::run(device, choice, shape, &mut |device, config| match counts {
-            Some(counts) => grouped_gemm(&a, &b.transposed(), counts, &mut d, epilogue.args(), config).launch(device),
+            Some(counts) if engine == Engine::Wgmma => {
+                grouped_gemm(&a, &b.transposed(), counts, &mut d, epilogue.args(), config).launch(device)
+            }
+            Some(counts) => {
+                multistage_grouped_gemm(&a, &b.transposed(), counts, &mut d, epilogue.args(), config).launch(device)
+            }
             None if config.is_swapped => {
                 let (mut d, epilogue) = (d.view_mut().transposed(), epilogue.transposed());
-                hopper_gemm(&b, &a.transposed(), &mut d, epilogue.args(), config).launch(device)
+                multiply(device, engine, (&b, &a.transposed(), &mut d), epilogue.args(), config)
             }
-            None => hopper_gemm(&a, &b.transposed(), &mut d, epilogue.args(), config).launch(device),
+            None => multiply(device, engine, (&a, &b.transposed(), &mut d), epilogue.args(), config),
         })
+    }
+
+    pub(super) fn candidates(&self, device: &Device) -> Vec<GemmConfig> {
+        self.shape(device).favourites(device.sm_count())
+    }
+
+    fn shape(&self, device: &Device) -> Shape {
+        let target = (self.engine, device.arch());
+        Shape::new(&self.a, &self.b.transposed(), &self.d, self.counts.is_some(), &self.epilogue, target)
+    }
+}
+
+fn multiply<'a, A: Element, B: Element, D: Element, const N: usize>(
+    device: &Device,
+    engine: Engine,
+    (a, b, d): (&'a DeviceTensor<A>, &'a DeviceTensor<B>, &'a mut DeviceTensor<D>),
+    fusion: FusionArgs<'a, D, N>,
+    config: GemmConfig,
+) -> Result<()> {
+    match engine {
+        Engine::Wgmma => hopper_gemm(a, b, d, fusion, config).launch(device),
+        Engine::MmaSync | Engine::Fma => multistage_gemm(a, b, d, fusion, config).launch(device),
+        Engine::TensorMemory => tmem_gemm(a, b, d, fusion, config).launch(device),
     }
 }

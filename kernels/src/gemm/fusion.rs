@@ -106,6 +106,10 @@ impl<D: Element, const N: usize> Fusion<D, N> {
         })
     }
 
+    pub(super) fn has_block_scales(&self) -> bool {
+        self.block_scales.iter().any(Option::is_some)
+    }
+
     /// Refuses a config whose tile has no room in the registers, or straddles blocks that have different scales.
     pub(super) fn require_config(&self, config: GemmConfig) {
         let copies = 1 + usize::from(self.promotes);
@@ -115,6 +119,15 @@ impl<D: Element, const N: usize> Fusion<D, N> {
             format!("a GEMM's tile must divide the blocks of {SCALE_BLOCK} by {SCALE_BLOCK} that have scales");
         require(fits_blocks(config, rows), message);
     }
+}
+
+/// Adds one step's `product` to `sums`, times its [`Fusion::block_scale`].
+#[device]
+pub(super) fn promote(sums: &Tile<f32>, product: &Tile<f32>, scale: Option<&Tile<f32>>) {
+    sums.assign(&match scale {
+        Some(scale) => sums.zip_all([product, scale], |sum, [term, scale]| term.mul_add(scale, sum)),
+        None => sums.zip(product, |sum, term| sum + term),
+    });
 }
 
 /// Whether each step of each warpgroup lies in one block of the operands that have scales for blocks of `rows` rows.

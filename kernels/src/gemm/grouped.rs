@@ -2,6 +2,7 @@
 
 use warploom::prelude::*;
 
+use super::batch::group_sizes;
 use super::{Corner, Fusion, GemmConfig, MainLoop, matrix_of};
 
 /// `d = fusion(a * b[g])` on the rows of each group `g`: the first `counts[0]` rows, the next `counts[1]`, and so on.
@@ -17,14 +18,8 @@ pub fn grouped_gemm<A: Element, B: Element, D: Element, const N: usize>(
     fusion: Fusion<D, N>,
     config: GemmConfig,
 ) {
-    const SHAPES: &str = "`a`, `b`, `counts` and `d` must be M×K, G×K×N, G and M×N, with K and G positive";
     fusion.require_config(config);
-    require([a.rank(), b.rank(), counts.rank(), d.rank()] == [2, 3, 1, 2], SHAPES);
-    let (groups, m, n, k) = (counts.dim(0), d.dim(0), d.dim(1), a.dim(1));
-    require(
-        (a.dim(0) == m) & (b.dim(0) == groups) & (b.dim(1) == k) & (b.dim(2) == n) & (k > 0) & (groups > 0),
-        SHAPES,
-    );
+    let [m, n, k] = group_sizes(&a, &b, &counts, &d);
     let [tile_m, tile_n, tile_k] = config.tile();
     let (b_of, steps) = (|group| matrix_of(&b, group).transposed(), k.div_ceil(tile_k));
 

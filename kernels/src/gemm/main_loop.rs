@@ -4,14 +4,15 @@ use warploom::instr::NamedBarriers;
 use warploom::prelude::*;
 
 use super::config::WARPGROUP;
+use super::fusion::promote;
 use super::{Corner, Fusion, GemmConfig};
 
 /// The stages of both operands, and the pipeline over them. A is `(M, K)` and B is `(N, K)`.
 pub struct MainLoop<A, B> {
     config: GemmConfig,
-    a_stages: Shared<A>,
-    b_stages: Shared<B>,
-    pipeline: Pipeline,
+    pub(super) a_stages: Shared<A>,
+    pub(super) b_stages: Shared<B>,
+    pub(super) pipeline: Pipeline,
 }
 
 /// A warpgroup that multiplies: its part of the rows of each tile or, with ping-pong, every other tile.
@@ -33,10 +34,15 @@ struct Turns {
 impl<A: Element, B: Element> MainLoop<A, B> {
     /// Stages for tiles of matrices laid out like `a` and `b`. Every thread of the block must call this.
     pub fn new(cluster: &Cluster, a: &In<A>, b: &In<B>, config: GemmConfig) -> Self {
+        MainLoop::for_consumers(cluster, a, b, config, WARPGROUP * config.parts())
+    }
+
+    /// With this many threads to release each stage.
+    pub(super) fn for_consumers(cluster: &Cluster, a: &In<A>, b: &In<B>, config: GemmConfig, threads: usize) -> Self {
         let GemmConfig { tile: [tile_m, tile_n, tile_k], stages, .. } = config;
         let a_stages = operand_stages(a, (tile_m, tile_k), stages);
         let b_stages = operand_stages(b, (tile_n, tile_k), stages);
-        let pipeline = Pipeline::across(cluster, stages, 1, WARPGROUP * config.parts());
+        let pipeline = Pipeline::across(cluster, stages, 1, threads);
         MainLoop { config, a_stages, b_stages, pipeline }
     }
 
@@ -153,11 +159,7 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
             self.start(&product, false.into());
             self.warpgroup.wait_gemm(0);
             self.main_loop.pipeline.release();
-            if let Some(scale) = &scale {
-                self.sums.assign(&self.sums.zip_all([&product, scale], |sum, [term, scale]| term.mul_add(scale, sum)));
-            } else {
-                self.sums += &product;
-            }
+            promote(&self.sums, &product, scale.as_ref());
         }
         self.end_turn();
     }

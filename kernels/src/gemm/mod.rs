@@ -1,4 +1,4 @@
-//! Matrix multiplication on the tensor cores.
+//! Matrix multiplication.
 //!
 //! [`Gemm`] checks a problem, and `dispatch` gives it to a kernel with a config from `choice`. The kernels share
 //! [`MainLoop`] and [`Fusion`].
@@ -8,6 +8,7 @@ mod call;
 mod choice;
 mod config;
 mod dispatch;
+mod engine;
 mod epilogue;
 pub mod epilogues;
 mod fusion;
@@ -15,15 +16,23 @@ mod grouped;
 mod hopper;
 mod main_loop;
 mod model;
+mod multistage;
+mod multistage_loop;
+mod other_choices;
 mod repack;
 mod scales;
+mod tmem;
+mod warp_product;
 
 pub use batch::{Corner, matrix_of, product_sizes};
 pub use call::{Gemm, gemm, gemm_with};
 pub use config::GemmConfig;
+pub use engine::Engine;
 pub use epilogue::Epilogue;
 pub use fusion::{EpilogueFn, Fusion, FusionArgs};
 pub use grouped::grouped_gemm;
 pub use hopper::hopper_gemm;
 pub use main_loop::{Consumer, MainLoop};
+pub use multistage::{multistage_gemm, multistage_grouped_gemm};
 pub use scales::Scales;
+pub use tmem::tmem_gemm;

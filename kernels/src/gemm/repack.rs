@@ -43,9 +43,10 @@ impl<'a, T: Element> Packed<'a, T> {
 }
 
 /// Whether the kernel gets this operand, whose last mode is K, contiguous along the mode before. The tensor cores
-/// transpose only 16-bit operands.
+/// transpose only 16-bit operands, and f32 does not go through them.
 pub(super) fn stays_transposed<T: Element>(operand: &DeviceTensor<T>) -> bool {
-    operand.strides().iter().rev().position(|&stride| stride == 1) == Some(1) && T::DTYPE.bits() == 16
+    operand.strides().iter().rev().position(|&stride| stride == 1) == Some(1)
+        && (T::DTYPE.bits() == 16 || T::DTYPE == DType::F32)
 }
 
 /// The corner of this block's tile of `shape`, in a grid that covers `[batches, rows, columns]`.

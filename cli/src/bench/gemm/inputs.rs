@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use warploom::prelude::*;
 use warploom::tune::Workload;
-use warploom_kernels::{Epilogue, Gemm, GemmConfig, Scales, elementwise, epilogues};
+use warploom_kernels::{Engine, Epilogue, Gemm, GemmConfig, Scales, elementwise, epilogues};
 
 use super::product::{Format, Product};
 use crate::bench::data::{fresh_seed, poison, random, random_widened, relative_error, rounding_error};
@@ -92,6 +92,9 @@ impl<T: Float, D: Float> Operands<T, D> {
         if self.product.experts.is_some() {
             call = call.grouped(&self.counts);
         }
+        if self.product.uses_mma_sync {
+            call = call.engine(Engine::MmaSync);
+        }
         if let Some(config) = config {
             call = call.config(config);
         }
@@ -161,7 +164,12 @@ impl<T: Float, D: Float> Inputs<T, D> {
     fn error(&self, gpu: &Device, roundings: f64) -> Result<f64> {
         let k = self.operands.product.sizes[2] as f64;
         // The tensor cores truncate each instruction's sums: to f32, or for fp8 to about 14 bits.
-        let truncation = if size_of::<T>() == 1 { k / 32.0 / 8192.0 } else { k / 16.0 * f64::from(f32::EPSILON) };
+        let truncation = match size_of::<T>() {
+            1 => k / 32.0 / 8192.0,
+            2 => k / 16.0 * f64::from(f32::EPSILON),
+            // The CUDA cores round each term's sum to nearest, here and in the reference, in different orders.
+            _ => 4.0 * k.sqrt() * f64::from(f32::EPSILON),
+        };
         let tolerance = roundings * rounding_error::<D>() + truncation;
         relative_error(gpu, &self.operands.sets[0].2, &self.reference, k.sqrt(), tolerance)
     }

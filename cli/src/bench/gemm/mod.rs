@@ -38,7 +38,7 @@ enum Pick {
 /// Evaluates an expression with `$T` and `$D` standing for the types of the operands and of the result.
 macro_rules! with_format {
     ($format:expr, $T:ident, $D:ident => $body:expr) => {
-        with_format!(@ $format, $T, $D, $body; Bf16 bf16 bf16, F16 f16 f16, E4m3 e4m3 bf16)
+        with_format!(@ $format, $T, $D, $body; Bf16 bf16 bf16, F16 f16 f16, F32 f32 f32, E4m3 e4m3 bf16)
     };
     (@ $format:expr, $T:ident, $D:ident, $body:expr; $($name:ident $operand:ident $result:ident),*) => {
         match $format {$(

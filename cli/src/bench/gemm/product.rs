@@ -4,14 +4,15 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::choices::sizes;
 
-const FORM: &str = "a GEMM is written gemm/TYPE/MxNxK, where TYPE is e4m3, bf16 or f16 and may be followed by -nn, -nt or \
-                    -tt, -batchN, -bias-gelu and -tuned";
+const FORM: &str = "a GEMM is written gemm/TYPE/MxNxK, where TYPE is e4m3, f32, bf16 or f16 and may be followed by -nn, -nt or \
+                    -tt, -batchN, -bias-gelu, -mma-sync and -tuned";
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Format {
     #[default]
     Bf16,
     F16,
+    F32,
     /// With a scale for each tensor, fast accumulation and a bf16 result.
     E4m3,
 }
@@ -24,6 +25,7 @@ pub struct Product {
     pub batches: Option<usize>,
     pub experts: Option<usize>,
     pub has_bias_gelu: bool,
+    pub uses_mma_sync: bool,
     pub is_tuned: bool,
 }
 
@@ -39,6 +41,7 @@ impl Product {
         product.format = match words.next() {
             Some("bf16" | "bfloat16") => Format::Bf16,
             Some("f16" | "fp16" | "float16" | "half") => Format::F16,
+            Some("f32" | "fp32" | "float32") => Format::F32,
             Some("e4m3") => Format::E4m3,
             _ => bail!(FORM),
         };
@@ -48,6 +51,7 @@ impl Product {
                 // BLAS's letters: `n` is column-major.
                 ("tn" | "nn" | "nt" | "tt", "") => product.is_k_major = [name.starts_with('t'), name.ends_with('n')],
                 ("bias", "") if words.next() == Some("gelu") => product.has_bias_gelu = true,
+                ("mma", "") if words.next() == Some("sync") => product.uses_mma_sync = true,
                 ("tuned", "") => product.is_tuned = true,
                 ("batch", _) => product.batches = Some(sizes::<1>(count).context(FORM)?[0]),
                 ("experts", _) => product.experts = Some(sizes::<1>(count).context(FORM)?[0]),

@@ -1,0 +1,64 @@
+//! The configs that suit a shape on the engines other than wgmma, each with a rough cost that only has to rank them.
+
+use super::choice::Shape;
+use super::multistage_loop::warp_grid;
+use super::tmem::TMEM_ROWS;
+use super::{Engine, GemmConfig};
+
+const TILES: [[usize; 2]; 10] =
+    [[128, 256], [256, 128], [128, 128], [128, 64], [64, 128], [64, 64], [32, 128], [128, 32], [16, 128], [32, 64]];
+/// The barriers or tickets, and for tensor memory the stores' buffers.
+const RESERVED_BYTES: usize = 2 << 10;
+const TMEM_STORE_BYTES: usize = 16 << 10;
+/// More stages than this many bytes' worth, or than the most, only keep other blocks off the multiprocessor.
+const RING_BYTES: usize = 96 << 10;
+const MIN_STAGES: usize = 3;
+const MAX_STAGES: usize = 6;
+/// Bytes that a multiprocessor takes in each cycle.
+const LOAD_BYTES: usize = 32;
+const MIN_SPLIT_STEPS: usize = 4;
+const MAX_SPLITS: usize = 8;
+
+pub(super) fn for_each_candidate(shape: &Shape, sm_count: usize, mut visit: impl FnMut(GemmConfig, f32)) {
+    for [m, n] in TILES {
+        // The widest swizzle, if there is room. The CUDA cores take long enough over half of that.
+        let step_bytes = if shape.engine == Engine::Fma { &[64][..] } else { &[128, 64] };
+        let config_for = |bytes: &usize| config_for(shape, [m, n, bytes / shape.operand_bytes]);
+        let Some(config) = step_bytes.iter().find_map(config_for) else { continue };
+        let tiles = shape.batches * shape.sizes[0].div_ceil(m) * shape.sizes[1].div_ceil(n);
+        let tiles = if shape.is_grouped { tiles / shape.batches } else { tiles };
+        let steps = shape.sizes[2].div_ceil(config.tile[2]);
+        let may_split = !shape.is_grouped && shape.engine != Engine::TensorMemory;
+        let splits = if may_split { (sm_count / tiles).min(steps / MIN_SPLIT_STEPS).clamp(1, MAX_SPLITS) } else { 1 };
+        for splits in [1].into_iter().chain(Some(splits).filter(|&splits| splits > 1)) {
+            let ends = (m * n / 8 + 1000) * splits.isqrt() + 2000 * usize::from(splits > 1);
+            let block = steps.div_ceil(splits) as f32 * step_cycles(shape, config) + ends as f32;
+            visit(config.with_splits(splits), (tiles * splits).div_ceil(sm_count) as f32 * block);
+        }
+    }
+}
+
+fn config_for(shape: &Shape, tile @ [m, n, k]: [usize; 3]) -> Option<GemmConfig> {
+    let (stage_bytes, room) = ((m + n) * k * shape.operand_bytes, shape.arch.max_shared_bytes() - RESERVED_BYTES);
+    let config = GemmConfig::default().with_tile(m, n, k).with_cluster(1);
+    if shape.engine == Engine::TensorMemory {
+        let stages = ((room - TMEM_STORE_BYTES) / stage_bytes).min(MAX_STAGES);
+        return (m == TMEM_ROWS).then(|| config.with_stages(stages).with_cluster(shape.sizes[0].div_ceil(m).min(2)));
+    }
+    let [down, across] = warp_grid(tile, shape.operands, shape.promotes)?;
+    // Every thread copies whole vectors of both operands.
+    let is_shared = (m.min(n) * k * shape.operand_bytes).is_multiple_of(16 * 32 * down * across);
+    let stages = (RING_BYTES / stage_bytes).clamp(MIN_STAGES, MAX_STAGES);
+    (is_shared && stages * stage_bytes <= room).then(|| config.with_stages(stages))
+}
+
+fn step_cycles(shape: &Shape, config: GemmConfig) -> f32 {
+    let [m, n, k] = config.tile;
+    let products_in_cycle = match shape.engine {
+        Engine::Fma => 128,
+        Engine::TensorMemory => 8192 / shape.operand_bytes,
+        _ => 2048 / shape.operand_bytes,
+    };
+    let (multiply, load) = (m * n * k / products_in_cycle, (m + n) * k * shape.operand_bytes / LOAD_BYTES);
+    multiply.max(load) as f32 + 0.25 * multiply.min(load) as f32 + 50.0
+}
