@@ -83,7 +83,8 @@ impl Shape {
             sizes: [m, n, k],
             operand_bytes: size_of::<A>(),
             result_bytes: size_of::<D>(),
-            is_k_major: [!stays_transposed(a), !stays_transposed(b)],
+            // A group can start at any row, which along a contiguous mode would not be aligned.
+            is_k_major: [is_grouped || !stays_transposed(a), !stays_transposed(b)],
             block_rows: epilogue.scales.map(|scales| scales.block_rows()),
             is_grouped,
             promotes: epilogue.promotes,

@@ -26,7 +26,8 @@ impl<A: Element, B: Element, D: Element, const N: usize> Problem<'_, A, B, D, N>
     pub(super) fn launch(self, device: &Device) -> Result<()> {
         let shape = self.shape(device);
         let Problem { a, b, mut d, counts, epilogue, choice, engine } = self;
-        let (a, b) = (Packed::new(device, a)?, Packed::new(device, b.transposed())?);
+        let (a, b) =
+            (Packed::new(device, a, !shape.is_k_major[0])?, Packed::new(device, b.transposed(), !shape.is_k_major[1])?);
         let (a, b) = (a.view()?, b.view()?);
         choice::run(device, choice, shape, &mut |device, config| match counts {
             Some(counts) if engine == Engine::Wgmma => {

@@ -19,9 +19,9 @@ pub(super) struct Packed<'a, T: Element> {
 }
 
 impl<'a, T: Element> Packed<'a, T> {
-    /// `original` has K as its last mode.
-    pub(super) fn new(device: &Device, original: View<'a, T>) -> Result<Self> {
-        let (is_k_major, stays_transposed) = (original.strides().last() == Some(&1), stays_transposed(&original));
+    /// `original` has K as its last mode. See [`stays_transposed`].
+    pub(super) fn new(device: &Device, original: View<'a, T>, stays_transposed: bool) -> Result<Self> {
+        let is_k_major = original.strides().last() == Some(&1);
         let repeats = original.strides().contains(&0);
         if original.row_align_bytes() >= ALIGN_BYTES && (is_k_major || stays_transposed) && !repeats {
             return Ok(Packed { original, padded: None });
