@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use warploom::prelude::*;
 use warploom_kernels::{Gemm, Scales};
 
 use crate::choices::DeviceChoice;
+use crate::ell::EllChoice;
 use crate::files::{Matrix, Output, matrix_shape, npy};
 
 /// Multiply two matrices: C = A·B, accumulated and saved as f32
@@ -23,6 +24,8 @@ pub struct Args {
     /// The type that A and B are rounded to
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     dtype: Format,
+    #[command(flatten)]
+    ell: EllChoice,
     #[command(flatten)]
     device: DeviceChoice,
 }
@@ -53,6 +56,9 @@ pub fn run(args: Args) -> Result<()> {
     let mut c = device.uninit::<f32>((m, n))?;
     let operands = [(&a, &*args.a), (&b, &*args.b)];
     match args.dtype {
+        Format::Bf16 if args.ell.is_chosen() => args.ell.multiply::<bf16>(&device, operands, &mut c),
+        Format::F16 if args.ell.is_chosen() => args.ell.multiply::<f16>(&device, operands, &mut c),
+        _ if args.ell.is_chosen() => bail!("--ell-block needs a --dtype of bf16 or f16"),
         Format::Bf16 => multiply::<bf16>(&device, operands, &mut c),
         Format::F16 => multiply::<f16>(&device, operands, &mut c),
         Format::F32 => multiply::<f32>(&device, operands, &mut c),
@@ -66,13 +72,15 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// A or B, and where it was read from.
-type Operand<'a> = (&'a Matrix, &'a Path);
+pub type Operand<'a> = (&'a Matrix, &'a Path);
+
+/// The operand, rounded to `T`, in its file's order.
+pub fn stored<T: Float>(device: &Device, (matrix, path): Operand) -> Result<Buffer<T>> {
+    upload(device, matrix, &matrix.rounded::<T>().with_context(|| format!("cannot use {path:?}"))?)
+}
 
 fn multiply<T: Float>(device: &Device, [a, b]: [Operand; 2], c: &mut Buffer<f32>) -> Result<()> {
-    let stored = |(matrix, path): Operand| {
-        upload(device, matrix, &matrix.rounded::<T>().with_context(|| format!("cannot use {path:?}"))?)
-    };
-    let (a_stored, b_stored) = (stored(a)?, stored(b)?);
+    let (a_stored, b_stored) = (stored::<T>(device, a)?, stored::<T>(device, b)?);
     Ok(Gemm::new(&oriented(&a_stored, a.0.column_major), &oriented(&b_stored, b.0.column_major), c).launch(device)?)
 }
 

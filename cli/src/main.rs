@@ -11,11 +11,13 @@ mod check;
 mod choices;
 mod demo;
 mod doctor;
+mod ell;
 mod emit;
 mod export;
 mod files;
 mod gemm;
 mod layout;
+mod prune;
 mod setup;
 mod shipped;
 mod tune;
@@ -41,6 +43,7 @@ macro_rules! commands {
 
 commands! {
     Gemm => gemm,
+    Prune => prune,
     Emit => emit,
     Check => check,
     Export => export,

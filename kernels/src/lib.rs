@@ -5,6 +5,7 @@ mod elementwise;
 mod gemm;
 mod rope;
 mod rows;
+pub mod sparse;
 mod transpose;
 
 pub use attention::*;

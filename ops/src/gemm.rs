@@ -73,7 +73,7 @@ impl<T: Element> Source<'_, T> {
 }
 
 /// The widest wgmma that divides `columns`.
-fn wgmma_columns(columns: usize) -> usize {
+pub(crate) fn wgmma_columns(columns: usize) -> usize {
     (1..=MAX_WARPGROUP_COLUMNS)
         .rfind(|&n| n.is_multiple_of(WARP_COLUMNS) && columns.is_multiple_of(n))
         .unwrap_or(WARP_COLUMNS)
@@ -92,7 +92,7 @@ pub(crate) fn sizes([m, n]: [usize; 2], a: [usize; 2], b: [usize; 2], dtype: DTy
 
 impl Group {
     /// The rows that one instruction in every warp covers.
-    fn rows_at_once(&self) -> usize {
+    pub(crate) fn rows_at_once(&self) -> usize {
         self.size() / WARP * WARP_ROWS
     }
 
@@ -210,7 +210,11 @@ impl Group {
     }
 
     /// The registers of each instruction's share of `accumulator`, with its coordinate.
-    fn accumulator_parts<C: Element>(&self, accumulator: &Tile<C>, shape: [usize; 2]) -> Vec<([usize; 2], Tile<C>)> {
+    pub(crate) fn accumulator_parts<C: Element>(
+        &self,
+        accumulator: &Tile<C>,
+        shape: [usize; 2],
+    ) -> Vec<([usize; 2], Tile<C>)> {
         let [m, n] = accumulator.shape();
         let expected = self.spread(Operand::C, DType::TF32, shape);
         let coords = (0..n / shape[1]).flat_map(|j| (0..m / shape[0]).map(move |i| [i, j]));

@@ -6,6 +6,7 @@
 mod cluster;
 mod collective;
 mod copy;
+mod ell;
 mod gemm;
 mod group;
 mod operand;
@@ -13,12 +14,14 @@ mod pipeline;
 mod predicated;
 mod roles;
 mod scheduler;
+mod sparse_gemm;
 mod tile;
 mod tile_store;
 mod tmem;
 mod turns;
 
 pub use cluster::Cluster;
+pub use ell::{EllRow, EllWalk};
 pub use gemm::MmaOperand;
 pub use group::{Group, threads};
 pub use operand::{operand_layout, operand_stages};

@@ -9,9 +9,11 @@ pub mod data;
 mod gemm;
 mod launch;
 mod peers;
+mod prune;
 pub mod race;
 mod results;
 mod rows;
+mod sparse_gemm;
 
 use std::io::{self, Write};
 
@@ -32,6 +34,8 @@ const FAMILIES: &[(&str, Family)] = &[
     ("gemm", gemm::parse),
     ("grouped", gemm::parse_grouped),
     ("random", gemm::random::parse),
+    ("prune", prune::parse),
+    ("ell", sparse_gemm::parse_ell),
     ("launch", launch::parse),
     ("compile", compile::parse),
     ("attention", attention::forward::parse),
@@ -61,6 +65,9 @@ pub trait Case {
 
 pub fn parse(name: &str) -> Result<Box<dyn Case>> {
     let (family, rest) = name.split_once('/').unwrap_or((name, ""));
+    if let ("gemm", Some((precision, size))) = (family, rest.split_once("-2of4/")) {
+        return sparse_gemm::parse_two_four(precision, size);
+    }
     match FAMILIES.iter().find(|(known, _)| *known == family) {
         Some((_, parse)) => parse(rest),
         None => bail!("the families are {}", FAMILIES.iter().map(|family| family.0).collect::<Vec<_>>().join(", ")),

@@ -1,5 +1,6 @@
 //! The matrices that commands read and write: `.npy` files, and tensors in `.safetensors` files.
 
+pub mod matrix_market;
 pub mod npy;
 mod output;
 mod safetensors;

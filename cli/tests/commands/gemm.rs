@@ -9,22 +9,22 @@ use warploom::layout::DType;
 use crate::{error_of, output_of, warploom};
 
 /// Small integers, so that every type holds them and their products exactly.
-fn element(row: usize, col: usize) -> f64 {
+pub fn element(row: usize, col: usize) -> f64 {
     ((row * 7 + col * 3) % 11) as f64 - 5.0
 }
 
-fn encoded(values: impl Iterator<Item = f64>, dtype: DType, big_endian: bool) -> Vec<u8> {
+pub fn encoded(values: impl Iterator<Item = f64>, dtype: DType, big_endian: bool) -> Vec<u8> {
     let size = dtype.bits() as usize / 8;
     let bytes =
         |raw: u64| if big_endian { raw.to_be_bytes()[8 - size..].to_vec() } else { raw.to_le_bytes()[..size].to_vec() };
     values.flat_map(|value| bytes(dtype.encode(value))).collect()
 }
 
-fn npy_with(header: &str, data: &[u8]) -> Vec<u8> {
+pub fn npy_with(header: &str, data: &[u8]) -> Vec<u8> {
     [b"\x93NUMPY\x01\x00", &(header.len() as u16 + 1).to_le_bytes()[..], header.as_bytes(), b"\n", data].concat()
 }
 
-fn npy((rows, cols): (usize, usize), descr: &str, fortran: bool) -> Vec<u8> {
+pub fn npy((rows, cols): (usize, usize), descr: &str, fortran: bool) -> Vec<u8> {
     let dtype = [DType::F16, DType::F32, DType::F64]["248".find(&descr[2..]).unwrap()];
     let values =
         (0..rows * cols).map(|i| if fortran { element(i % rows, i / rows) } else { element(i / cols, i % cols) });
@@ -34,30 +34,30 @@ fn npy((rows, cols): (usize, usize), descr: &str, fortran: bool) -> Vec<u8> {
 }
 
 /// `dense/kernel:0` is 5×17 in bf16, and `bias` is a vector.
-fn safetensors() -> Vec<u8> {
+pub fn safetensors() -> Vec<u8> {
     let header = r#"{"dense/kernel:0":{"dtype":"BF16","shape":[5,17],"data_offsets":[0,170]},
         "bias":{"dtype":"F32","shape":[1],"data_offsets":[170,174]}}"#;
     let weights = encoded((0..85).map(|i| element(i / 17, i % 17)), DType::BF16, false);
     [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &weights, &[0; 4]].concat()
 }
 
-struct Folder(TempDir);
+pub struct Folder(pub TempDir);
 
 impl Folder {
-    fn with(files: &[(&str, &[u8])]) -> Self {
+    pub fn with(files: &[(&str, &[u8])]) -> Self {
         let folder = tempdir().unwrap();
         files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
         Self(folder)
     }
 
-    fn gemm(&self, args: &[&str]) -> Command {
+    pub fn gemm(&self, args: &[&str]) -> Command {
         let mut command = warploom(&["gemm", "-o", "c.npy"]);
         command.args(args).current_dir(self.0.path());
         command
     }
 
     #[track_caller]
-    fn assert_product(&self, args: &[&str], [m, n, k]: [usize; 3]) {
+    pub fn assert_product(&self, args: &[&str], [m, n, k]: [usize; 3]) {
         output_of(&mut self.gemm(args));
         let file = npyz::NpyFile::new(fs::File::open(self.0.path().join("c.npy")).unwrap()).unwrap();
         assert_eq!((file.shape(), file.order()), (&[m as u64, n as u64][..], npyz::Order::C));

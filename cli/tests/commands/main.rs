@@ -7,6 +7,7 @@ mod gemm;
 mod kernels;
 mod layout;
 mod machine;
+mod sparse;
 mod tune;
 
 /// The command with its arguments. A packed test finds it through `WARPLOOM_TEST_CLI`.

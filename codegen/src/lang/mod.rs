@@ -20,8 +20,8 @@ pub use number::Checked;
 pub use stage::operator::{self, Operator};
 pub use stage::{CompoundAssign, DeviceIterator, DeviceRange, DeviceValue, Indexed, Load, Named, Store, Var, rolled};
 pub use tensor::{
-    Coordinate, Fragment, Guard, In, InOut, Mask, Opaque, Out, ReadOnly, ReadWrite, Readable, Shared, Tensor,
-    TmemTensor, Writable, WriteOnly, counter_scratch, registers, scratch, smem, smem_scope, zeroed_scratch,
+    Coordinate, Fragment, Guard, In, InOut, Mask, Opaque, Out, ReadOnly, ReadWrite, Readable, Shared, SparseTensor,
+    Tensor, TmemTensor, Writable, WriteOnly, counter_scratch, registers, scratch, smem, smem_scope, zeroed_scratch,
 };
 pub use val::{Arithmetic, Bits, Integer, IntoVal, Real, Val};
 

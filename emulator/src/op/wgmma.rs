@@ -92,13 +92,16 @@ impl Turn<'_, '_> {
             }
         }
         match wgmma.sparsity {
-            Some((metadata, selector)) => self.expand(&a, decoder.bytes, metadata, selector as usize),
+            Some((metadata, selector)) => {
+                self.claim(metadata, None, true)?;
+                self.expand(&a, decoder.bytes, metadata, selector as usize)
+            }
             None => Ok(a),
         }
     }
 
     /// Spreads compressed rows to where their metadata says. Four bits place two of four elements, or one of two `tf32`.
-    fn expand(&self, kept: &[f32], bytes: usize, metadata: ValueId, selector: usize) -> Result<Vec<f32>, Finding> {
+    fn expand(&self, kept: &[f32], bytes: usize, metadata: Register, selector: usize) -> Result<Vec<f32>, Finding> {
         let (mut dense, per_group) = (vec![0.0; 2 * kept.len()], if bytes == 4 { 1 } else { 2 });
         let groups_per_row = A_ROW_BYTES / bytes / per_group;
         for (index, values) in kept.chunks(per_group).enumerate() {
@@ -108,7 +111,7 @@ impl Turn<'_, '_> {
                 _ => (selector % 2 * 2 + group / 4, row / 8 * 4 + group % 4),
             };
             let lane = row % 8 * 4 + in_quad;
-            let code = self.value(metadata)[lane] as usize >> (4 * nibble) & 15;
+            let code = self.warp().registers[self.program.register(metadata)][lane] as usize >> (4 * nibble) & 15;
             let places = [code & 3, code >> 2];
             if places[0] >= places[1] || (bytes == 4 && !matches!(code, 0b0100 | 0b1110)) {
                 let cause = format!("sparsity metadata {code:#06b} in bits {} to {}", 4 * nibble, 4 * nibble + 3);

@@ -14,7 +14,7 @@ pub struct GemmConfig {
     pub(super) band_rows: usize,
     pub(super) is_ping_pong: bool,
     pub(super) splits: usize,
-    pub(super) is_swapped: bool,
+    pub(crate) is_swapped: bool,
 }
 
 pub(super) const WARP: usize = 32;
@@ -93,6 +93,11 @@ impl GemmConfig {
     /// See [`GemmConfig::with_cluster`].
     pub fn cluster(&self) -> usize {
         self.cluster
+    }
+
+    /// See [`GemmConfig::with_band_rows`].
+    pub fn band_rows(&self) -> usize {
+        self.band_rows
     }
 
     /// See [`GemmConfig::with_splits`].

@@ -111,7 +111,7 @@ impl<D: Element, const N: usize> Fusion<D, N> {
     }
 
     /// Refuses a config whose tile has no room in the registers, or straddles blocks that have different scales.
-    pub(super) fn require_config(&self, config: GemmConfig) {
+    pub(crate) fn require_config(&self, config: GemmConfig) {
         let copies = 1 + usize::from(self.promotes);
         require(config.is_valid(copies), config.rules(copies));
         let rows = self.block_scales.each_ref().map(|scales| scales.as_ref().map(|scales| scales.rows));

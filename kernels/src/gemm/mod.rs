@@ -34,5 +34,6 @@ pub use grouped::grouped_gemm;
 pub use hopper::hopper_gemm;
 pub use main_loop::{Consumer, MainLoop};
 pub use multistage::{multistage_gemm, multistage_grouped_gemm};
+pub(crate) use repack::{Packed, padded_rows};
 pub use scales::Scales;
 pub use tmem::tmem_gemm;

@@ -12,7 +12,7 @@ const LINE_BYTES: usize = 128;
 const THREADS: usize = 256;
 
 /// Matrices of rows along K that the tensor cores can be fed from: the caller's own, or a padded copy of them.
-pub(super) struct Packed<'a, T: Element> {
+pub(crate) struct Packed<'a, T: Element> {
     original: View<'a, T>,
     /// Row-major, and whether it holds the transpose.
     padded: Option<(Buffer<T>, bool)>,
@@ -27,14 +27,15 @@ impl<'a, T: Element> Packed<'a, T> {
             return Ok(Packed { original, padded: None });
         }
         let source = if stays_transposed { original.transposed() } else { original };
-        let mut shape = source.shape().to_vec();
-        shape[source.rank() - 1] = source.shape()[source.rank() - 1].next_multiple_of(LINE_BYTES / size_of::<T>());
-        let mut padded = device.uninit(&shape[..])?;
-        copy_padded(&source, &mut padded).launch(device)?;
-        Ok(Packed { original, padded: Some((padded, stays_transposed)) })
+        Ok(Packed { original, padded: Some((padded_rows(device, &source)?, stays_transposed)) })
     }
 
-    pub(super) fn view(&self) -> Result<View<'_, T>> {
+    /// For a kernel that takes either major.
+    pub(crate) fn in_own_major(device: &Device, original: View<'a, T>) -> Result<Self> {
+        Self::new(device, original, stays_transposed(&original))
+    }
+
+    pub(crate) fn view(&self) -> Result<View<'_, T>> {
         let Some((padded, is_transposed)) = &self.padded else { return Ok(self.original) };
         let (last, shape) = (padded.rank() - 1, self.original.shape());
         let rows = padded.narrow(last, 0, shape[last - usize::from(*is_transposed)])?;
@@ -47,6 +48,15 @@ impl<'a, T: Element> Packed<'a, T> {
 pub(super) fn stays_transposed<T: Element>(operand: &DeviceTensor<T>) -> bool {
     operand.strides().iter().rev().position(|&stride| stride == 1) == Some(1)
         && (T::DTYPE.bits() == 16 || T::DTYPE == DType::F32)
+}
+
+/// A row-major copy of `source`, with zeros after each row.
+pub(crate) fn padded_rows<T: Element>(device: &Device, source: &DeviceTensor<T>) -> Result<Buffer<T>> {
+    let mut shape = source.shape().to_vec();
+    shape[source.rank() - 1] = source.shape()[source.rank() - 1].next_multiple_of(LINE_BYTES / size_of::<T>());
+    let mut padded = device.uninit(&shape[..])?;
+    copy_padded(source, &mut padded).launch(device)?;
+    Ok(padded)
 }
 
 /// The corner of this block's tile of `shape`, in a grid that covers `[batches, rows, columns]`.

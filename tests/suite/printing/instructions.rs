@@ -197,7 +197,7 @@ fn one_wgmma(n: u32, [a_type, b_type]: [DType; 2], variant: u32) {
         transpose_b: a_type == BF16,
         accumulator: (0..n / 2).map(|index| sums.register(index ^ u32::from(is_scattered))).collect(),
         accumulate: loaded(Bool),
-        sparsity: is_sparse.then(|| (loaded(U32), 0)),
+        sparsity: is_sparse.then(|| (words.register(0), 0)),
     };
     let wait = MatrixOp::WgmmaWait { pending: 0 };
     for op in [MatrixOp::WgmmaFence, MatrixOp::Wgmma(Box::new(wgmma)), MatrixOp::WgmmaCommit, wait] {

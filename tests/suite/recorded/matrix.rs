@@ -86,9 +86,9 @@ impl Wgmma {
                 / 16;
         let [a, b] = [0, 8].map(|byte| id(raw::load::<u64>(INPUT, word(DESCRIPTORS + byte)) + base));
         let (fragment, sums) =
-            (trace::declare(None, DType::U32, 4), trace::declare(None, sum_type(self.ty[0]), self.n / 2));
-        (0..4).for_each(|row| fragment.write(row, team.own_word(IMAGE_BYTES, row).node()));
-        let sparsity = self.selector.map(|selector| (id(team.own_word(IMAGE_BYTES, 4)), selector));
+            (trace::declare(None, DType::U32, 5), trace::declare(None, sum_type(self.ty[0]), self.n / 2));
+        (0..5).for_each(|row| fragment.write(row, team.own_word(IMAGE_BYTES, row).node()));
+        let sparsity = self.selector.map(|selector| (fragment.register(4), selector));
         emit(MatrixOp::WgmmaFence);
         for accumulate in [false, true] {
             emit(MatrixOp::Wgmma(Box::new(ir::Wgmma {

@@ -3,6 +3,8 @@
 pub mod cublas;
 pub mod cublas_lt;
 pub mod cudnn;
+pub mod cusparse;
+pub mod cusparse_lt;
 
 use anyhow::{Context, Result, bail};
 use warploom::DeviceTensor;
@@ -52,6 +54,10 @@ macro_rules! data_type {
     };
 }
 use data_type;
+
+fn pointer<T: Element>(tensor: &DeviceTensor<T>) -> Result<*mut std::ffi::c_void> {
+    Ok(tensor.address().context("the peer needs a tensor on a GPU")? as _)
+}
 
 fn missing(library: &str) -> String {
     format!(

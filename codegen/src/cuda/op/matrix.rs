@@ -128,7 +128,7 @@ impl Printer<'_> {
         };
         ptx = ptx.input("b", U64, self.bare(wgmma.b));
         if let Some((metadata, selector)) = sparsity {
-            ptx = ptx.input("metadata", U32, self.bare(metadata)).immediate("selector", selector);
+            ptx = ptx.input("metadata", U32, self.register(metadata)).immediate("selector", selector);
         }
 
         let (sparse, sparse_operands) = if is_sparse { (".sp", " $metadata, $selector,") } else { ("", "") };

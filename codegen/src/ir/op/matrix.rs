@@ -41,7 +41,7 @@ pub struct Wgmma {
     /// A `Bool`; where it is false the accumulator is not read.
     pub accumulate: ValueId,
     /// For `wgmma.mma_async.sp`: the `U32` of metadata and the selector.
-    pub sparsity: Option<(ValueId, u32)>,
+    pub sparsity: Option<(Register, u32)>,
 }
 
 #[derive(Clone, Debug)]
@@ -83,7 +83,10 @@ impl MatrixOp {
                 for &register in &wgmma.accumulator {
                     m.one(Mention::Reads(register)).one(Mention::Writes(register));
                 }
-                m.operands([&wgmma.b, &wgmma.accumulate]).operands(wgmma.sparsity.iter().map(|(metadata, _)| metadata))
+                if let Some((metadata, _)) = wgmma.sparsity {
+                    m.one(Mention::Reads(metadata));
+                }
+                m.operands([&wgmma.b, &wgmma.accumulate])
             }
             MatrixOp::WgmmaFence | MatrixOp::WgmmaCommit | MatrixOp::WgmmaWait { .. } => m,
         }

@@ -1,6 +1,6 @@
 //! Hopper's asynchronous matrix multiplication, which the four warps of a warpgroup issue together.
 
-use warploom_layout::Element;
+use warploom_layout::{Element, Sparse};
 
 use super::descriptor::describe;
 use super::matrix::require_product;
@@ -8,7 +8,7 @@ use super::require_between;
 use crate::Arch;
 use crate::ir::{MatrixOp, Op, Register, Wgmma, WgmmaA};
 use crate::lang::view::{Root, View};
-use crate::lang::{Fragment, IntoVal, Shared, Tensor, require};
+use crate::lang::{Fragment, IntoVal, Shared, SparseTensor, Tensor, Val, require};
 use crate::trace::{self, or_fail};
 
 const ROWS: usize = 64;
@@ -40,9 +40,41 @@ pub fn wgmma<A: Element, B: Element, C: Element, S>(
     accumulate: impl IntoVal<Element = bool>,
 ) {
     let _call = trace::enter();
+    start(accumulator, a, b, accumulate.into_val(), None);
+}
+
+/// [`wgmma`] for an `a` that keeps half of its elements, so that K spans 64 bytes.
+///
+/// `metadata` is one register, in use like the others. Each four bits of it say where two of four neighbours stand, the lower place in the lower bits. For 16-bit
+/// types, lanes `4 * r + 2 * selector` and the next hold columns 0 to 15 and 16 to 31, with the warp's row `r` in their
+/// low half and row `r + 8` in their high half. For 8-bit types every lane takes part, and `selector` is 0.
+#[track_caller]
+pub fn wgmma_sparse<A: Element, B: Element, C: Element, S>(
+    accumulator: &Fragment<C>,
+    a: &SparseTensor<Sparse<A, 2>, S>,
+    (metadata, selector): (&Fragment<u32>, u32),
+    b: &Shared<B>,
+    accumulate: impl IntoVal<Element = bool>,
+) {
+    let _call = trace::enter();
+    let exists = selector == 0 || (selector == 1 && A::DTYPE.bits() > 8);
+    require(exists, format_args!("a sparse wgmma of {} has no selector {selector}", A::DTYPE));
+    let metadata = registers_of(&metadata.view, 1, "wgmma's metadata")[0];
+    start(accumulator, a.stored(), b, accumulate.into_val(), Some((metadata, selector)));
+}
+
+#[track_caller]
+fn start<A: Element, B: Element, C: Element, S>(
+    accumulator: &Fragment<C>,
+    a: &Tensor<A, S>,
+    b: &Shared<B>,
+    accumulate: Val<bool>,
+    sparsity: Option<(Register, u32)>,
+) {
     require_between("wgmma", Arch::Sm90, Some(Arch::Sm90));
     require_product("wgmma", A::DTYPE, B::DTYPE, C::DTYPE);
-    let ([n, k], wanted_k) = (b.shape(), K_BITS / B::DTYPE.bits() as usize);
+    let ([n, k], stored_k) = (b.shape(), K_BITS / B::DTYPE.bits() as usize);
+    let wanted_k = if sparsity.is_some() { 2 * stored_k } else { stored_k };
     let exists = n.is_multiple_of(if n > 32 && B::DTYPE.is_integer() { 16 } else { 8 }) && (8..=256).contains(&n);
     require(
         exists && k == wanted_k,
@@ -52,7 +84,10 @@ pub fn wgmma<A: Element, B: Element, C: Element, S>(
         let registers = registers_of(&a.view, 4, "wgmma's A");
         (WgmmaA::Registers([0, 1, 2, 3].map(|n| registers[n])), false)
     } else {
-        require(a.shape() == [ROWS, k], format_args!("wgmma's A is {ROWS} by {k}, not {:?}", a.extents()));
+        require(
+            a.shape() == [ROWS, stored_k],
+            format_args!("wgmma's A stores {ROWS} by {stored_k}, not {:?}", a.extents()),
+        );
         let (descriptor, is_transposed) = describe(&a.view);
         (WgmmaA::Descriptor(descriptor.id()), is_transposed)
     };
@@ -71,8 +106,8 @@ pub fn wgmma<A: Element, B: Element, C: Element, S>(
         transpose_a,
         transpose_b,
         accumulator: registers_of(&accumulator.view, n / 2, "wgmma's accumulator"),
-        accumulate: accumulate.into_val().node().id(),
-        sparsity: None,
+        accumulate: accumulate.node().id(),
+        sparsity,
     })));
 }
 

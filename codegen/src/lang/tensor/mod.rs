@@ -8,6 +8,7 @@ mod fragment;
 mod global;
 mod predicates;
 mod shared;
+mod sparse;
 mod syntax;
 mod views;
 
@@ -24,6 +25,7 @@ pub use global::{counter_scratch, scratch, zeroed_scratch};
 pub use predicates::{Guard, Mask};
 pub(crate) use shared::allocate_shared;
 pub use shared::{smem, smem_scope};
+pub use sparse::SparseTensor;
 
 use super::view::{View, size_of};
 use super::{IntoVal, Val};

@@ -1,0 +1,132 @@
+//! The two passes of pruning over the dense matrix.
+//!
+//! The first counts each span's entries. It can also mark, with one bit, each 16 bytes that hold an entry; the second
+//! then reads only those. Both give each thread the same elements, so the marks need no layout of their own.
+
+use warploom::prelude::*;
+
+use super::tiling::{MAX_SPAN, THREADS, Tiling, VECTORS};
+use crate::sparse::IndexBase;
+
+const WARP: usize = 32;
+/// This leaves registers for all of a thread's loads to be in flight at once.
+const BLOCKS_PER_SM: usize = 5;
+
+/// The first kernel of a [`Pruner`](super::Pruner), which gives it its arguments.
+#[doc(hidden)]
+pub fn prune_count<'a, T: Real, I: Integer>(
+    x: &'a DeviceTensor<T>,
+    threshold: T,
+    (counts, marks): (&'a mut DeviceTensor<I>, Option<&'a mut DeviceTensor<u8>>),
+) -> Call<impl Kernel> {
+    count_spans(x, threshold, counts, marks, Tiling::of(x))
+}
+
+/// The last kernel of a [`Pruner`](super::Pruner), which gives it its arguments.
+#[doc(hidden)]
+pub fn prune_fill<'a, T: Real, I: Integer>(
+    x: &'a DeviceTensor<T>,
+    threshold: T,
+    (starts, marks): (&'a DeviceTensor<I>, Option<&'a DeviceTensor<u8>>),
+    (columns, values): (&'a mut DeviceTensor<I>, &'a mut DeviceTensor<T>),
+    base: IndexBase,
+) -> Call<impl Kernel> {
+    fill_spans(x, threshold, (starts, marks), (columns, values), base, Tiling::of(x))
+}
+
+/// `marks` has a byte for each thread of each tile.
+#[kernel]
+fn count_spans<T: Real, I: Integer>(
+    x: In<T>,
+    threshold: Val<T>,
+    counts: Out<I>,
+    marks: Option<Out<u8>>,
+    tiling: Tiling,
+) {
+    let (i, j) = tiling.grid(&x, false);
+    let block = threads(THREADS);
+    blocks_per_sm(BLOCKS_PER_SM);
+    wait_for_previous_kernel();
+    let keeps = block.load(&tiling.tile(&x, (i, j))).map(|value| (value.abs() > threshold) as u32);
+    if let Some(marks) = &marks {
+        let own = keeps.fragment().values();
+        let bits = own.iter().enumerate().map(|(n, &keeps)| keeps << (n * VECTORS / own.len()) as u32);
+        marks.tile((1, 1, 1), (i, j, block.thread())).fill(bits.fold(Val::from(0u32), |all, bit| all | bit) as u8);
+    }
+    let counts = counts.tile((tiling.rows, tiling.spans), (i, j));
+    keeps.reduce(1, |a, b| a + b).cast::<I>().store(&counts.broadcast(1, 1));
+}
+
+/// Copies the vectors of `tile` that this thread marked, and zeros for the others.
+#[device]
+fn copy_marked<T: Real>(block: &Group, tile: &In<T>, marks: Val<u8>, staged: &Shared<T>) {
+    let spread = block.tile_for(tile).thread_values();
+    let (from, to) = (tile.partition(&spread, block.thread()), staged.partition(&spread, block.thread()));
+    let shape = (from.extents().iter().product::<usize>() / VECTORS, VECTORS);
+    let (from, to) = (from.reshape(shape), to.reshape(shape));
+    let load = |n: usize| from.slice((.., n)).masked(marks & (1u8 << n) != 0).load();
+    for (n, vector) in (0..VECTORS).map(load).collect::<Vec<_>>().iter().enumerate() {
+        to.slice((.., n)).store(vector);
+    }
+}
+
+#[kernel]
+fn fill_spans<T: Real, I: Integer>(
+    x: In<T>,
+    threshold: Val<T>,
+    (starts, marks): (In<I>, Option<In<u8>>),
+    (columns, values): (Out<I>, Out<T>),
+    base: IndexBase,
+    tiling: Tiling,
+) -> Result<(), warploom::layout::Error> {
+    let Tiling { rows, span, spans, .. } = tiling;
+    let (width, runs) = (span * spans, rows * span * spans / (THREADS / WARP * MAX_SPAN));
+    // What the count read last is still in L2.
+    let (i, j) = tiling.grid(&x, true);
+    let block = threads(THREADS);
+    blocks_per_sm(BLOCKS_PER_SM);
+    let (warp, lane) = (block.warp(), block.lane());
+    // The padding keeps the stores of a column-major tile off each other's banks.
+    let padding = if x.contiguous_mode() == Some(0) { 4usize.div_ceil(size_of::<T>()) } else { 0 };
+    let staged = smem::<T>(Layout::new((rows, width), (width + padding, 1))?);
+    let kept = warp.smem::<u8>(Layout::col_major(MAX_SPAN));
+    wait_for_previous_kernel();
+
+    // A warp takes runs of the tile in row-major order. A run is one span or whole rows, so its entries are adjacent.
+    let firsts: Vec<_> = (0..runs).map(|run| (warp.index() * runs + run) * MAX_SPAN).collect();
+    let starts = starts.tile((rows, spans), (i, j)).transposed();
+    let starts: Vec<_> = firsts.iter().map(|&first| starts[first / span]).collect();
+    let (tile, destination) = (tiling.tile(&x, (i, j)), staged.reshape((rows, span, spans)));
+    if let Some(marks) = &marks {
+        copy_marked(&block, &tile, marks.tile((1, 1, 1), (i, j, block.thread()))[0], &destination);
+    } else {
+        block.copy_async(&tile, &destination);
+        instr::cp_async_commit();
+        instr::cp_async_wait(0);
+    }
+    block.sync();
+
+    let (in_order, earlier_lanes) = (staged.transposed(), (1u32 << lane as u32) - 1);
+    for (first, start) in firsts.into_iter().zip(starts) {
+        // Listing the places first makes the stores to global memory few and full.
+        let mut count = 0u32;
+        let own: Vec<_> =
+            (0..MAX_SPAN).step_by(WARP).map(|step| (step + lane, in_order[first + step + lane])).collect();
+        for (place, value) in own {
+            let keeps = value.abs() > threshold;
+            let keepers = instr::ballot(keeps);
+            if keeps {
+                kept[(count + (keepers & earlier_lanes).count_ones()) as u8 as usize] = place as u8;
+            }
+            count += keepers.count_ones();
+        }
+        warp.sync();
+        for n in (lane..(count as usize).min(MAX_SPAN)).step_by(WARP) {
+            let (element, position) = (first + kept[n] as usize, start.cast_unsigned() as usize + n - base.first());
+            columns[position] = (j * width + element % width + base.first()) as I;
+            values[position] = in_order[element];
+        }
+        warp.sync();
+    }
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! Summing the spans' counts into their starts, in a fixed order.
+//!
+//! Each block takes one range of the counts. One kernel totals the ranges, and a second scans each from the total of
+//! those before it.
+
+use warploom::Result;
+use warploom::prelude::*;
+
+use crate::sparse::{IndexBase, largest};
+
+const THREADS: usize = 256;
+const PER_THREAD: usize = 8;
+const CHUNK: usize = THREADS * PER_THREAD;
+const MAX_RANGES: usize = 1024;
+
+/// How many totals [`sum_counts`] needs for `len` counts.
+pub(super) fn totals_for(len: usize) -> usize {
+    len.div_ceil(CHUNK).clamp(1, MAX_RANGES) - 1
+}
+
+/// Replaces each count with the sum of the base and those before it. The last is not read, and gets the whole sum.
+/// The sums at multiples of `spans` also go to `row_pointers`.
+pub(super) fn sum_counts<I: Integer>(
+    device: &Device,
+    counts: &mut DeviceTensor<I>,
+    totals: &mut DeviceTensor<usize>,
+    (row_pointers, spans): (Option<&mut DeviceTensor<I>>, usize),
+    base: IndexBase,
+) -> Result<()> {
+    let chunks = counts.len().div_ceil(CHUNK).div_ceil(totals.len() + 1);
+    total_ranges(counts, totals, chunks).launch(device)?;
+    scan_ranges(counts, totals, row_pointers, spans, chunks, base).launch(device)
+}
+
+/// This thread's part of a chunk, without the last count.
+#[device]
+fn counts_at<I: Integer, A: Readable>(
+    counts: &Tensor<I, warploom::layout::Gmem, A>,
+    part: Val<usize>,
+) -> Fragment<usize> {
+    counts.narrow(0, 0, counts.dim(0).max(1) - 1).tile(PER_THREAD, part).load().cast()
+}
+
+#[kernel]
+fn total_ranges<I: Integer>(counts: In<I>, totals: Out<usize>, chunks: Val<usize>) {
+    let range = grid(totals.dim(0));
+    let block = threads(THREADS);
+    wait_for_previous_kernel();
+    let mut sum = 0usize;
+    for chunk in range * chunks..(range + 1) * chunks {
+        sum += counts_at(&counts, chunk * THREADS + block.thread()).reduce_all(|a, b| a + b);
+    }
+    let total = block.reduce(sum, |a, b| a + b);
+    if block.thread() == 0 {
+        totals[range] = total;
+    }
+}
+
+#[kernel]
+fn scan_ranges<I: Integer>(
+    counts: InOut<I>,
+    totals: In<usize>,
+    row_pointers: Option<Out<I>>,
+    spans: Val<usize>,
+    chunks: Val<usize>,
+    base: IndexBase,
+) {
+    let range = grid(totals.dim(0) + 1);
+    let block = threads(THREADS);
+    wait_for_previous_kernel();
+    let earlier = totals.narrow(0, 0, range).tile(MAX_RANGES / THREADS, block.thread()).load();
+    let mut carried = block.reduce(earlier.reduce_all(|a, b| a + b), |a, b| a + b) + base.first();
+    for chunk in range * chunks..(range + 1) * chunks {
+        let part = chunk * THREADS + block.thread();
+        let own = counts_at(&counts, part);
+        let own_total = own.reduce_all(|a, b| a + b);
+        let end = carried + block.scan(own_total, |a, b| a + b);
+        assert!(end <= largest::<I>(), "more entries are kept than the indices can count; use wider ones");
+        let mut start = end - own_total;
+        let mut row = (part * PER_THREAD).div_ceil(spans.max(1));
+        for n in 0..PER_THREAD {
+            let at = part * PER_THREAD + n;
+            if at < counts.dim(0) {
+                counts[at] = start as I;
+                if let Some(row_pointers) = &row_pointers {
+                    if at == row * spans {
+                        row_pointers[row] = start as I;
+                        row += 1;
+                    }
+                }
+            }
+            start += own[n];
+        }
+        carried += block.reduce(own_total, |a, b| a + b);
+    }
+}
+
+/// `lengths[row]` becomes the number of entries in the row.
+#[kernel]
+pub(super) fn row_lengths<I: Integer>(row_pointers: In<I>, lengths: Out<I>) {
+    let row = grid(lengths.dim(0).div_ceil(THREADS)) * THREADS + threads(THREADS).thread();
+    if row < lengths.dim(0) {
+        lengths[row] = row_pointers[row + 1] - row_pointers[row];
+    }
+}

@@ -1,0 +1,95 @@
+//! The Blocked-ELL product for blocks of 16 and more: the dense GEMM's main loop, with its K coordinate looked up.
+
+use warploom::prelude::*;
+
+use super::EllOperand;
+use crate::sparse::product::corner;
+use crate::{Fusion, GemmConfig, MainLoop};
+
+/// How many tiles the producer may be ahead of the consumers.
+const TILES_AHEAD: usize = 4;
+
+fn in_order<X>(is_swapped: bool, [a, b]: [X; 2]) -> [X; 2] {
+    if is_swapped { [b, a] } else { [a, b] }
+}
+
+/// `d = fusion(a * b)` on Hopper, for blocks that the tile's M and K divide; with swapped operands, its N and K. `b`
+/// and the stored values must be aligned to 16 bytes, and not empty.
+#[kernel]
+pub fn ell_gather<T: Element, I: Integer, D: Element, const N: usize>(
+    a: EllOperand<T, I>,
+    b: In<T>,
+    d: InOut<D>,
+    fusion: Fusion<D, N>,
+    config: GemmConfig,
+) {
+    let (size, b, is_swapped) = (a.block, b.transposed(), config.is_swapped);
+    let [tile_m, tile_n] = in_order(is_swapped, [config.tile()[0], config.tile()[1]]);
+    let (tile_k, config) = (config.tile()[2], config.with_shared_a(!is_swapped));
+    fusion.require_config(config);
+    let fits = size.is_multiple_of(tile_m) && size.is_multiple_of(tile_k);
+    require(fits, format_args!("blocks of {size} are not made of tiles of {tile_m}×{tile_k}"));
+    let block = threads(config.threads());
+    let cluster = block.cluster(config.cluster());
+    // A cluster's tiles lie in one block row, so they take the same steps and share the sparse operand. The bands
+    // are of columns, which keeps their part of B in L2.
+    let counts = (d.dim(1).div_ceil(tile_n), d.dim(0).div_ceil(tile_m));
+    let tiles = TileScheduler::new(&cluster, counts, config.band_rows());
+    let [first, second] = in_order(is_swapped, [&a.values, &b]);
+    let main_loop = MainLoop::new(&cluster, first, second, config);
+    // Only the producer reads indices. It tells the consumers how many steps each tile takes.
+    let lengths = Pipeline::new(&block, TILES_AHEAD, 1, config.threads() - 128);
+    let step_counts = smem::<u32>(Layout::col_major(TILES_AHEAD));
+    wait_for_previous_kernel();
+
+    block.roles(|roles| {
+        roles.role_with_registers(128, 56, |producers| {
+            let warp = producers.warp();
+            if warp.index() == 0 {
+                let is_leader = warp.elect();
+                for (j, i) in &tiles {
+                    let load = |position: Val<usize>, offset: Val<usize>| {
+                        let a_rows = a.values.tile(tile_m, i).skip(1, position / tile_k * tile_k);
+                        let b_rows = b.tile(tile_n, j).skip(1, offset / tile_k * tile_k);
+                        let [first, second] = in_order(is_swapped, [&a_rows, &b_rows]);
+                        main_loop.load(first, second, 0.into(), 1.into());
+                    };
+                    let walk = a.row(i / (size / tile_m), b.dim(1)).walk(&warp, tile_k);
+                    let steps = walk.steps();
+                    if is_leader {
+                        lengths.produce(|stage| step_counts.set(stage.stage().index(), steps.max(1) as u32));
+                        if steps == 0 {
+                            // Past the edges there are only zeros.
+                            load(a.values.dim(1), b.dim(1).next_multiple_of(tile_k));
+                        }
+                    }
+                    for (position, offset) in &walk {
+                        if is_leader {
+                            load(position, offset);
+                        }
+                    }
+                }
+            }
+        });
+
+        roles.rest(|consumers| {
+            let consumer = main_loop.consumer(&consumers);
+            let sums = consumer.sums();
+            let stored = if is_swapped { d.transposed() } else { d.clone() };
+            let output = TileStore::new(consumer.group(), &stored, sums.shape().into());
+            for (j, i) in &tiles {
+                let steps = lengths.consume(|stage| step_counts.get(stage.index())) as usize;
+                let [row, column] = in_order(is_swapped, [i * tile_m, j * tile_n]);
+                consumer.multiply(&fusion, corner(row, column), (0.into(), steps), |part| {
+                    let result = match is_swapped {
+                        true => fusion.apply(&sums.transposed(), corner(part.column, part.row), &d).transposed(),
+                        false => fusion.apply(sums, part, &d),
+                    };
+                    output.store(&result, &part.tile(&stored, sums.shape()));
+                });
+            }
+            output.finish();
+        });
+    });
+    cluster.leave();
+}

@@ -1,0 +1,77 @@
+//! The Blocked-ELL product for any block size and architecture.
+//!
+//! A warp takes 32 stored positions at a step, whichever blocks they lie in, and gathers the rows of B that they stand
+//! for. It computes the transpose of its tile, so that a block row as short as 8 fills the tensor cores.
+
+use warploom::layout::{Major, Operand};
+use warploom::prelude::*;
+
+use super::EllOperand;
+use crate::Fusion;
+use crate::sparse::product::corner;
+
+const WARPS: usize = 4;
+/// One position for each lane.
+const STEP: usize = 32;
+const STAGES: usize = 3;
+const MAX_ROWS: usize = 64;
+const VECTOR: usize = 8;
+
+/// `d = fusion(a * b)`, each warp taking `columns` columns: 32, 64 or 128. It is fastest for a row-major `b` whose
+/// rows are aligned to 16 bytes, and that may be wider than `d`.
+#[kernel]
+pub fn ell_rows<T: Element, I: Integer, D: Element, const N: usize>(
+    a: EllOperand<T, I>,
+    b: In<T>,
+    d: InOut<D>,
+    fusion: Fusion<D, N>,
+    columns: usize,
+) {
+    require([32, 64, 128].contains(&columns), format_args!("a warp takes 32, 64 or 128 columns, not {columns}"));
+    let parts = a.block.div_ceil(MAX_ROWS.min(MAX_ROWS * 64 / columns));
+    let rows = a.block.div_ceil(parts).next_multiple_of(8);
+    let (part, block_row, across) = grid((parts, a.indices.dim(0), d.dim(1).div_ceil(WARPS * columns)));
+    let warp = threads(32 * WARPS).warp();
+    let (j, lane) = (across * WARPS + warp.index(), warp.lane());
+    let staged = warp.smem::<T>(operand_layout::<T>(Major::Mn, &[columns, STEP, STAGES]));
+    let sums = warp.accumulator((columns, rows));
+    wait_for_previous_kernel();
+
+    // The next block row is masked like an edge.
+    let (first_row, end_row) = (block_row * a.block + part * rows, (block_row + 1) * a.block);
+    let (values, d) = (a.values.narrow(0, 0, end_row).skip(0, first_row), d.narrow(0, 0, end_row));
+    let (row, b_columns) = (a.row(block_row, b.dim(0)), b.transposed().tile(columns, j));
+    let fetch = |step: Val<usize>| {
+        let (offset, stage) = (row.offset(step * STEP + lane), staged.slice((.., .., step % STAGES)));
+        let vectors = columns / VECTOR;
+        for turn in 0..vectors {
+            let (vector, position) = (lane % vectors, (turn * STEP + lane) / vectors);
+            let source = b_columns.tile((VECTOR, 1), (vector, instr::shuffle(offset, position)));
+            let destination = stage.tile((VECTOR, 1), (vector, position));
+            if source.vector_len(0) == VECTOR {
+                instr::cp_async(&source, &destination);
+            } else {
+                destination.store(&source.load());
+            }
+        }
+        instr::cp_async_commit();
+    };
+
+    for step in rolled(0..STAGES - 1) {
+        fetch(step);
+    }
+    for step in 0..a.values.dim(1).div_ceil(STEP) {
+        let stored = warp.load_operand(Operand::B, &values.tile((rows, STEP), (0, step)));
+        fetch(step + (STAGES - 1));
+        // Padding may hold NaN, which a row of zeros would not cancel.
+        let exists = instr::ballot(row.offset(step * STEP + lane) < b.dim(0));
+        let stored = stored.map_indexed(|[_, k], value| ((exists >> k as u32) & 1 == 1).select(value, T::default()));
+        instr::cp_async_wait(STAGES as u32 - 1);
+        warp.sync();
+        warp.gemm(&sums, &staged.slice((.., .., step % STAGES)), &stored);
+        warp.sync();
+    }
+    instr::cp_async_wait(0);
+    let corner = corner(first_row, j * columns);
+    fusion.apply(&sums.transposed(), corner, &d).cast::<D>().store(&corner.tile(&d, [rows, columns]));
+}

@@ -1,0 +1,175 @@
+//! The Blocked-ELL product for blocks of 16 and 32.
+//!
+//! Fetching the dense operand for each small block would be bound by L2. Here all of a tile's K streams through shared
+//! memory once, for many block rows. Each warp owns one of them, and multiplies its blocks as their columns pass by.
+
+use warploom::layout::{Major, Operand};
+use warploom::prelude::*;
+
+use super::EllOperand;
+use crate::sparse::product::corner;
+use crate::{Fusion, GemmConfig};
+
+const MAX_WARP_ROWS: usize = 32;
+/// The dense operand passes through the registers this many columns at a time.
+const PART_COLUMNS: usize = 32;
+/// The blocks that a warp has in shared memory or on their way there.
+pub(super) const RING_BLOCKS: usize = 2;
+const MAX_STORED: usize = 1 << 31;
+/// The place of the square after the last.
+const NEVER: u32 = u32::MAX;
+
+/// The side of the squares that a warp multiplies.
+pub(super) fn warp_rows(block: usize) -> usize {
+    block.min(MAX_WARP_ROWS)
+}
+
+/// A warp's stored values, fetched ahead of their use.
+struct Ring<T> {
+    warp: Group,
+    rows: In<T>,
+    staged: Shared<T>,
+    /// The first of the squares that are staged or on their way.
+    first: Var<u32>,
+}
+
+#[device]
+impl<T: Element> Ring<T> {
+    fn new(warp: &Group, rows: In<T>, side: usize) -> Self {
+        let staged = warp.smem::<T>(operand_layout::<T>(Major::K, &[side, side, RING_BLOCKS]));
+        let ring = Ring { warp: warp.clone(), rows, staged, first: Var::new(0u32) };
+        ring.restart(0.into());
+        ring
+    }
+
+    fn slot(&self, number: Val<u32>) -> Shared<T> {
+        self.staged.slice((.., .., number % RING_BLOCKS as u32))
+    }
+
+    fn fetch(&self, number: Val<u32>) {
+        let [side, _, _] = self.staged.shape();
+        // The remainder keeps the address in 32 bits.
+        let square = self.rows.tile((side, side), (0, number as usize % (MAX_STORED / side)));
+        self.warp.sync();
+        self.warp.copy_async(&square, &self.slot(number));
+        instr::cp_async_commit();
+    }
+
+    fn restart(&self, number: Val<u32>) {
+        instr::cp_async_wait(0);
+        for ahead in rolled(0..RING_BLOCKS as u32) {
+            self.fetch(number + ahead);
+        }
+    }
+
+    /// Takes the square `number` into registers, and refills its slot.
+    fn take(&self, number: Val<u32>) -> Tile<T> {
+        // Only padding makes a walk skip squares.
+        if number != self.first.get() {
+            self.restart(number);
+        }
+        instr::cp_async_wait(RING_BLOCKS as u32 - 1);
+        self.warp.sync();
+        let square = self.warp.load_operand(Operand::A, &self.slot(number));
+        self.fetch(number + RING_BLOCKS as u32);
+        self.first.set(number + 1);
+        square
+    }
+}
+
+#[device]
+fn multiply<T: Element, S: warploom::layout::Space, A: Readable>(
+    warp: &Group,
+    sums: &Tile<f32>,
+    a: &Tile<T>,
+    b: &Tensor<T, S, A>,
+) {
+    let [rows, columns] = sums.shape();
+    for part in 0..columns / PART_COLUMNS {
+        let b = warp.load_operand(Operand::B, &b.tile(PART_COLUMNS, part));
+        warp.gemm(&sums.part([rows, PART_COLUMNS], [0, part]), a, &b);
+    }
+}
+
+/// `d = fusion(a * b)` on Hopper, for blocks of 16 or a multiple of 32. `b` must be aligned to 16 bytes, and not empty.
+/// Of the config, the tile, stages, cluster and bands count.
+#[kernel]
+pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
+    a: EllOperand<T, I>,
+    b: In<T>,
+    d: InOut<D>,
+    fusion: Fusion<D, N>,
+    config: GemmConfig,
+) {
+    let (size, [tile_m, tile_n, tile_k], stages, b) = (a.block, config.tile(), config.stages(), b.transposed());
+    let side = warp_rows(size);
+    let multiples = [(side, 16), (size, side), (tile_m, 4 * side), (tile_n, PART_COLUMNS), (tile_k, side)];
+    require(
+        multiples.iter().all(|&(whole, part)| whole > 0 && whole.is_multiple_of(part)),
+        format_args!("blocks of {size} cannot stream through a tile of {tile_m}x{tile_n}x{tile_k}"),
+    );
+    require(a.values.dim(1) < MAX_STORED, "a row stores more than 2³¹ − 1 values");
+    let (warps, k) = (tile_m / side, b.dim(1));
+    // A block that the last column cuts short is still walked to its end.
+    let k_tiles = k.next_multiple_of(size).div_ceil(tile_k);
+    let block = threads(128 + 32 * warps);
+    let cluster = block.cluster(config.cluster());
+    let tiles =
+        TileScheduler::new(&cluster, (d.dim(0).div_ceil(tile_m), d.dim(1).div_ceil(tile_n)), config.band_rows());
+    let b_stages = operand_stages(&b, (tile_n, tile_k), stages);
+    let pipeline = Pipeline::across(&cluster, stages, 1, 32 * warps);
+    wait_for_previous_kernel();
+
+    block.roles(|roles| {
+        roles.role_with_registers(128, 32, |producer| {
+            if producer.elect() {
+                for (_, j) in &tiles {
+                    for step in 0..k_tiles {
+                        pipeline
+                            .produce(|stage| stage.load_for_cluster(&b.tile((tile_n, tile_k), (j, step)), &b_stages));
+                    }
+                }
+            }
+        });
+
+        roles.rest(|consumers| {
+            let warp = consumers.warp();
+            // Through a shuffle, ptxas knows that all lanes take the same branches.
+            let own = instr::shuffle(warp.index(), 0);
+            for (i, j) in &tiles {
+                let rows = i * warps + own;
+                // Warps past the last row have no blocks, but still release each stage.
+                let walk = a.row(rows / (size / side), k).walk(&warp, side);
+                let ring = Ring::new(&warp, a.values.tile(side, rows), side);
+                let sums = warp.accumulator((side, tile_n));
+
+                // In units of `side`: the next square's place in the values, and along K.
+                let advance = || {
+                    let (more, (position, offset)) = walk.next();
+                    ((position / side) as u32, more.select((offset / side) as u32, NEVER))
+                };
+                let mut next = advance();
+                let per_stage = (tile_k / side) as u32;
+                for step in 0..k_tiles as u32 {
+                    let stage = pipeline.wait();
+                    while next.1 / per_stage == step {
+                        let (square, column) = (ring.take(next.0), next.1 % per_stage);
+                        next = advance();
+                        multiply(&warp, &sums, &square, &stage.of(&b_stages).tile((tile_n, side), (0, column)));
+                    }
+                    pipeline.release();
+                }
+                // Where the indices are not sorted, a column had passed before its turn. The rest come from global memory.
+                while next.1 != NEVER {
+                    let square = ring.take(next.0);
+                    multiply(&warp, &sums, &square, &b.tile((tile_n, side), (j, next.1)));
+                    next = advance();
+                }
+                instr::cp_async_wait(0);
+                let corner = corner(rows * side, j * tile_n);
+                fusion.apply(&sums, corner, &d).cast::<D>().store(&corner.tile(&d, sums.shape()));
+            }
+        });
+    });
+    cluster.leave();
+}

@@ -1,0 +1,73 @@
+//! The 2:4 product on Hopper: the dense GEMM, with half of A and its metadata in each stage.
+
+use warploom::prelude::*;
+
+use super::compress::WORD_COLUMNS;
+use crate::sparse::product::corner;
+use crate::{Fusion, GemmConfig};
+
+/// `d = fusion(a * b)` for the `values` and `metadata` of a [`TwoFour`](super::TwoFour), and a `b` that is aligned to
+/// 16 bytes and not empty. Of the config, the tile, stages, cluster and bands count.
+#[kernel]
+pub fn two_four_hopper<T: Element, D: Element, const N: usize>(
+    values: In<T>,
+    metadata: In<u64>,
+    b: In<T>,
+    d: InOut<D>,
+    fusion: Fusion<D, N>,
+    config: GemmConfig,
+) {
+    let ([tile_m, tile_n, tile_k], stages, b) = (config.tile(), config.stages(), b.transposed());
+    let fits = [tile_m, tile_k].iter().all(|&side| side > 0 && side.is_multiple_of(WORD_COLUMNS)) && stages >= 2;
+    require(fits, "the M and K of a 2:4 tile are multiples of 64, and there are 2 stages or more");
+    let (a, metadata) = (values.sparse::<2>(), metadata.sparse::<64>());
+    let k_tiles = b.dim(1).div_ceil(tile_k).max(1);
+    let warpgroups = if tile_m.is_multiple_of(128) { 2 } else { tile_m / 64 };
+    let block = threads(128 + 128 * warpgroups);
+    let cluster = block.cluster(config.cluster());
+    let tiles =
+        TileScheduler::new(&cluster, (d.dim(0).div_ceil(tile_m), d.dim(1).div_ceil(tile_n)), config.band_rows());
+    let a_stages = operand_stages(a.stored(), (tile_m, tile_k / 2), stages);
+    let b_stages = operand_stages(&b, (tile_n, tile_k), stages);
+    let metadata_stages = smem::<u64>(Layout::col_major((tile_m, tile_k / WORD_COLUMNS, stages)));
+    let pipeline = Pipeline::across(&cluster, stages, 1, 128 * warpgroups);
+    wait_for_previous_kernel();
+
+    block.roles(|roles| {
+        roles.role_with_registers(128, 24, |producer| {
+            if producer.elect() {
+                for (i, j) in &tiles {
+                    for step in 0..k_tiles {
+                        pipeline.produce(|stage| {
+                            stage.load(a.tile((tile_m, tile_k), (i, step)).stored(), &a_stages);
+                            stage.load(metadata.tile((tile_m, tile_k), (i, step)).stored(), &metadata_stages);
+                            stage.load_for_cluster(&b.tile((tile_n, tile_k), (j, step)), &b_stages);
+                        });
+                    }
+                }
+            }
+        });
+
+        roles.rest(|consumers| {
+            let warpgroup = consumers.warpgroup();
+            let (rows, part) = (tile_m / warpgroups, warpgroup.index());
+            let (a_rows, metadata_rows) = (a_stages.tile(rows, part), metadata_stages.tile(rows, part));
+            let sums = warpgroup.accumulator((rows, tile_n));
+            let output = TileStore::new(&warpgroup, &d, (rows, tile_n));
+            for (i, j) in &tiles {
+                for step in 0..k_tiles {
+                    // While this warpgroup waits, the other keeps the tensor cores busy.
+                    pipeline.consume(|stage| {
+                        let a = (&stage.of(&a_rows).sparse(), &stage.of(&metadata_rows).sparse());
+                        warpgroup.start_sparse_gemm(&sums, a, &stage.of(&b_stages), step > 0);
+                        warpgroup.wait_gemm(0);
+                    });
+                }
+                let corner = corner(i * tile_m + part * rows, j * tile_n);
+                output.store(&fusion.apply(&sums, corner, &d), &corner.tile(&d, sums.shape()));
+            }
+            output.finish();
+        });
+    });
+    cluster.leave();
+}

@@ -1,0 +1,73 @@
+//! What the kernels compile to.
+
+use warploom::prelude::*;
+use warploom::{Result, Specialized};
+use warploom_kernels::sparse::*;
+use warploom_kernels::{FusionArgs, GemmConfig};
+
+fn square<T: Element>() -> Buffer<T> {
+    Buffer::stand_in((4096, 4096)).unwrap()
+}
+
+fn ell(block: usize, config: EllConfig, arch: Arch) -> Result<Specialized> {
+    let (values, indices, mut d) = (square::<f16>(), Buffer::stand_in((4096 / block, 4096 / block))?, square::<f16>());
+    let a = EllView::<_, i32>::new(&values, &indices, 4096, block, IndexBase::Zero)?.args();
+    match config {
+        EllConfig::Gather(tile) => {
+            ell_gather(a, &values.transposed(), &mut d, FusionArgs::default(), tile).specialize(arch)
+        }
+        EllConfig::Stream(tile) => {
+            ell_stream(a, &values.transposed(), &mut d, FusionArgs::default(), tile).specialize(arch)
+        }
+        EllConfig::Rows(columns) => ell_rows(a, &values, &mut d, FusionArgs::default(), columns).specialize(arch),
+        _ => unreachable!(),
+    }
+}
+
+fn two_four(config: GemmConfig) -> Result<Specialized> {
+    let (values, metadata, mut d) = (square::<bf16>(), square(), square::<bf16>());
+    two_four_hopper(&values, &metadata.transposed(), &values.transposed(), &mut d, FusionArgs::default(), config)
+        .specialize(Arch::Sm90)
+}
+
+fn pruning(arch: Arch) -> Result<[Specialized; 2]> {
+    let (x, mut starts, mut marks) =
+        (square::<f32>(), Buffer::<i32>::stand_in((4096, 16))?, Buffer::stand_in((2048, 1, 256))?);
+    let (mut columns, mut values) = (Buffer::stand_in(1000)?, Buffer::stand_in(1000)?);
+    let count = prune_count(&x, 0.5, (&mut starts, Some(&mut marks))).specialize(arch)?;
+    Ok([
+        count,
+        prune_fill(&x, 0.5, (&starts, Some(&marks)), (&mut columns, &mut values), IndexBase::Zero).specialize(arch)?,
+    ])
+}
+
+#[test]
+fn snapshots_of_the_sources() -> Result<()> {
+    let small = GemmConfig::default().with_tile(64, 32, 64).with_cluster(1).with_stages(2);
+    let products = [
+        ell(64, EllConfig::Gather(small), Arch::Sm90)?,
+        ell(16, EllConfig::Stream(small), Arch::Sm90)?,
+        ell(8, EllConfig::Rows(32), Arch::Sm90)?,
+        two_four(small)?,
+    ];
+    for kernel in products.iter().chain(&pruning(Arch::Sm90)?) {
+        insta::assert_snapshot!(kernel.name(), kernel.source());
+    }
+    Ok(())
+}
+
+#[test]
+fn defaults_compile_with_no_spills_and_no_warnings() -> Result<()> {
+    let default = |block, arch| ell(block, EllConfig::candidates(block, arch)[0], arch);
+    let mut kernels = vec![two_four(two_four_candidates()[0])?];
+    kernels.extend([16, 32, 64, 128].map(|block| default(block, Arch::Sm90).unwrap()));
+    for arch in [Arch::Sm80, Arch::Sm90] {
+        kernels.push(default(8, arch)?);
+        kernels.extend(pruning(arch)?);
+    }
+    for kernel in kernels {
+        let report = kernel.report()?;
+        assert!(!report.spills() && report.warnings.is_empty(), "{}: {report:?}", kernel.name());
+    }
+    Ok(())
+}
