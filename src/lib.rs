@@ -48,6 +48,8 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/tensors.md")]
     struct Tensors;
+    #[doc = include_str!("../docs/targets.md")]
+    struct Targets;
     #[doc = include_str!("../docs/runtime.md")]
     struct Runtime;
     #[doc = include_str!("../docs/tuning.md")]

@@ -1,13 +1,13 @@
 //! Streaming a row of tiles into shared memory with `cp.async`, under predicate vectors.
 //!
-//! Of the tiles along K only the last can end early. So each thread tests its vectors against the edges twice, before
-//! the loop, and a step only chooses between those two masks.
+//! Of the tiles along K only the last can end early. So each thread tests its vectors against the edges before the loop,
+//! and a step only chooses between two masks.
 
 use std::ops::Range;
 
-use warploom_codegen::lang::{Coordinate, In, Mask, Shared, Tensor, Val, instr, require};
-use warploom_codegen::trace::or_fail;
-use warploom_layout::{Element, Layout};
+use warploom_codegen::lang::{In, Mask, Shared, Tensor, Val, instr, require};
+use warploom_codegen::trace::{self, or_fail};
+use warploom_layout::{Element, Layout, PredicatePacking};
 
 use crate::{Group, enter};
 
@@ -19,7 +19,8 @@ pub struct PredicatedTiles<T> {
     rows: In<T>,
     sharing: Sharing,
     count: Val<usize>,
-    first_mask: Mask,
+    /// Of every tile but the last.
+    inner_mask: Mask,
     last_mask: Mask,
 }
 
@@ -37,13 +38,14 @@ impl Sharing {
         tile.permuted(&self.order).partition(&self.thread_values, self.thread)
     }
 
-    fn of_tile<T>(&self, rows: &In<T>, step: impl Coordinate + Copy) -> In<T> {
-        self.of(&rows.tile(self.shape[0], 0).tile((.., self.shape[1]), (0, step)))
+    fn of_tile<T>(&self, rows: &In<T>, step: Val<usize>) -> In<T> {
+        self.of(&rows.tile(self.shape, [0.into(), step]))
     }
 }
 
 impl<T: Element> PredicatedTiles<T> {
     /// The tiles of `shape` along the first rows of `rows`. Each of the group's threads gets an equal share of each.
+    /// An edge before the last tile fails the launch.
     #[track_caller]
     pub fn new(group: &Group, rows: &In<T>, shape: (usize, usize)) -> Self {
         let _call = enter();
@@ -56,14 +58,19 @@ impl<T: Element> PredicatedTiles<T> {
         );
         let thread_values = or_fail(Layout::new((group.size(), (vector, size / at_once)), (vector, (1, at_once))));
         let sharing = Sharing { shape, order, thread_values, thread: group.thread() };
+        // This refuses a nested mode, along which an edge could come and go.
+        let rows = rows.skip(1, 0);
         let count = rows.dim(1).div_ceil(shape[1]);
-        let (first_mask, last_mask) = (sharing.of_tile(rows, 0).mask(), sharing.of_tile(rows, count.max(1) - 1).mask());
-        PredicatedTiles { rows: rows.clone(), sharing, count, first_mask, last_mask }
+        let steps = [0.into(), count.max(2) - 2, count.max(1) - 1];
+        let [first_mask, inner_mask, last_mask] = steps.map(|step| sharing.of_tile(&rows, step).mask());
+        let is_alike = first_mask.words().zip(inner_mask.words(), Val::eq).reduce_all(|a, b| a & b);
+        trace::check(is_alike.node(), || "these tiles have an edge along K before the last of them".to_owned());
+        PredicatedTiles { rows, sharing, count, inner_mask, last_mask }
     }
 
     /// How many copies each thread makes of one tile.
     pub fn vectors(&self) -> usize {
-        self.first_mask.iter().len()
+        self.last_mask.iter().len()
     }
 
     /// Starts this thread's copies of the tile at `step` that have these numbers, of [`PredicatedTiles::vectors`].
@@ -73,11 +80,11 @@ impl<T: Element> PredicatedTiles<T> {
         let _call = enter();
         let (from, to) = (self.sharing.of_tile(&self.rows, step), self.sharing.of(destination));
         let (exists, is_last) = (step.lt(self.count), (step + 1).eq(self.count));
-        let choose = |first: Val<u32>, last: Val<u32>| is_last.select(last, exists.select(first, 0u32));
-        let mask = &self.first_mask & &self.last_mask;
-        mask.words().store(&self.first_mask.words().zip(self.last_mask.words(), choose));
+        let choose = |inner: Val<u32>, last: Val<u32>| is_last.select(last, exists.select(inner, 0u32));
+        let mask = Mask::new(or_fail(PredicatePacking::dense(self.vectors())), false);
+        mask.words().store(&self.inner_mask.words().zip(self.last_mask.words(), choose));
         for number in vectors {
-            // SAFETY: the tiles before the last are whole along K, so they have the edges of the first.
+            // SAFETY: what exists in the tile before the last exists in those before it too.
             unsafe { instr::cp_async_if(mask.get(number), &from.slice((.., number)), &to.slice((.., number))) };
         }
     }

@@ -113,3 +113,33 @@ fn cp_async_fills_past_the_edge_with_zeros_at_any_alignment() {
         assert!(device.download(&y).unwrap().into_iter().map(usize::from).eq(expected), "{columns} columns");
     }
 }
+
+/// Copies the first `width` columns of four rows of `x`, tile by tile, and one tile more.
+#[kernel]
+fn tile_by_tile(x: In<u32>, rows: In<u32>, y: Out<u32>, width: usize) {
+    let (warp, staged) = (threads(32), smem::<u32>(Layout::row_major((4, 32))));
+    let tiles = PredicatedTiles::new(&warp, &x.gather(0, &rows).tile((4, width), (0, 0)), (4, 32));
+    for step in rolled(0..width / 32 + 1) {
+        tiles.copy_async(step, &staged, 0..tiles.vectors());
+        instr::cp_async_commit();
+        instr::cp_async_wait(0);
+        warp.sync();
+        warp.copy(&staged, &y.tile((4, 32), (0, step)));
+        warp.sync();
+    }
+}
+
+#[test]
+fn predicated_tiles_stop_at_every_edge() {
+    let device = device();
+    let (stored, mut y) = (counting(&device, &[5, 72]), device.upload(&[9u32; 4 * 128], (4, 128)).unwrap());
+    let (x, rows) = (stored.narrow(1, 0, 70).unwrap(), device.upload(&[4u32, 0, 2], 3).unwrap());
+    run(&device, tile_by_tile(&x, &rows, &mut y, 96));
+    let expected =
+        |at: u32| if at / 128 < 3 && at % 128 < 70 { [4, 0, 2][at as usize / 128] * 72 + at % 128 } else { 0 };
+    assert_eq!(device.download(&y).unwrap(), Vec::from_iter((0..4 * 128).map(expected)));
+
+    assert!(error_of(&device, tile_by_tile(&x, &rows, &mut y, 160)).contains("an edge along K before the last"));
+    let rows = device.upload(&[0, 1 << 30], 2).unwrap();
+    assert!(error_of(&device, tile_by_tile(&x, &rows, &mut y, 96)).contains("index out of range for a gather"));
+}

@@ -153,3 +153,13 @@ fn missing_files_and_folders_are_named() {
     let mut command = warploom(&["gemm", "a.npy", "a.npy", "-o", "absent/c.npy"]);
     assert!(error_of(command.current_dir(folder.0.path())).contains("cannot write \"absent/c.npy\""));
 }
+
+#[test]
+fn f32_keeps_every_bit() {
+    let matrix =
+        |value: f32| npy_with("{'descr': '<f4', 'fortran_order': False, 'shape': (1, 1), }", &value.to_le_bytes());
+    let nearly_one = 1.0 + 2f32.powi(-20);
+    let folder = Folder::with(&[("a.npy", &matrix(nearly_one)), ("b.npy", &matrix(1.0))]);
+    output_of(&mut folder.gemm(&["a.npy", "b.npy", "--dtype", "f32"]));
+    assert!(fs::read(folder.0.path().join("c.npy")).unwrap().ends_with(&nearly_one.to_le_bytes()));
+}

@@ -41,6 +41,21 @@ fn check_prints_the_traffic_of_each_line() {
 }
 
 #[test]
+fn each_architecture_has_its_gemm() {
+    for (args, arch, instruction) in [
+        (&["gemm", "--arch", "sm_86"][..], "sm_86", "mma.sync"),
+        (&["gemm-mma-sync"], "sm_90a", "mma.sync"),
+        (&["gemm-f32"], "sm_90a", "fma"),
+        (&["gemm-tmem"], "sm_100a", "tcgen05.mma"),
+    ] {
+        assert!(output_of(warploom(&["emit"]).args(args)).contains(instruction), "{args:?}");
+        let printed = output_of(warploom(&["check", "--size", "136x72x40"]).args(args));
+        assert!(printed.starts_with(&format!("{} on {arch}: no findings", args[0])), "{printed}");
+    }
+    assert!(error_of(&mut warploom(&["emit", "gemm-tmem", "--arch", "sm_120a"])).contains("needs sm_100a"));
+}
+
+#[test]
 fn demo_checks_its_product_and_says_where_it_ran() {
     let printed = output_of(&mut warploom(&["demo"]));
     assert!(printed.contains("Correct: ") && printed.contains("emulator") != printed.contains("TFLOP/s"), "{printed}");

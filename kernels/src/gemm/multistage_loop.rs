@@ -94,8 +94,9 @@ impl Multistage {
         let (block, [rows, columns], depth) = (&self.block, self.sums.shape(), warp_unit(A::DTYPE)[2]);
         let a = a.skip(0, corner.row).narrow(1, first_step * tile_k, steps * tile_k);
         let b = b.skip(0, corner.column).narrow(1, first_step * tile_k, steps * tile_k);
-        let (a_stages, b_stages) =
-            smem_scope(|| (operand_stages(&a, (tile_m, tile_k), stages), operand_stages(&b, (tile_n, tile_k), stages)));
+        let (a_stages, b_stages) = smem_scope(|| {
+            (self.product.stages(&a, (tile_m, tile_k), stages), self.product.stages(&b, (tile_n, tile_k), stages))
+        });
         let a_tiles = PredicatedTiles::new(block, &a, (tile_m, tile_k));
         let b_tiles = PredicatedTiles::new(block, &b, (tile_n, tile_k));
         let copy = |step: Val<usize>, part: usize, parts: usize| {

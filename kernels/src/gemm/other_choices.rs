@@ -31,7 +31,8 @@ pub(super) fn for_each_candidate(shape: &Shape, sm_count: usize, mut visit: impl
         let may_split = !shape.is_grouped && shape.engine != Engine::TensorMemory;
         let splits = if may_split { (sm_count / tiles).min(steps / MIN_SPLIT_STEPS).clamp(1, MAX_SPLITS) } else { 1 };
         for splits in [1].into_iter().chain(Some(splits).filter(|&splits| splits > 1)) {
-            let ends = (m * n / 8 + 1000) * splits.isqrt() + 2000 * usize::from(splits > 1);
+            // The pipeline fills, and the sums go out: once, or to meet their other shares first.
+            let ends = if splits > 1 { 3000 } else { 1000 } + splits * m * n * size_of::<f32>() / LOAD_BYTES;
             let block = steps.div_ceil(splits) as f32 * step_cycles(shape, config) + ends as f32;
             visit(config.with_splits(splits), (tiles * splits).div_ceil(sm_count) as f32 * block);
         }

@@ -51,6 +51,16 @@ impl WarpProduct {
         Layout::literal((lanes, (down.0, across.0)).into(), (strides, (down.1, across.1)).into())
     }
 
+    /// Shared memory of shape `(rows, k, stages)` for tiles of `source`.
+    #[track_caller]
+    pub(super) fn stages<T: Element>(&self, source: &In<T>, (rows, k): (usize, usize), stages: usize) -> Shared<T> {
+        // Lanes that read along the contiguous mode need no swizzle, and their addresses are cheaper without.
+        match self.runs.is_some() && source.contiguous_mode() == Some(0) {
+            true => smem(Layout::col_major((rows, k, stages))),
+            false => operand_stages(source, (rows, k), stages),
+        }
+    }
+
     /// Sums of zero.
     pub(super) fn accumulator(&self) -> Tile<f32> {
         let Some(runs) = self.runs else { return self.warp.accumulator(self.shape.into()) };

@@ -31,8 +31,17 @@ fn mma_sync_compiles_for_every_architecture() {
     for &arch in Arch::ALL {
         assert_clean(&kernel::<bf16>(arch, Engine::MmaSync, None), "mma.sync.aligned.m16n8k16");
     }
-    assert_clean(&kernel::<e4m3>(Arch::Sm89, Engine::MmaSync, None), "mma.sync.aligned.m16n8k32");
-    assert_clean(&kernel::<tf32>(Arch::Sm80, Engine::MmaSync, None), "mma.sync.aligned.m16n8k8");
+}
+
+#[test]
+fn the_other_types_compile_for_every_architecture_that_has_them() {
+    let small = Some(GemmConfig::default().with_tile(32, 32, 64).with_stages(2));
+    for &arch in Arch::ALL {
+        assert_clean(&kernel::<tf32>(arch, Engine::MmaSync, small), "mma.sync.aligned.m16n8k8");
+        if arch >= Arch::Sm89 {
+            assert_clean(&kernel::<e4m3>(arch, Engine::MmaSync, small), "mma.sync.aligned.m16n8k32");
+        }
+    }
 }
 
 #[test]

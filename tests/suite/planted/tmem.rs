@@ -66,10 +66,13 @@ fn allocation_and_release() {
 fn handover(x: In<u32>, y: InOut<u32>, bug: Bug) {
     let block = threads(256);
     let (thread, is_first) = (block.thread() % 128, block.thread() < 128);
-    block.with_tmem(2, |memory| {
+    block.with_tmem(8, |memory| {
         let quarter = if bug.is("other lanes") { (thread / 32) ^ 1 } else { thread / 32 };
         let quarter = if bug.is("own address") { thread % 4 } else { quarter };
-        let lanes = memory.recast::<u32>().tile(32, quarter);
+        let lanes = memory.recast::<u32>().tile((32, 2), (quarter, 0));
+        if bug.is("odd lane") {
+            tmem_load(&memory.narrow(0, thread / 32 * 32 + 8, 16).tile((16, 8), (0, 0))); // <- odd lane
+        }
         if is_first && !bug.is("never stored") {
             let values = x.tile(2, thread).load();
             tmem_store(&values, &lanes); // <- other lanes, own address, no store wait, no fence before, no fence after
@@ -105,6 +108,7 @@ fn handover(x: In<u32>, y: InOut<u32>, bug: Bug) {
 fn loads_and_stores() {
     planted!(Sm100, "tmem.rs", handover, |i| i, [
         "other lanes" => OutOfRange,
+        "odd lane" => Misaligned,
         "own address" => Divergence,
         "never stored" => Unwritten,
         "no store wait" => AsyncHazard,
@@ -114,7 +118,7 @@ fn loads_and_stores() {
     ]);
 }
 
-/// Adds up two products with ones. Row `m` of A holds `x[2 * m]` sixteen times.
+/// Adds up three products with ones, from two threads. Row `m` of A holds `x[2 * m]` sixteen times.
 #[kernel]
 fn products(x: In<u32>, y: InOut<u32>, bug: Bug) {
     let block = threads(128);
@@ -134,7 +138,15 @@ fn products(x: In<u32>, y: InOut<u32>, bug: Bug) {
         if thread == 0 {
             tmem_mma(sums, &a, &b, bug.is("no first product")); // <- no proxy fence, no first product, other shape
             let n = bug.swaps("other shape", 16, 8);
-            tmem_mma(&sums.tile((128, n), (0, 0)), &a, &b.tile(n, 0), true); // <- other shape, no wait, no fence
+            tmem_mma(&sums.tile((128, n), (0, 0)), &a, &b.tile(n, 0), true); // <- other shape, not handed over
+            if !bug.is("not handed over") {
+                tmem_fence_before_sync();
+            }
+        }
+        block.sync();
+        if thread == 32 {
+            tmem_fence_after_sync();
+            tmem_mma(sums, &a, &b, true); // <- not handed over, no wait, no fence
             if bug.is("plain arrival") { done.at(0).arrive() } else { tmem_commit(&done.at(0)) }
         }
         if bug.is("operand reused") {
@@ -157,10 +169,11 @@ fn products(x: In<u32>, y: InOut<u32>, bug: Bug) {
 
 #[test]
 fn products_and_commits() {
-    planted!(Sm100, "tmem.rs", products, |i| i / 2 * 64, [
+    planted!(Sm100, "tmem.rs", products, |i| i / 2 * 96, [
         "no proxy fence" => MissingProxyFence,
         "no first product" => Unwritten,
         "other shape" => AsyncHazard,
+        "not handed over" => AsyncHazard,
         "operand reused" => AsyncHazard,
         "no wait" => AsyncHazard,
         "no fence" => AsyncHazard,

@@ -65,8 +65,12 @@ pub unsafe fn cp_async_if<T: Element, A: Readable>(
     let (origin, limit) = (from.origin[unit], from.limit[unit]);
     let is_whole = from.vector_len(&from.layout) == len;
     let elements = if is_whole { len.into() } else { (limit.val() - origin.val().min(limit.val())).min(len) };
+    // An index that a gather has loaded can be out of range wherever it stands.
+    let place = from.first_place();
+    let gathers = from.as_global().is_some_and(|global| global.gathers.iter().any(Option::is_some));
+    let exists = if gathers { exists & place.guard } else { exists };
     let source_bytes = Some(exists.select((elements * (bits / 8)).cast::<u32>(), 0u32).node().id());
-    let (shared, global, bytes) = (to.unmasked_address(), from.first_place().address, (len * bits / 8) as u32);
+    let (shared, global, bytes) = (to.unmasked_address(), place.address, (len * bits / 8) as u32);
     emit(CopyOp::Async { shared, global, bytes, source_bytes, cache: from.cache });
 }
 
