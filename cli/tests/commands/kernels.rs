@@ -18,7 +18,7 @@ fn emit_prints_source_that_compiles_and_follows_the_config() {
 #[test]
 fn emit_explains_what_it_cannot_build() {
     let error = |args: &[&str]| error_of(warploom(&["emit"]).args(args));
-    assert!(error(&["gem"]).contains("gemm, transpose"));
+    assert!(error(&["gem"]).contains("gemm, gemm-mma-sync"));
     assert!(error(&["gemm", "--tile", "128x256"]).contains("MxNxK"));
     assert!(error(&["gemm", "--stages", "40"]).contains("shared memory"));
     for args in [["--arch", "sm_9"], ["--stages", "0"], ["--cluster", "0"], ["--tile", "1x1x1"]] {
