@@ -54,6 +54,8 @@ mod manual {
     struct Runtime;
     #[doc = include_str!("../docs/tuning.md")]
     struct Tuning;
+    #[doc = include_str!("../docs/attention.md")]
+    struct Attention;
     #[doc = include_str!("../docs/deployment.md")]
     struct Deployment;
 }

@@ -1,6 +1,6 @@
 //! Options that several commands share.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use warploom::Device;
 use warploom_kernels::{AttentionConfig, GemmConfig};
 
@@ -64,11 +64,11 @@ impl Config {
     }
 
     /// The tile is queries by keys by the largest head size.
-    pub fn attention(self, head_size: usize, is_causal: bool) -> AttentionConfig {
-        let config = AttentionConfig::new(head_size, is_causal);
-        let config =
-            self.tile.map_or(config, |[queries, keys, flags]| config.with_tile(queries, keys).with_flags(flags - 1));
-        self.stages.map_or(config, |stages| config.with_stages(stages))
+    pub fn attention(self, head_size: usize) -> Result<AttentionConfig> {
+        ensure!(self.cluster.is_none(), "attention has no --cluster");
+        let tiled = |[queries, keys, size]: [usize; 3]| AttentionConfig::new(size).with_tile(queries, keys);
+        let config = self.tile.map_or(AttentionConfig::new(head_size), tiled);
+        Ok(self.stages.map_or(config, |stages| config.with_stages(stages)))
     }
 
     /// What was fixed, in words; `None` if nothing was.

@@ -1,4 +1,4 @@
-//! Forward attention, with heads of 128 or 64.
+//! Forward attention, causal or not.
 
 use anyhow::{Context, Result};
 use warploom::Specialized;
@@ -22,18 +22,18 @@ pub const CAUSAL_ATTENTION: Shipped = Shipped {
     exercise: exercise::<true>,
 };
 
-fn config(request: &Request, head_size: usize, is_causal: bool) -> Result<AttentionConfig> {
+fn config(request: &Request, head_size: usize) -> Result<AttentionConfig> {
     let tile = request.tile.as_deref().map(sizes).transpose().context("attention's --tile is QUERIESxKEYSxSIZE")?;
-    Ok(Config { tile, stages: request.stages, cluster: request.cluster }.attention(head_size, is_causal))
+    Config { tile, stages: request.stages, cluster: request.cluster }.attention(head_size)
 }
 
 fn score(is_causal: bool) -> ScoreArgs<'static, 0> {
     if is_causal { ScoreArgs::causal() } else { ScoreArgs::full() }
 }
 
-/// Smaller heads are padded, so one specialisation takes them all.
+/// Heads are padded to the tile's size, so one specialisation takes all smaller ones too.
 fn specialize<const IS_CAUSAL: bool>(request: &Request, arch: Arch) -> Result<Vec<Specialized>> {
-    let (config, shape) = (config(request, 128, IS_CAUSAL)?, (2, 16, 4096, 128));
+    let (config, shape) = (config(request, 128)?, (2, 16, 4096, 64));
     with_precision!(request.dtype, T => {
         let (x, mut out) = (Buffer::<T>::stand_in(shape)?, Buffer::stand_in(shape)?);
         Ok(vec![hopper_attention(&x, &x, &x, &mut out, score(IS_CAUSAL), config).specialize(arch)?])
@@ -42,7 +42,7 @@ fn specialize<const IS_CAUSAL: bool>(request: &Request, arch: Arch) -> Result<Ve
 
 fn exercise<const IS_CAUSAL: bool>(request: &Request, device: &Device, size: Option<&str>) -> Result<()> {
     let shape = size.map_or(Ok([1, 2, 392, 128]), sizes).context("attention's --size is BATCHxHEADSxLENGTHxSIZE")?;
-    let config = config(request, shape[3], IS_CAUSAL)?;
+    let config = config(request, shape[3])?;
     with_precision!(request.dtype, T => {
         let (x, mut out) = (device.zeros::<T>(shape)?, device.zeros(shape)?);
         Ok(hopper_attention(&x, &x, &x, &mut out, score(IS_CAUSAL), config).launch(device)?)

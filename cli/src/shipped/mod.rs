@@ -27,12 +27,12 @@ const KERNELS: &[Shipped] = &[
     gemm::MMA_SYNC,
     gemm::F32,
     gemm::TMEM,
-    attention::ATTENTION,
-    attention::CAUSAL_ATTENTION,
     transpose::TRANSPOSE,
     rows::SOFTMAX,
     rows::RMS_NORM,
     rows::LAYER_NORM,
+    attention::ATTENTION,
+    attention::CAUSAL_ATTENTION,
 ];
 
 /// A shipped kernel with its constants.

@@ -3,6 +3,8 @@
 /// The rows of one wgmma, and the elements in one row of the widest swizzle.
 pub(super) const ROWS: usize = 64;
 pub(super) const MAX_HEAD_SIZE: usize = 128;
+/// From this many queries on, a ragged tile of 192 wastes under a twentieth.
+const LONG: usize = 4096;
 
 /// The tile and the pipeline of [`hopper_attention`](super::hopper_attention).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -12,7 +14,6 @@ pub struct AttentionConfig {
     pub(super) queries: usize,
     pub(super) keys: usize,
     pub(super) stages: usize,
-    pub(super) flags: usize,
 }
 
 /// A head size as the tiles hold it.
@@ -22,8 +23,15 @@ pub(super) fn padded(head_size: usize) -> usize {
 
 impl AttentionConfig {
     /// A good config for heads of `head_size`.
-    pub fn new(head_size: usize, _is_causal: bool) -> Self {
-        AttentionConfig { width: padded(head_size), queries: 128, keys: 128, stages: 2, flags: 0 }
+    pub fn new(head_size: usize) -> Self {
+        AttentionConfig { width: padded(head_size), queries: 128, keys: 128, stages: 2 }
+    }
+
+    /// Small heads spend longer on the softmax than on the products, and a third warpgroup hides more of it. Its taller
+    /// tiles pay only where they waste little, at the end of the queries and along a diagonal.
+    pub(super) fn for_queries(length: usize, head_size: usize, is_causal: bool) -> Self {
+        let config = AttentionConfig::new(head_size);
+        if config.width == ROWS && !is_causal && length >= LONG { config.with_tile(3 * ROWS, 96) } else { config }
     }
 
     /// Each block takes `queries` queries at a time, 64 for each warpgroup, and goes through the keys in steps of `keys`.
@@ -34,11 +42,6 @@ impl AttentionConfig {
     /// Shared memory holds the keys and values of this many steps.
     pub fn with_stages(self, stages: usize) -> Self {
         AttentionConfig { stages, ..self }
-    }
-
-    #[doc(hidden)]
-    pub fn with_flags(self, flags: usize) -> Self {
-        AttentionConfig { flags, ..self }
     }
 
     /// The threads that compute.
@@ -54,7 +57,7 @@ impl AttentionConfig {
     /// Whether the queries fit in registers beside the sums, scores and weights, which spares shared memory their reads.
     pub(super) fn holds_queries(&self) -> bool {
         let spare = if self.queries > 2 * ROWS { 128 } else { 200 };
-        3 * (self.width + self.keys) / 4 <= spare && self.flags & 1 == 0
+        3 * (self.width + self.keys) / 4 <= spare
     }
 
     pub(super) fn is_valid(&self) -> bool {

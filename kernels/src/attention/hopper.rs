@@ -7,19 +7,9 @@ use warploom::layout::{Major, Operand};
 use warploom::prelude::*;
 
 use super::config::{AttentionConfig, ROWS};
-use super::schedule::Schedule;
+use super::schedule::{Schedule, Work};
 use super::score::{Score, require_heads, require_length};
 use super::softmax::{OnlineSoftmax, averaged};
-
-/// A tile of queries, and the steps along the keys that it takes.
-#[derive(Clone, Copy)]
-struct Work {
-    batch: Val<usize>,
-    head: Val<usize>,
-    tile: Val<usize>,
-    first_step: Val<usize>,
-    steps: Val<usize>,
-}
 
 /// The kernel of [`attention`](super::attention). The last mode of `q`, `k` and `v` must be contiguous and aligned to
 /// 16 bytes.
@@ -33,25 +23,21 @@ pub fn hopper_attention<T: Element, const N: usize>(
     config: AttentionConfig,
 ) {
     require(config.is_valid(), config.rules());
-    require_shapes(&q, &k, &v, &out, config.width);
+    let AttentionConfig { width, queries, keys, stages } = config;
+    require_shapes(&q, &k, &v, &out, width);
     score.require_scale();
-    let AttentionConfig { width, queries, keys, stages, .. } = config;
-    let (heads, heads_per_key) = (q.dim(1).max(1), (q.dim(1) / k.dim(1).max(1)).max(1));
+    let heads_per_key = (q.dim(1) / k.dim(1).max(1)).max(1);
     let scorer = score.over([q.dim(2), k.dim(2)], q.dim(3));
 
     let block = threads(128 + config.consumers());
-    let schedule = Schedule::new(q.dim(0) * q.dim(1), q.dim(2).div_ceil(queries), score.is_causal());
-    let for_each_work = |body: &dyn Fn(Work)| {
-        schedule.for_each(|head, tile| {
-            let (first_step, steps) =
-                scorer.tiles([tile * queries, (tile * queries + queries - 1).min(q.dim(2))], keys);
-            body(Work { batch: head / heads, head: head % heads, tile, first_step, steps })
-        })
-    };
+    let schedule = Schedule::new([q.dim(0), q.dim(1), q.dim(2).div_ceil(queries)], score.is_causal());
+    let steps_of =
+        |work: Work| scorer.tiles([work.tile * queries, (work.tile * queries + queries - 1).min(q.dim(2))], keys);
     let stages_of = |rows, stages| smem::<T>(operand_layout::<T>(Major::K, &[rows, width, stages]));
     let q_stages = stages_of(queries, 1);
     let k_stages = stages_of(keys, stages);
     let v_stages = stages_of(keys, stages);
+    let posted = smem::<u32>(Layout::col_major(3));
     let q_pipeline = Pipeline::new(&block, 1, 1, config.consumers());
     let k_pipeline = Pipeline::new(&block, stages, 1, config.consumers());
     let v_pipeline = Pipeline::new(&block, stages, 1, config.consumers());
@@ -61,9 +47,10 @@ pub fn hopper_attention<T: Element, const N: usize>(
         // Queries, keys and values each have a thread that keeps their stages full, so none waits for another.
         roles.role_with_registers(128, config.producer_registers(), |producers| {
             let stream = |source: &In<T>, pipeline: &Pipeline, stages: &Shared<T>| {
-                for_each_work(&|work| {
+                schedule.for_each(|work| {
                     let source = source.slice((work.batch, work.head / heads_per_key, .., ..));
-                    for step in work.first_step..work.first_step + work.steps {
+                    let (first_step, steps) = steps_of(work);
+                    for step in first_step..first_step + steps {
                         pipeline.produce(|stage| stage.load(&source.tile((keys, width), (step, 0)), stages));
                     }
                 })
@@ -71,9 +58,12 @@ pub fn hopper_attention<T: Element, const N: usize>(
             let warp = producers.warp();
             if warp.elect() {
                 match warp.index() {
-                    0 => for_each_work(&|work| {
+                    0 => schedule.for_each(|work| {
                         let tile = q.slice((work.batch, work.head, .., ..)).tile((queries, width), (work.tile, 0));
-                        q_pipeline.produce(|stage| stage.load(&tile, &q_stages))
+                        q_pipeline.produce(|stage| {
+                            stage.load(&tile, &q_stages);
+                            work.post(&posted);
+                        })
                     }),
                     1 => stream(&k, &k_pipeline, &k_stages),
                     2 => stream(&v, &v_pipeline, &v_stages),
@@ -86,11 +76,15 @@ pub fn hopper_attention<T: Element, const N: usize>(
         roles.rest(|consumers| {
             let (group, turns) = (consumers.warpgroup(), Turns::new(&consumers));
             let output = TileStore::new(&group, &out.slice((0, 0, .., ..)), (ROWS, width));
-            for_each_work(&|work| {
-                let part = work.tile * (queries / ROWS) + group.index();
+            schedule.for_each(|_| {
                 let q_shared = q_pipeline.wait().of(&q_stages).tile(ROWS, group.index());
+                let work = Work::read(&posted);
+                let (first_step, steps) = steps_of(work);
+                let part = work.tile * (queries / ROWS) + group.index();
                 let q_held = config.holds_queries().then(|| group.load_operand(Operand::A, &q_shared));
-                q_held.iter().for_each(|_| q_pipeline.release());
+                if q_held.is_some() {
+                    q_pipeline.release();
+                }
 
                 let scores = group.accumulator((ROWS, keys));
                 let sums = group.accumulator((ROWS, width));
@@ -101,8 +95,7 @@ pub fn hopper_attention<T: Element, const N: usize>(
                 };
                 let weigh = |step: Val<usize>| {
                     k_pipeline.release();
-                    let first_key = (work.first_step + step) * keys;
-                    scorer.apply(&scores, first_key, |row| [work.batch, work.head, part * ROWS + row]);
+                    scorer.apply(&scores, (first_step + step) * keys, |row| [work.batch, work.head, part * ROWS + row]);
                     softmax.weigh(&scores);
                 };
                 let weights = group.to_operand(Operand::A, &scores.cast::<T>());
@@ -122,25 +115,20 @@ pub fn hopper_attention<T: Element, const N: usize>(
                 group.wait_gemm(0);
                 weigh(0.into());
                 // A step ends with its sums still running. Within one, ptxas would move the wait ahead of the softmax.
-                for step in 1..work.steps {
+                for step in 1..steps {
                     let stage = k_pipeline.wait();
                     prepare_sums(step - 1);
-                    let start = || {
+                    turns.take(|| {
                         start_scores(stage);
                         start_sums();
-                    };
-                    if config.flags & 2 == 0 {
-                        turns.take(start)
-                    } else {
-                        start()
-                    }
+                    });
                     group.wait_gemm(1);
                     weigh(step);
                 }
                 if q_held.is_none() {
                     q_pipeline.release();
                 }
-                prepare_sums(work.steps - 1);
+                prepare_sums(steps - 1);
                 start_sums();
                 let total = softmax.total();
                 group.wait_gemm(0);

@@ -44,7 +44,8 @@ pub fn attention<T: Element, const N: usize>(
     out: &mut DeviceTensor<T>,
     score: ScoreArgs<'_, N>,
 ) -> Result<()> {
-    let config = AttentionConfig::new(q.shape().last().copied().unwrap_or(0), score.is_causal());
+    let extent = |mode: usize| q.shape().get(mode).copied().unwrap_or(0);
+    let config = AttentionConfig::for_queries(extent(2), extent(3), score.is_causal());
     let mut copies = [None, None, None];
     let [q_copy, k_copy, v_copy] = &mut copies;
     let (q, k, v) = (aligned(device, q, q_copy)?, aligned(device, k, k_copy)?, aligned(device, v, v_copy)?);

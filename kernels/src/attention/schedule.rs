@@ -10,8 +10,32 @@ const MAX_TILES: usize = i32::MAX as usize;
 /// The least that a section holds. With fewer waves, the slope changes too often to cancel.
 const SECTION_WAVES: usize = 2;
 
-/// Which block takes which tile of which head.
+/// A tile of the queries of one head.
+#[derive(Clone, Copy)]
+pub(super) struct Work {
+    pub(super) batch: Val<usize>,
+    pub(super) head: Val<usize>,
+    pub(super) tile: Val<usize>,
+}
+
+#[device]
+impl Work {
+    /// Leaves it in shared memory. Finding a work takes five divisions, which only threads with time to spare should do.
+    pub(super) fn post(&self, board: &Shared<u32>) {
+        board.store(&Fragment::from_values([self.batch, self.head, self.tile]).cast());
+    }
+
+    /// What was posted.
+    pub(super) fn read(board: &Shared<u32>) -> Self {
+        let [batch, head, tile] = [0, 1, 2].map(|field| board[field] as usize);
+        Work { batch, head, tile }
+    }
+}
+
+/// Which block takes which [`Work`].
 pub(super) struct Schedule {
+    heads_in_batch: Val<usize>,
+    /// Of all sequences.
     heads: Val<usize>,
     /// Of one head.
     tiles: Val<usize>,
@@ -23,36 +47,45 @@ pub(super) struct Schedule {
 
 #[device]
 impl Schedule {
-    /// Declares a persistent grid for `tiles` tiles in each of `heads` heads.
-    pub(super) fn new(heads: Val<usize>, tiles: Val<usize>, is_causal: bool) -> Self {
-        let (heads, tiles) = (heads.min(MAX_TILES + 1), tiles.min(MAX_TILES + 1));
+    /// Declares a persistent grid for `[batch, heads, tiles]` works.
+    pub(super) fn new(sizes: [Val<usize>; 3], is_causal: bool) -> Self {
+        let [batch, heads_in_batch, tiles] = sizes.map(|size| size.min(MAX_TILES + 1));
+        let heads = (batch * heads_in_batch).min(MAX_TILES + 1);
         require(heads * tiles <= MAX_TILES, "there are more than 2³¹ − 1 tiles");
         let (count, tiles) = ((heads * tiles).min(MAX_TILES), tiles.max(1));
         let blocks = count.min(resident_clusters());
         let section_heads = if is_causal { (SECTION_WAVES * blocks).div_ceil(tiles).max(1) } else { 1usize };
-        Schedule { heads, tiles, count, section_heads, blocks, own: grid(blocks) }
+        Schedule {
+            heads_in_batch: heads_in_batch.max(1),
+            heads,
+            tiles,
+            count,
+            section_heads,
+            blocks,
+            own: grid(blocks),
+        }
     }
 
-    /// Runs `body` on the head and the tile of each of this block's tiles.
-    pub(super) fn for_each(&self, body: impl Fn(Val<usize>, Val<usize>)) {
+    /// Runs `body` on each of this block's works.
+    pub(super) fn for_each(&self, body: impl Fn(Work)) {
         for wave in 0..self.count.div_ceil(self.blocks.max(1)) {
             let seat = (wave % 2 == 0).select(self.own, self.blocks.saturating_sub(self.own + 1));
             let number = (wave * self.blocks + seat).min(MAX_TILES);
             if number < self.count {
-                let (head, tile) = self.locate(number);
-                body(head, tile);
+                body(self.locate(number));
             }
         }
     }
 
-    fn locate(&self, number: Val<usize>) -> (Val<usize>, Val<usize>) {
+    fn locate(&self, number: Val<usize>) -> Work {
         let section_tiles = (self.section_heads * self.tiles).min(MAX_TILES);
         let (section, inside) = (number / section_tiles, number % section_tiles);
         let first_head = (section * self.section_heads).min(MAX_TILES);
         let heads = self.heads.saturating_sub(first_head).min(self.section_heads).max(1);
         // The last section falls, so that the kernel ends on its lightest tiles.
         let falls = (self.heads.div_ceil(self.section_heads) + section) % 2 == 1;
-        let step = inside / heads;
-        (first_head + inside % heads, falls.select(self.tiles.saturating_sub(step + 1), step))
+        let (head, step) = ((first_head + inside % heads).min(MAX_TILES), inside / heads);
+        let tile = falls.select(self.tiles.saturating_sub(step + 1), step);
+        Work { batch: head / self.heads_in_batch, head: head % self.heads_in_batch, tile }
     }
 }

@@ -145,14 +145,16 @@ impl<const N: usize> Scorer<'_, N> {
     /// the batch, head and query of each of its rows, the queries in order.
     pub(super) fn apply(&self, tile: &Tile<f32>, first_key: Val<usize>, row: impl Fn(Val<usize>) -> [Val<usize>; 3]) {
         if let Some(function) = self.score.function {
-            tile.assign(&tile.map_indexed(|[i, j], product| {
-                let [batch, head, query] = row(i);
-                // Padding repeats the last query or key, so that a function that indexes by them stays in range.
-                let query = query.min((self.queries as usize).saturating_sub(1));
-                let key = (first_key + j).min((self.keys as usize).saturating_sub(1));
-                let place = ScorePlace { batch, head, query, key, distance: self.position(query) - key as i32 };
-                function(product * self.scale, place, &self.score.tensors) * LOG2_E
-            }));
+            if self.keys > 0 {
+                tile.assign(&tile.map_indexed(|[i, j], product| {
+                    let [batch, head, query] = row(i);
+                    // Padding repeats the last query or key, so that a function that indexes by them stays in range.
+                    let query = query.min((self.queries as usize).saturating_sub(1));
+                    let key = (first_key + j).min((self.keys as usize).saturating_sub(1));
+                    let place = ScorePlace { batch, head, query, key, distance: self.position(query) - key as i32 };
+                    function(product * self.scale, place, &self.score.tensors) * LOG2_E
+                }));
+            }
         }
         let ([rows, columns], first_key) = (tile.shape(), first_key as i32);
         let visible = |i: Val<usize>| {

@@ -99,13 +99,14 @@ fn takes_many_short_sequences_and_one_of_many_parts() {
     let lengths: Vec<_> = (0..70).map(|sequence| sequence * 7 % 33).collect();
     Server::<bf16>::new(device(), [70, 2, 2, 64], 2, 16).check_plain(&lengths);
     Server::<bf16>::new(device(), [1, 1, 1, 64], 160, 16).check_plain(&[2500]);
+    Server::<bf16>::new(device(), [3, 1, 1, 72], 80, 16).check_plain(&[2, 1270, 0]);
 }
 
 #[test]
 fn takes_large_groups_other_pages_and_other_head_sizes() {
     Server::<f16>::new(device(), [2, 40, 2, 24], 3, 48).check_plain(&[140, 49]);
     let mut server = Server::<bf16>::new(device(), [2, 3, 3, 5], 6, 16);
-    let config = DecodeConfig::new(5).with_warps(2, 4).with_stages(2);
+    let config = DecodeConfig::new(5, Arch::Sm90).with_warps(5).with_stages(2);
     server.attention = PagedAttention::with_config(&server.device, [9, 3, 3, 5], config).unwrap();
     server.check_plain(&[90, 3]);
 }
@@ -121,6 +122,12 @@ fn takes_a_window_and_a_function_on_ampere_too() {
         _ => f64::NEG_INFINITY,
     };
     Server::<bf16>::new(device, [2, 4, 2, 64], 20, 16).check(&[300, 40], |server| server.launch(args), score);
+}
+
+#[test]
+fn a_window_of_nothing_gives_zeros_and_stays_in_the_table() {
+    let mut server = Server::<bf16>::new(device(), [1, 1, 1, 64], 2, 16);
+    server.check(&[32], |server| server.launch(ScoreArgs::causal().window(0)), |_, _, _| f64::NEG_INFINITY);
 }
 
 #[test]
@@ -165,7 +172,7 @@ fn one_graph_serves_changed_tables_and_lengths() {
 #[test]
 fn compiles_with_no_spills() {
     for arch in [Arch::Sm80, Arch::Sm90] {
-        kernels(arch, 128).iter().for_each(|kernel| assert_compiles_cleanly(kernel.report().unwrap()));
+        kernels(arch, 128).iter().for_each(assert_compiles_cleanly);
     }
 }
 
@@ -175,4 +182,11 @@ fn kernels(arch: Arch, head_size: usize) -> [warploom::Specialized; 2] {
     attention
         .specialize(arch, q, PagedCacheArgs { keys, values, page_table, lengths }, out, ScoreArgs::causal())
         .unwrap()
+}
+
+#[test]
+fn source_snapshot() {
+    let [attend, merge] = kernels(Arch::Sm90, 64);
+    insta::assert_snapshot!("attend_pages", attend.source());
+    insta::assert_snapshot!("merge_parts", merge.source());
 }

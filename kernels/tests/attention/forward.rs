@@ -1,5 +1,5 @@
-use warploom::Result;
 use warploom::prelude::*;
+use warploom::{Result, Specialized};
 use warploom_kernels::{AttentionConfig, ScoreArgs, ScorePlace, attention, hopper_attention, scores};
 
 use crate::{assert_close, assert_compiles_cleanly, attend, device, noise, widened};
@@ -71,14 +71,14 @@ fn causal_attention_is_level_at_the_last_key() {
 
 #[test]
 fn every_tile_of_every_section_is_dealt_once() {
-    let config = AttentionConfig::new(8, true).with_tile(64, 64);
+    let config = AttentionConfig::new(8).with_tile(64, 64);
     check::<bf16, 0>(&device(), [1, 7, 7, 130, 130, 8], Some(config), ScoreArgs::causal(), causal(8));
 }
 
 #[test]
 fn takes_other_tiles_and_stages() {
     for (queries, keys, stages) in [(192, 144, 3), (128, 48, 1)] {
-        let config = AttentionConfig::new(40, true).with_tile(queries, keys).with_stages(stages);
+        let config = AttentionConfig::new(40).with_tile(queries, keys).with_stages(stages);
         check::<bf16, 0>(&device(), [1, 3, 1, 260, 270, 40], Some(config), ScoreArgs::causal(), causal(40));
     }
 }
@@ -94,6 +94,39 @@ fn takes_views_of_one_fused_buffer_aligned_or_not() {
         let run = |out: &mut DeviceTensor<bf16>| attention(&device, &q, &k, &v, out, ScoreArgs::causal());
         check_views(&device, [&q, &k, &v], &mut out, run, causal(size));
     }
+}
+
+#[test]
+fn takes_broadcast_keys_and_transposed_values_and_results() {
+    let (device, shape) = (device(), [2, 1, 24, 16]);
+    let [q, k, v] = [(shape, 1), ([1, 1, 24, 16], 2), ([2, 1, 16, 24], 3)]
+        .map(|(shape, seed)| device.upload(&noise::<bf16>(shape.iter().product(), seed), shape).unwrap());
+    let (k, v, mut out) = (k.broadcast(shape).unwrap(), v.transposed(), device.zeros((2, 1, 16, 24)).unwrap());
+    let run = |out: &mut DeviceTensor<bf16>| attention(&device, &q, &k, &v, out, ScoreArgs::causal());
+    check_views(&device, [&q, &k, &v], &mut out.view_mut().transposed(), run, causal(16));
+}
+
+#[test]
+fn empty_tensors_do_nothing() {
+    let device = device();
+    for shape in [[0, 2, 8, 64], [1, 2, 0, 64], [1, 2, 8, 0]] {
+        let [x, mut out] = [(); 2].map(|()| device.zeros::<bf16>(shape).unwrap());
+        attention(&device, &x, &x, &x, &mut out, ScoreArgs::causal()).and_then(|()| device.synchronize()).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn long_sequences_fill_the_card_for_several_waves() {
+    let device = Device::cuda(0).unwrap();
+    check::<bf16, 0>(&device, [1, 2, 1, 4100, 200, 8], None, ScoreArgs::full(), seeing(8, |_| true));
+    check::<f16, 0>(
+        &device,
+        [3, 70, 7, 260, 260, 8],
+        None,
+        ScoreArgs::causal().window(20),
+        seeing(8, |at| (0..20).contains(&at)),
+    );
 }
 
 #[test]
@@ -160,17 +193,30 @@ fn refuses_shapes_scales_and_configs_that_cannot_work() {
     ] {
         assert!(message.contains(cause), "{message}");
     }
-    let (x, config) = (zeros(shape), AttentionConfig::new(64, false).with_tile(100, 64));
+    let (x, config) = (zeros(shape), AttentionConfig::new(64).with_tile(100, 64));
     let message =
         hopper_attention(&x, &x, &x, &mut zeros(shape), ScoreArgs::full(), config).launch(&device).unwrap_err();
     assert!(message.to_string().contains("cannot have the tile 100x64"), "{message}");
 }
 
+fn specialized<const N: usize>(config: AttentionConfig, score: ScoreArgs<'_, N>) -> Specialized {
+    let [x, mut out] = [(); 2].map(|()| Buffer::<bf16>::stand_in((2, 16, 8192, 64)).unwrap());
+    hopper_attention(&x, &x, &x, &mut out, score, config).specialize(Arch::Sm90).unwrap()
+}
+
 #[test]
 fn compiles_with_no_spills_and_no_serialised_products() {
-    for (size, score) in [(128, ScoreArgs::full()), (64, ScoreArgs::causal())] {
-        let [x, mut out] = [(); 2].map(|()| Buffer::<bf16>::stand_in((2, 16, 8192, size)).unwrap());
-        let config = AttentionConfig::new(size, size == 64);
-        assert_compiles_cleanly(hopper_attention(&x, &x, &x, &mut out, score, config).report(Arch::Sm90).unwrap());
+    let slopes = Buffer::stand_in(16).unwrap();
+    for kernel in [
+        specialized(AttentionConfig::new(128), ScoreArgs::causal()),
+        specialized(AttentionConfig::new(128), ScoreArgs::causal().window(9).function(scores::alibi, [&slopes])),
+        specialized(AttentionConfig::new(64).with_tile(192, 96), ScoreArgs::full()),
+    ] {
+        assert_compiles_cleanly(&kernel);
     }
+}
+
+#[test]
+fn source_snapshot() {
+    insta::assert_snapshot!(specialized(AttentionConfig::new(64).with_tile(128, 16), ScoreArgs::causal()).source());
 }

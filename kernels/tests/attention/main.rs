@@ -49,6 +49,7 @@ fn assert_close<T: Float>(found: &[f64], expected: &[f64]) {
 
 /// What ptxas makes of a kernel must need no memory for registers, and keep its wgmmas asynchronous.
 #[track_caller]
-fn assert_compiles_cleanly(report: warploom::nvrtc::Report) {
+fn assert_compiles_cleanly(kernel: &warploom::Specialized) {
+    let report = kernel.report().unwrap();
     assert!(!report.spills() && report.warnings.is_empty(), "{report}");
 }

@@ -39,10 +39,10 @@ impl Case for Decode {
 }
 
 impl Decode {
-    /// `--tile` gives the warps of a block and of a multiprocessor.
-    fn config(&self, config: Config) -> DecodeConfig {
-        let usual = DecodeConfig::new(self.sizes[4]);
-        let chosen = config.tile.map_or(usual, |[in_block, per_sm, _]| usual.with_warps(in_block, per_sm));
+    /// `--tile` gives the warps of a block, in its first size.
+    fn config(&self, gpu: &Device, config: Config) -> DecodeConfig {
+        let usual = DecodeConfig::new(self.sizes[4], gpu.arch());
+        let chosen = config.tile.map_or(usual, |tile| usual.with_warps(tile[0]));
         config.stages.map_or(chosen, |stages| chosen.with_stages(stages))
     }
 
@@ -71,7 +71,8 @@ impl Decode {
 
         let mut ours = Vec::new();
         for &config in configs {
-            let mut attention = PagedAttention::with_config(gpu, [batch, heads, kv_heads, size], self.config(config))?;
+            let mut attention =
+                PagedAttention::with_config(gpu, [batch, heads, kv_heads, size], self.config(gpu, config))?;
             let runner = Runner::capture(gpu, sets.len(), |set| {
                 // The set that is checked goes last, since all write one result.
                 let [keys, values] = &caches(sets.len() - 1 - set)?;

@@ -41,8 +41,7 @@ impl Forward {
         let score = if self.is_causal { ScoreArgs::causal() } else { ScoreArgs::full() };
         Ok(match config.label() {
             None => attention(gpu, &q, &k, &v, &mut out, score),
-            Some(_) => hopper_attention(&q, &k, &v, &mut out, score, config.attention(self.shape[3], self.is_causal))
-                .launch(gpu),
+            Some(_) => hopper_attention(&q, &k, &v, &mut out, score, config.attention(self.shape[3])?).launch(gpu),
         }?)
     }
 

@@ -14,7 +14,7 @@ use warploom::prelude::*;
 use warploom::{Error, Result, Specialized};
 
 use super::ScoreArgs;
-use super::config::{MAX_HEAD_SIZE, padded};
+use super::config::padded;
 
 /// The keys of one step, and the query heads that one warp takes: the sides of an `mma.sync`.
 const STEP: usize = 16;
@@ -26,20 +26,21 @@ const STATISTICS: usize = 2;
 pub struct DecodeConfig {
     width: usize,
     warps: usize,
-    warps_per_sm: usize,
     stages: usize,
 }
 
 impl DecodeConfig {
-    /// A good config for heads of `head_size`.
-    pub fn new(head_size: usize) -> Self {
+    /// A good config for heads of `head_size`, which keeps most of `arch`'s shared memory in flight.
+    pub fn new(head_size: usize, arch: Arch) -> Self {
         let width = padded(head_size);
-        DecodeConfig { width, warps: 1, warps_per_sm: 8 * MAX_HEAD_SIZE / width, stages: 3 }
+        let steps = arch.max_shared_bytes().min(200 << 10) / (2 * STEP * width * size_of::<f16>());
+        let warps = if steps >= 16 { 8 } else { 4 };
+        DecodeConfig { width, warps, stages: steps / warps }
     }
 
-    /// Each block has `in_block` warps, and the keys are cut so that each multiprocessor gets about `per_sm`.
-    pub fn with_warps(self, in_block: usize, per_sm: usize) -> Self {
-        DecodeConfig { warps: in_block, warps_per_sm: per_sm, ..self }
+    /// Each multiprocessor has one block of this many warps.
+    pub fn with_warps(self, warps: usize) -> Self {
+        DecodeConfig { warps, ..self }
     }
 
     /// Each warp has shared memory for this many steps of 16 keys.
@@ -69,6 +70,8 @@ impl DecodeConfig {
 pub struct PagedAttention {
     config: DecodeConfig,
     shares: usize,
+    /// How much of a head one warp merges.
+    columns: usize,
     /// `(parts, heads, head size)`. A share that reaches into a sequence is part number `share + sequence`.
     sums: Buffer<f32>,
     /// `(parts, heads, STATISTICS)`.
@@ -80,7 +83,7 @@ pub struct PagedAttention {
 impl PagedAttention {
     /// For the sizes `[batch, heads, KV heads, head size]`, and for any smaller batch.
     pub fn new(device: &Device, sizes: [usize; 4]) -> Result<Self> {
-        Self::with_config(device, sizes, DecodeConfig::new(sizes[3]))
+        Self::with_config(device, sizes, DecodeConfig::new(sizes[3], device.arch()))
     }
 
     /// [`PagedAttention::new`] with a config of the caller's choice.
@@ -90,11 +93,13 @@ impl PagedAttention {
             return Err(Error::argument(format!("{heads} heads are no positive multiple of {kv_heads} KV heads")));
         }
         let warps_of_share = kv_heads * (heads / kv_heads).div_ceil(STEP);
-        let shares = (device.sm_count().saturating_mul(config.warps_per_sm) / warps_of_share).max(1);
+        let shares = (device.sm_count().saturating_mul(config.warps) / warps_of_share).max(1);
         let parts = shares.saturating_add(batch);
         let (sums, statistics) =
             (device.uninit((parts, heads, head_size))?, device.uninit((parts, heads, STATISTICS))?);
-        Ok(PagedAttention { config, shares, sums, statistics, spans: device.uninit((batch, 2))? })
+        // Few sequences have many parts each, and a warp that takes few columns loads those at once.
+        let columns = if shares / batch.max(1) > 16 { 4 } else { config.width };
+        Ok(PagedAttention { config, shares, columns, sums, statistics, spans: device.uninit((batch, 2))? })
     }
 
     /// Queues `out = softmax(score(q * keysᵀ)) * values`, for `q` and `out` of shape `(batch, heads, head size)`.
@@ -109,12 +114,12 @@ impl PagedAttention {
         out: &mut DeviceTensor<T>,
         score: ScoreArgs<'_, N>,
     ) -> Result<()> {
-        let PagedAttention { config, shares, sums, statistics, spans } = self;
+        let PagedAttention { config, shares, columns, sums, statistics, spans } = self;
         if q.shape() != out.shape() {
             return Err(Error::argument(format!("`q` is {:?}, and `out` is {:?}", q.shape(), out.shape())));
         }
         attend_pages(q, cache, (sums, statistics, spans), *shares, score, *config).launch(device)?;
-        merge_parts((sums, statistics, spans), out, *config).launch(device)
+        merge_parts((sums, statistics, spans), out, *columns).launch(device)
     }
 
     /// The two kernels that [`PagedAttention::launch`] would run, for their source or their reports.
@@ -126,8 +131,8 @@ impl PagedAttention {
         out: &mut DeviceTensor<T>,
         score: ScoreArgs<'_, N>,
     ) -> Result<[Specialized; 2]> {
-        let PagedAttention { config, shares, sums, statistics, spans } = self;
+        let PagedAttention { config, shares, columns, sums, statistics, spans } = self;
         let first = attend_pages(q, cache, (sums, statistics, spans), *shares, score, *config).specialize(arch)?;
-        Ok([first, merge_parts((sums, statistics, spans), out, *config).specialize(arch)?])
+        Ok([first, merge_parts((sums, statistics, spans), out, *columns).specialize(arch)?])
     }
 }

@@ -39,6 +39,7 @@ impl<T: Element> PagedCache<T> {
         let page_size = self.keys.dim(1).max(1);
         let page = self.page_table[(sequence, first / page_size)];
         [&self.keys, &self.values]
+            .map(|cache| cache.with_cache(Cache::Streaming))
             .map(|cache| cache.slice((page, .., head, ..)).narrow(0, first % page_size, length.saturating_sub(first)))
     }
 
@@ -95,10 +96,12 @@ pub(super) fn attend_pages<T: Element, const N: usize>(
         let (sequence, length) = (piece.sequence, cache.length(piece.sequence));
         let scorer = scorer_of(length);
         let first_step = scorer.tiles([0.into(); 2], STEP).0 + piece.first_step;
+        // A query that sees no key still has a step, so that some share writes its part.
+        let steps = piece.steps.min(length.div_ceil(STEP).saturating_sub(first_step));
         let stage_of = |all: &Shared<T>, step: Val<usize>| all.slice((.., .., step % stages));
         // Rows past the sequence's end arrive as zeros, so that a stale NaN cannot reach a sum through a zero weight.
         let fetch = |step: Val<usize>| {
-            if (step < piece.steps) & (length > 0) {
+            if step < steps {
                 let rows = cache.rows([sequence, kv_head, (first_step + step) * STEP, length]);
                 for (rows, all) in rows.iter().zip([&k_stages, &v_stages]) {
                     warp.copy_async(&rows.tile((STEP, width), (0, 0)), &stage_of(all, step));
@@ -116,7 +119,7 @@ pub(super) fn attend_pages<T: Element, const N: usize>(
         let (scores, sums) = (warp.accumulator((STEP, STEP)), warp.accumulator((STEP, width)));
         let softmax = OnlineSoftmax::new(&scores, scorer.factor());
         let head_of = |row: Val<usize>| first_head + (row_tile * STEP + row).min(heads_per_key - 1);
-        for step in 0..piece.steps.min(length) {
+        for step in 0..steps {
             fetch(step + (stages - 1));
             instr::cp_async_wait(stages as u32 - 1);
             warp.sync();
