@@ -31,13 +31,13 @@ pub fn hopper_attention<T: Element, const N: usize>(
 
     let block = threads(128 + config.consumers());
     let schedule = Schedule::new([q.dim(0), q.dim(1), q.dim(2).div_ceil(queries)], score.is_causal());
+    // The first tile of keys that a tile of queries sees, and how many it does.
     let steps_of =
         |work: Work| scorer.tiles([work.tile * queries, (work.tile * queries + queries - 1).min(q.dim(2))], keys);
     let stages_of = |rows, stages| smem::<T>(operand_layout::<T>(Major::K, &[rows, width, stages]));
     let q_stages = stages_of(queries, 1);
     let k_stages = stages_of(keys, stages);
     let v_stages = stages_of(keys, stages);
-    let posted = smem::<u32>(Layout::col_major(3));
     let q_pipeline = Pipeline::new(&block, 1, 1, config.consumers());
     let k_pipeline = Pipeline::new(&block, stages, 1, config.consumers());
     let v_pipeline = Pipeline::new(&block, stages, 1, config.consumers());
@@ -60,10 +60,7 @@ pub fn hopper_attention<T: Element, const N: usize>(
                 match warp.index() {
                     0 => schedule.for_each(|work| {
                         let tile = q.slice((work.batch, work.head, .., ..)).tile((queries, width), (work.tile, 0));
-                        q_pipeline.produce(|stage| {
-                            stage.load(&tile, &q_stages);
-                            work.post(&posted);
-                        })
+                        q_pipeline.produce(|stage| stage.load(&tile, &q_stages))
                     }),
                     1 => stream(&k, &k_pipeline, &k_stages),
                     2 => stream(&v, &v_pipeline, &v_stages),
@@ -76,11 +73,10 @@ pub fn hopper_attention<T: Element, const N: usize>(
         roles.rest(|consumers| {
             let (group, turns) = (consumers.warpgroup(), Turns::new(&consumers));
             let output = TileStore::new(&group, &out.slice((0, 0, .., ..)), (ROWS, width));
-            schedule.for_each(|_| {
-                let q_shared = q_pipeline.wait().of(&q_stages).tile(ROWS, group.index());
-                let work = Work::read(&posted);
+            schedule.for_each(|work| {
                 let (first_step, steps) = steps_of(work);
                 let part = work.tile * (queries / ROWS) + group.index();
+                let q_shared = q_pipeline.wait().of(&q_stages).tile(ROWS, group.index());
                 let q_held = config.holds_queries().then(|| group.load_operand(Operand::A, &q_shared));
                 if q_held.is_some() {
                     q_pipeline.release();

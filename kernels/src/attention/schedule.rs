@@ -18,20 +18,6 @@ pub(super) struct Work {
     pub(super) tile: Val<usize>,
 }
 
-#[device]
-impl Work {
-    /// Leaves it in shared memory. Finding a work takes five divisions, which only threads with time to spare should do.
-    pub(super) fn post(&self, board: &Shared<u32>) {
-        board.store(&Fragment::from_values([self.batch, self.head, self.tile]).cast());
-    }
-
-    /// What was posted.
-    pub(super) fn read(board: &Shared<u32>) -> Self {
-        let [batch, head, tile] = [0, 1, 2].map(|field| board[field] as usize);
-        Work { batch, head, tile }
-    }
-}
-
 /// Which block takes which [`Work`].
 pub(super) struct Schedule {
     heads_in_batch: Val<usize>,

@@ -1,5 +1,7 @@
 //! From the product of a query and a key to its score: the scale, the user's function, and the mask.
 
+#![allow(clippy::type_complexity, reason = "behind an alias, the function would make `ScoreArgs` invariant")]
+
 use std::f32::consts::LOG2_E;
 
 use warploom::prelude::*;
