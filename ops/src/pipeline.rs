@@ -56,9 +56,13 @@ impl Cursor {
 
     /// The place, which it then leaves for the next.
     fn advance(&self) -> (Stage, Val<u32>) {
+        self.advance_if(true.into())
+    }
+
+    fn advance_if(&self, condition: Val<bool>) -> (Stage, Val<u32>) {
         let (stage, parity) = (self.stage.get(), self.parity.get());
-        let wraps = stage + 1 == self.stages as u32;
-        self.stage.set(wraps.select(0, stage + 1));
+        let wraps = stage + condition as u32 == self.stages as u32;
+        self.stage.set(wraps.select(0, stage + condition as u32));
         self.parity.set(parity ^ wraps as u32);
         // SAFETY: the stage starts at zero and goes back there on reaching `stages`.
         let index = unsafe { stage.assume_below(self.stages as u32) };
@@ -147,10 +151,16 @@ impl Pipeline {
 
     /// Gives back the oldest stage that this warp still holds.
     pub fn release(&self) {
-        let (stage, _) = self.releasing.advance();
+        self.release_if(true.into());
+    }
+
+    /// [`Pipeline::release`] where `condition`, which the whole warp shares, holds. It needs no branch, and one between
+    /// wgmmas that read registers can make ptxas serialise them.
+    pub fn release_if(&self, condition: Val<bool>) {
+        let (stage, _) = self.releasing.advance_if(condition);
         let (empty, lane) = (self.empty.at(stage.index), self.cluster.block.lane());
         instr::sync_warp();
-        if lane < self.cluster.size() {
+        if condition & (lane < self.cluster.size()) {
             if self.cluster.size() == 1 { empty.arrive() } else { empty.arrive_at_block(lane) }
         }
     }
