@@ -58,6 +58,8 @@ mod manual {
     struct Attention;
     #[doc = include_str!("../docs/deployment.md")]
     struct Deployment;
+    #[doc = include_str!("../docs/quantized.md")]
+    struct Quantized;
 }
 
 /// The check is made when code is generated, which trybuild's `cargo check` does not reach.

@@ -1,0 +1,91 @@
+//! The call that users reach for.
+
+use warploom::prelude::*;
+use warploom::{Error, Result};
+
+use super::choice::{Shape, Types};
+use super::{QuantizedWeights, quantized_gemm};
+use crate::gemm::choice::Choice;
+use crate::gemm::repack::{Packed, empty_product, stays_transposed};
+use crate::{Epilogue, GemmConfig};
+
+/// `d = epilogue(a * weights)`, for `a` of M by K and 4-bit `weights` of K by N, summed in f32.
+///
+/// The result is that of a [`Gemm`](crate::Gemm) with the [dequantised](QuantizedWeights::dequantize) weights, but for
+/// the order of the sums. `a` and `d` may have any sizes and strides.
+#[must_use = "a GEMM runs only when it is launched: add `.launch(&device)`"]
+pub struct QuantizedGemm<'a, T, D, const N: usize = 0> {
+    a: View<'a, T>,
+    weights: &'a QuantizedWeights<T>,
+    d: ViewMut<'a, D>,
+    epilogue: Epilogue<'a, D, N>,
+    choice: Choice,
+}
+
+impl<'a, T: Real + Float, D: Element> QuantizedGemm<'a, T, D> {
+    /// The plain product, with a config chosen at once from the shapes.
+    pub fn new(a: &'a DeviceTensor<T>, weights: &'a QuantizedWeights<T>, d: &'a mut DeviceTensor<D>) -> Self {
+        QuantizedGemm {
+            a: a.view(),
+            weights,
+            d: d.view_mut(),
+            epilogue: Epilogue::default(),
+            choice: Choice::default(),
+        }
+    }
+}
+
+impl<'a, T: Real + Float, D: Element, const N: usize> QuantizedGemm<'a, T, D, N> {
+    /// Passes the product through `epilogue`.
+    pub fn epilogue<const M: usize>(self, epilogue: Epilogue<'a, D, M>) -> QuantizedGemm<'a, T, D, M> {
+        let QuantizedGemm { a, weights, d, choice, .. } = self;
+        QuantizedGemm { a, weights, d, epilogue, choice }
+    }
+
+    /// Uses a config of the caller's choice. The operands are always swapped, so its tile is N by M by K, and a cluster
+    /// shares the activations.
+    pub fn config(self, config: GemmConfig) -> Self {
+        QuantizedGemm { choice: Choice::Fixed(config), ..self }
+    }
+
+    /// Uses the fastest config for these shapes, which the first call finds with [`Device::autotune`].
+    pub fn tuned(self) -> Self {
+        QuantizedGemm { choice: Choice::Tuned, ..self }
+    }
+
+    /// The configs that [`QuantizedGemm::tuned`] would time. The first is the one that is used without tuning.
+    pub fn candidates(self, device: &Device) -> Result<Vec<GemmConfig>> {
+        let shape = self.shape()?;
+        Ok(if shape.sizes.contains(&0) { Vec::new() } else { shape.favourites(device) })
+    }
+
+    /// Queues the product on the device's stream.
+    pub fn launch(mut self, device: &Device) -> Result<()> {
+        let (shape, epilogue) = (self.shape()?, self.epilogue.fitted(self.d.shape())?);
+        match shape.sizes {
+            [0, _, _] | [_, 0, _] => return Ok(()),
+            [_, _, 0] => return empty_product(&mut self.d, epilogue.args()).launch(device),
+            _ => {}
+        }
+        let packed = Packed::new(device, self.a, stays_transposed(&self.a))?;
+        let a = packed.view()?;
+        let mut launch = |device: &Device, config| {
+            quantized_gemm(&a, self.weights.args(), &mut self.d, epilogue.args(), config).launch(device)
+        };
+        match self.choice {
+            Choice::Fixed(config) => launch(device, config),
+            Choice::Modelled => launch(device, shape.best(device)),
+            Choice::Tuned => device.autotune("quantized_gemm", shape, shape.favourites(device), launch).map(drop),
+        }
+    }
+
+    fn shape(&self) -> Result<Shape> {
+        let (a, weights @ [k, n], d) = (self.a.shape(), self.weights.shape(), self.d.shape());
+        match *a {
+            [m, inner] if inner == k && d == [m, n] => {
+                Ok(Shape { sizes: [m, n, k], types: Types::new::<D>(self.weights.format(), self.weights.group_size()) })
+            }
+            _ => Err(Error::argument(format!("{a:?} times {weights:?} is no matrix of shape {d:?}"))),
+        }
+    }
+}

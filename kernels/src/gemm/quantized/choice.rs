@@ -1,0 +1,125 @@
+//! Choosing a config: the ones that suit a shape, and the best of them by the model.
+
+use warploom::prelude::*;
+
+use super::{WeightFormat, model};
+use crate::GemmConfig;
+use crate::gemm::config::WARPGROUP;
+
+const ROWS: [usize; 4] = [64, 128, 192, 256];
+/// The rows of activations in a tile, each with the longest step that leaves room for a few stages.
+const TOKENS: [(usize, usize); 9] =
+    [(8, 256), (16, 256), (32, 256), (48, 256), (64, 256), (96, 128), (128, 128), (192, 64), (256, 64)];
+const DEPTHS: [usize; 3] = [64, 128, 256];
+const SPLITS: [usize; 5] = [1, 2, 4, 8, 16];
+/// With fewer rows, the activations are too small a part of the loads for a cluster to pay.
+const MIN_SHARED_TOKENS: usize = 128;
+const MIN_STAGES: usize = 3;
+const MAX_STAGES: usize = 8;
+/// For barriers, and for what the driver keeps of each block's shared memory.
+const SPARE_BYTES: usize = 2 << 10;
+const STORE_BYTES_PER_WARPGROUP: usize = 16 << 10;
+/// The sums leave this many registers to the packed and the unpacked weights.
+const MAX_SUMS: usize = 128;
+/// With more, two blocks' registers would not fit on a multiprocessor.
+const MAX_SUMS_OF_TWO_BLOCKS: usize = 16;
+const TUNED_CANDIDATES: usize = 16;
+
+/// All that the choice depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Shape {
+    pub(super) sizes: [usize; 3],
+    pub(super) types: Types,
+}
+
+/// What decides the shared memory that a config takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Types {
+    format: WeightFormat,
+    group_size: usize,
+    result_bytes: usize,
+}
+
+fn sums_per_thread(config: GemmConfig) -> usize {
+    config.tile[0] * config.tile[1] / (config.parts() * WARPGROUP)
+}
+
+fn is_valid(config: GemmConfig) -> bool {
+    config.is_valid(1) && DEPTHS.contains(&config.tile[2]) && !config.is_ping_pong && !config.shares_a
+}
+
+/// Refuses to specialise with a config that the kernel cannot follow.
+#[track_caller]
+pub(super) fn require_config(config: GemmConfig) {
+    require(config.is_valid(1), config.rules(1));
+    let rule = "with 4-bit weights, a tile's K is 64, 128 or 256, and there is neither ping-pong nor a shared A";
+    require(is_valid(config), format_args!("{rule}, unlike in {config:?}"));
+}
+
+impl Types {
+    pub(super) fn new<D>(format: WeightFormat, group_size: usize) -> Self {
+        Types { format, group_size, result_bytes: size_of::<D>() }
+    }
+
+    pub(super) fn stage_bytes(self, config: GemmConfig) -> usize {
+        let ([rows, tokens, depth], per_group) = (config.tile, if self.format == WeightFormat::Int4 { 4 } else { 2 });
+        rows * (depth / 2 + depth.div_ceil(self.group_size) * per_group) + tokens * depth * 2
+    }
+
+    /// The stages that fit where a multiprocessor runs `blocks` blocks.
+    fn stages_that_fit(self, config: GemmConfig, blocks: usize, arch: Arch) -> usize {
+        let result_bytes = config.tile[0] * config.tile[1] * self.result_bytes;
+        let reserved = SPARE_BYTES + (2 * result_bytes).min(config.parts() * STORE_BYTES_PER_WARPGROUP);
+        (arch.max_shared_bytes() / blocks).saturating_sub(reserved) / self.stage_bytes(config)
+    }
+
+    /// The blocks that a multiprocessor runs. With room for two, a kernel starts while the one before it ends.
+    pub(super) fn blocks_at_once(self, config: GemmConfig, arch: Arch) -> usize {
+        let is_light = arch == Arch::Sm90 && config.parts() <= 2 && sums_per_thread(config) <= MAX_SUMS_OF_TWO_BLOCKS;
+        if is_light && config.stages <= self.stages_that_fit(config, 2, arch) { 2 } else { 1 }
+    }
+}
+
+impl Shape {
+    /// From a quarter of M, where that is small, up to the first that holds it all.
+    fn tiles(&self) -> impl Iterator<Item = GemmConfig> {
+        let m = self.sizes[0];
+        let count = 1 + TOKENS.iter().take_while(|(tokens, _)| *tokens < m).count();
+        let tokens = TOKENS.into_iter().take(count).filter(move |(tokens, _)| 4 * tokens >= m.min(256));
+        let steps = tokens.flat_map(|(tokens, depth)| [(tokens, depth), (tokens, depth / 2)]);
+        let tiles =
+            steps.flat_map(|(tokens, depth)| ROWS.map(|rows| GemmConfig::default().with_tile(rows, tokens, depth)));
+        tiles.filter(|&config| is_valid(config) && sums_per_thread(config) <= MAX_SUMS)
+    }
+
+    /// Calls `visit` with each config that is worth a thought, and its time by the model.
+    fn for_each_candidate(&self, device: &Device, mut visit: impl FnMut(GemmConfig, f32)) {
+        let (arch, sm_count) = (device.arch(), device.sm_count());
+        for (tile, blocks) in self.tiles().flat_map(|tile| [(tile, 2), (tile, 1)]) {
+            let staged = tile.with_stages(self.types.stages_that_fit(tile, blocks, arch).min(MAX_STAGES));
+            if staged.stages < MIN_STAGES || self.types.blocks_at_once(staged, arch) != blocks {
+                continue;
+            }
+            for cluster in 1..=if arch == Arch::Sm90 && tile.tile[1] >= MIN_SHARED_TOKENS { 2 } else { 1 } {
+                for config in SPLITS.map(|splits| staged.with_cluster(cluster).with_splits(splits)) {
+                    let Some(time) = model::time(self, config, blocks, sm_count) else { break };
+                    visit(config, time);
+                }
+            }
+        }
+    }
+
+    pub(super) fn best(&self, device: &Device) -> GemmConfig {
+        let mut best = (GemmConfig::default(), f32::INFINITY);
+        self.for_each_candidate(device, |config, time| best = if time < best.1 { (config, time) } else { best });
+        best.0
+    }
+
+    /// The model's favourites, best first.
+    pub(super) fn favourites(&self, device: &Device) -> Vec<GemmConfig> {
+        let mut all = Vec::new();
+        self.for_each_candidate(device, |config, time| all.push((config, time)));
+        all.sort_by(|a, b| a.1.total_cmp(&b.1));
+        all.into_iter().take(TUNED_CANDIDATES).map(|(config, _)| config).collect()
+    }
+}

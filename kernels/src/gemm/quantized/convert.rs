@@ -1,0 +1,72 @@
+//! The kernels that prepare weights: rounding them to codes, packing those, and the way back. Matrices are N by K.
+
+use warploom::prelude::*;
+
+use super::format::widened_zero;
+use super::packing::{BLOCK, STORED_BLOCK, Strip, own_codes, packed_order};
+use super::{PackedWeights, WeightFormat};
+use crate::gemm::config::WARPGROUP;
+
+/// The weights that a thread reads at once, and the smallest group.
+pub(super) const RUN: usize = 16;
+
+/// Each thread fits one group, and rounds its weights. The rows of `codes` are padded to whole runs.
+#[kernel]
+pub(super) fn round_groups<S: Float, T: Float>(
+    weights: In<S>,
+    codes: Out<u4>,
+    scales: Out<T>,
+    zeros: Option<Out<T>>,
+    format: WeightFormat,
+    group_size: usize,
+) {
+    let (rows, group) = grid((weights.dim(0).div_ceil(WARPGROUP), weights.dim(1).div_ceil(group_size)));
+    let row = rows * WARPGROUP + threads(WARPGROUP).thread();
+    let first = group * (group_size / RUN);
+    let end = (first + group_size / RUN).min(weights.dim(1).div_ceil(RUN));
+    let run_at = |run: Val<usize>| weights.tile((1, RUN), (row, run)).load().cast::<f32>();
+
+    let mut low = 0.0f32;
+    let mut high = 0.0f32;
+    let mut is_finite = true;
+    for run in first..end {
+        for weight in run_at(run).values() {
+            (low, high) = (low.min(weight), high.max(weight));
+            is_finite &= weight.is_finite();
+        }
+    }
+    let (scale, zero) = format.fit::<T>(low, high);
+    is_finite &= (high.max(-low) as T as f32).is_finite();
+    assert!(is_finite, "a weight is NaN, or too large for the activations' type");
+    scales.tile((1, 1), (row, group)).fill(scale);
+    if let Some(zeros) = zeros {
+        zeros.tile((1, 1), (row, group)).fill(widened_zero(zero));
+    }
+    for run in first..end {
+        codes.tile((1, RUN), (row, run)).store(&run_at(run).map(|weight| format.round(weight, scale as f32, zero)));
+    }
+}
+
+/// Puts each block's codes in order.
+#[kernel]
+pub(super) fn pack_blocks(codes: In<u4>, packed: Out<u4>) {
+    let (i, j) = grid((packed.dim(0), packed.dim(1)));
+    let warpgroup = threads(WARPGROUP);
+    let mine = codes.tile((BLOCK, BLOCK), (i, j)).partition(&packed_order(BLOCK), warpgroup.thread()).load();
+    let block = packed.slice((i, .., .., ..)).tile((1, STORED_BLOCK[0], STORED_BLOCK[1]), (j, 0, 0));
+    let place = own_codes(&warpgroup, &block);
+    place.store(&mine.reshape(place.extents()));
+}
+
+/// Writes the weights that a product would use.
+#[kernel]
+pub(super) fn unpack_blocks<T: Real + Float>(packed: PackedWeights<T>, weights: Out<T>) {
+    let (i, j) = grid((packed.codes.dim(0), packed.codes.dim(1)));
+    let warpgroup = threads(WARPGROUP);
+    let PackedWeights { codes, scales, zeros, format, group_size } = packed.tile([BLOCK, BLOCK], i, j);
+    let strip = Strip::load(&warpgroup, format, &codes.slice((0, .., .., ..)), &scales, zeros);
+    let (block, depth) = (weights.tile((BLOCK, BLOCK), (i, j)), group_size.min(BLOCK));
+    for piece in 0..BLOCK / depth {
+        strip.unpack(depth, piece).store(&block.tile((BLOCK, depth), (0, piece)));
+    }
+}

@@ -1,0 +1,71 @@
+//! The GEMM with 4-bit weights: persistent and warp-specialised, like the dense one.
+
+use warploom::prelude::*;
+
+use super::PackedWeights;
+use super::choice::{Types, require_config};
+use super::main_loop::MainLoop;
+use super::packing::BLOCK;
+use crate::gemm::config::WARPGROUP;
+use crate::{Corner, Fusion, GemmConfig};
+
+/// `d = fusion(a * weights)`, for `a` of M by K with K positive.
+///
+/// The rows or columns of `a` must be contiguous and aligned to 16 bytes; [`QuantizedGemm`](super::QuantizedGemm) takes
+/// any, and says what `config` means here.
+#[kernel]
+pub fn quantized_gemm<T: Real + Float, D: Element, const N: usize>(
+    a: In<T>,
+    weights: PackedWeights<T>,
+    d: InOut<D>,
+    fusion: Fusion<D, N>,
+    config: GemmConfig,
+) {
+    const SHAPES: &str = "`a`, `weights` and `d` must be M×K, K×N and M×N, with K positive";
+    require_config(config);
+    require(a.rank() == 2 && d.rank() == 2, SHAPES);
+    let ([m, n, k], [rows, tokens, depth]) = ([d.dim(0), d.dim(1), a.dim(1)], config.tile());
+    let fits = (n.div_ceil(BLOCK) == weights.codes.dim(0)) & (k.div_ceil(BLOCK) == weights.codes.dim(1));
+    require(fits & (a.dim(0) == m) & (k > 0), SHAPES);
+
+    let block = threads(config.threads());
+    let blocks = Types::new::<D>(weights.format, weights.group_size).blocks_at_once(config, target());
+    blocks_per_sm(blocks);
+    let cluster = block.cluster(config.cluster());
+    let tiles = [1.into(), n.div_ceil(rows), m.div_ceil(tokens)];
+    let works = WorkScheduler::new(&cluster, tiles, k.div_ceil(depth), config.order(), config.splits());
+    let main_loop = MainLoop::new(&cluster, &weights, &a, config);
+    main_loop.prefetch(&block, &works.first());
+    wait_for_previous_kernel();
+
+    let produce = |producers: Group| {
+        if main_loop.loads(&producers) {
+            for work in &works {
+                main_loop.load(&producers, &work);
+            }
+        }
+    };
+    block.roles(|roles| {
+        match target() {
+            Arch::Sm90 => roles.role_with_registers(WARPGROUP, if blocks > 1 { 24 } else { 40 }, produce),
+            _ => roles.role(WARPGROUP, produce),
+        }
+        roles.rest(|consumers| {
+            let (warpgroup, own_rows) = (consumers.warpgroup(), rows / config.parts());
+            let sums = warpgroup.accumulator((own_rows, tokens));
+            let partial_sums = PartialSums::new(&works, &sums, warpgroup.index(), config.parts());
+            let output = TileStore::new(&warpgroup, &d.transposed(), (own_rows, tokens));
+            for work in &works {
+                main_loop.multiply(&warpgroup, &sums, work.steps);
+                if partial_sums.complete(&sums, &work) {
+                    let column = work.row * rows + warpgroup.index() * own_rows;
+                    let corner = Corner { batch: 0.into(), row: work.column * tokens, column };
+                    let result = fusion.apply(&sums.transposed(), corner, &d);
+                    output.store(&result.transposed(), &corner.tile(&d, result.shape()).transposed());
+                }
+            }
+            output.finish();
+        });
+    });
+    cluster.leave();
+}

@@ -1,0 +1,20 @@
+//! Products of 16-bit activations and 4-bit weights.
+//!
+//! The tensor cores have no 4-bit operand, and take only A from registers. So the kernel computes `Dᵀ = Bᵀ·Aᵀ`, and
+//! each thread unpacks the weights that it must supply. `packing` stores them in that order.
+
+mod call;
+mod choice;
+mod convert;
+mod format;
+mod kernel;
+mod main_loop;
+mod model;
+mod packing;
+mod weights;
+
+pub use call::QuantizedGemm;
+pub use format::WeightFormat;
+pub use kernel::quantized_gemm;
+pub use packing::{PackedWeights, PackedWeightsArgs};
+pub use weights::QuantizedWeights;
