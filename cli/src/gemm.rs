@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use warploom::prelude::*;
-use warploom_kernels::{Gemm, Scales};
+use warploom_kernels::{Gemm, QuantizedGemm, QuantizedWeights, Scales, WeightFormat};
 
 use crate::choices::DeviceChoice;
 use crate::ell::EllChoice;
@@ -43,6 +43,8 @@ enum Format {
     /// With a scale for each row of A and each column of B
     #[value(alias = "fp8")]
     E4m3,
+    /// A in bf16, and B quantised with a scale and a zero point for each 128 elements of a column
+    Int4,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -63,6 +65,7 @@ pub fn run(args: Args) -> Result<()> {
         Format::F16 => multiply::<f16>(&device, operands, &mut c),
         Format::F32 => multiply::<f32>(&device, operands, &mut c),
         Format::E4m3 => multiply_scaled(&device, operands, &mut c),
+        Format::Int4 => multiply_quantized(&device, operands, &mut c),
     }?;
     let dtype = args.dtype.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
     let product = device.download(&c)?;
@@ -79,9 +82,25 @@ pub fn stored<T: Float>(device: &Device, (matrix, path): Operand) -> Result<Buff
     upload(device, matrix, &matrix.rounded::<T>().with_context(|| format!("cannot use {path:?}"))?)
 }
 
+fn stored<T: Float>(device: &Device, (matrix, path): Operand) -> Result<Buffer<T>> {
+    upload(device, matrix, &matrix.rounded::<T>().with_context(|| format!("cannot use {path:?}"))?)
+}
+
 fn multiply<T: Float>(device: &Device, [a, b]: [Operand; 2], c: &mut Buffer<f32>) -> Result<()> {
     let (a_stored, b_stored) = (stored::<T>(device, a)?, stored::<T>(device, b)?);
     Ok(Gemm::new(&oriented(&a_stored, a.0.column_major), &oriented(&b_stored, b.0.column_major), c).launch(device)?)
+}
+
+fn multiply_quantized(device: &Device, [a, (b, path)]: [Operand; 2], c: &mut Buffer<f32>) -> Result<()> {
+    const GROUP_SIZE: usize = 128;
+    let values = b.rounded::<f32>().with_context(|| format!("cannot use {path:?}"))?;
+    if let Some(value) = values.iter().find(|&&value| !bf16::from_f32(value).is_finite()) {
+        bail!("cannot use {path:?}: int4 cannot stand for {value:e}");
+    }
+    let (a_stored, b_stored) = (stored::<bf16>(device, a)?, upload(device, b, &values)?);
+    let weights =
+        QuantizedWeights::quantize(device, &oriented(&b_stored, b.column_major), WeightFormat::Int4, GROUP_SIZE)?;
+    Ok(QuantizedGemm::new(&oriented(&a_stored, a.0.column_major), &weights, c).launch(device)?)
 }
 
 fn multiply_scaled(device: &Device, [a, b]: [Operand; 2], c: &mut Buffer<f32>) -> Result<()> {

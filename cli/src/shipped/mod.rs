@@ -2,6 +2,7 @@
 
 mod attention;
 mod gemm;
+mod quantized;
 mod rows;
 mod transpose;
 
@@ -27,6 +28,9 @@ const KERNELS: &[Shipped] = &[
     gemm::MMA_SYNC,
     gemm::F32,
     gemm::TMEM,
+    quantized::GEMM_INT4,
+    attention::ATTENTION,
+    attention::CAUSAL_ATTENTION,
     transpose::TRANSPOSE,
     rows::SOFTMAX,
     rows::RMS_NORM,

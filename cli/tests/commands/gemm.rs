@@ -87,6 +87,9 @@ fn empty_and_single_sizes_work() {
         let folder = Folder::with(&[("a.npy", &npy((m, k), "<f4", false)), ("b.npy", &npy((k, n), "<f4", false))]);
         folder.assert_product(&["a.npy", "b.npy"], [m, n, k]);
         folder.assert_product(&["a.npy", "b.npy", "--dtype", "e4m3"], [m, n, k]);
+        if m * n * k == 0 {
+            folder.assert_product(&["a.npy", "b.npy", "--dtype", "int4"], [m, n, k]);
+        }
     }
 }
 
@@ -103,6 +106,21 @@ fn e4m3_scales_each_row_of_a_and_each_column_of_b() {
     let product = npyz::NpyFile::new(fs::File::open(folder.0.path().join("c.npy")).unwrap()).unwrap();
     assert_eq!(product.into_vec::<f32>().unwrap(), [7.0, 2f32.powi(63), -2f32.powi(-60), 4.0]);
     assert!(error_of(&mut folder.gemm(&["a.npy", "inf.npy", "--dtype", "e4m3"])).contains("e4m3 has no infinity"));
+}
+
+#[test]
+fn int4_rounds_each_column_of_b_to_sixteen_levels() {
+    let file = |shape: &str, values: &[f64]| {
+        let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}");
+        npy_with(&header, &encoded(values.iter().copied(), DType::F32, false))
+    };
+    // The columns span 15 steps of 1 and of 4.
+    let (a, b) = (file("(1, 3)", &[1.0, 10.0, 100.0]), file("(3, 2)", &[-5.0, 60.0, 10.0, 9.0, 2.3, 0.0]));
+    let folder = Folder::with(&[("a.npy", &a), ("b.npy", &b), ("nan.npy", &file("(3, 1)", &[f64::NAN; 3]))]);
+    output_of(&mut folder.gemm(&["a.npy", "b.npy", "--dtype", "int4"]));
+    let product = npyz::NpyFile::new(fs::File::open(folder.0.path().join("c.npy")).unwrap()).unwrap();
+    assert_eq!(product.into_vec::<f32>().unwrap(), [295.0, 140.0]);
+    assert!(error_of(&mut folder.gemm(&["a.npy", "nan.npy", "--dtype", "int4"])).contains("int4 cannot stand for NaN"));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::bench::peers::cublas_lt::{Extras, Matmul};
 use crate::bench::race::{Runner, fastest, rotation};
 
 /// In roundings of the output type: ours rounds once, after sums in f32.
-const OUR_TOLERANCE: f64 = 1.5;
+pub const OUR_TOLERANCE: f64 = 1.5;
 /// cuBLAS may round the partial sums of a split K.
 const PEER_TOLERANCE: f64 = 8.0;
 
