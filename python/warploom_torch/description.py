@@ -10,6 +10,7 @@ from .arithmetic import bits_of
 
 VERSION = 1
 MAX_FILE_BYTES = 64 << 20
+MAX_CODE_BYTES = 1 << 30
 
 
 class BundleError(Exception):
@@ -86,7 +87,7 @@ def read(folder: Path) -> list[Kernel]:
         if description["version"] != VERSION:
             raise ValueError(f"its version is {description['version']!r}, and this module reads {VERSION}")
         cubins: dict[str, tuple[bytes, int]] = {}
-        kernels = []
+        kernels, code_bytes = [], 0
         for entry in description["kernels"]:
             file = entry["cubin"]
             if Path(file).name != file:
@@ -95,6 +96,9 @@ def read(folder: Path) -> list[Kernel]:
                 cubin = _read_file(folder / file)
                 cubins[file] = cubin, zlib.crc32(cubin)
             cubin, checksum = cubins[file]
+            code_bytes += len(cubin)
+            if code_bytes > MAX_CODE_BYTES:
+                raise ValueError(f"its cubins come to more than {MAX_CODE_BYTES} bytes")
             if checksum != entry["crc32"]:
                 raise ValueError(f"{file!r} is damaged")
             kernels.append(Kernel(entry["name"], entry["arch"], entry["plan"], cubin))
@@ -106,6 +110,8 @@ def read(folder: Path) -> list[Kernel]:
 
 
 def _read_file(path: Path) -> bytes:
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path.name} is not a regular file")
     with path.open("rb") as file:
         contents = file.read(MAX_FILE_BYTES + 1)
     if len(contents) > MAX_FILE_BYTES:

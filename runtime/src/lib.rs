@@ -16,6 +16,7 @@ pub mod nvrtc;
 #[doc(hidden)]
 pub mod plan;
 mod prepared;
+mod stored;
 mod tensor;
 pub mod tune;
 

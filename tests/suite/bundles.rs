@@ -68,19 +68,34 @@ fn damage_is_named() {
     let json = fs::read_to_string(first_version().path().join("bundle.json")).unwrap();
     for (file, contents, expected) in [
         ("axpy.cubin", "cut".to_owned(), "\"axpy.cubin\" is damaged"),
-        ("bundle.json", json[..json.len() / 2].to_owned(), "\"bundle.json\" is damaged"),
-        ("bundle.json", "[".repeat(100_000), "\"bundle.json\" is damaged"),
+        ("bundle.json", json[..json.len() / 2].to_owned(), "\"bundle.json\": it is damaged"),
+        ("bundle.json", "[".repeat(100_000), "\"bundle.json\": it is damaged"),
         ("bundle.json", r#"{"version": 2, "kernels": "other"}"#.to_owned(), "its version is 2"),
         ("bundle.json", json.replace("axpy.cubin", "../axpy.cubin"), "not a file name"),
         ("bundle.json", json.replace("axpy.cubin", "gone.cubin"), "\"gone.cubin\": No such file"),
         ("bundle.json", json.replace("sm_90a", "sm_1"), "no known architecture"),
         ("bundle.json", json.replace("\"blocks\": ", "\"blocks\": 99"), "damaged in `blocks`"),
+        ("bundle.json", json.replace("\"div\"", "\"select\""), "damaged in `steps`"),
+        ("bundle.json", json.replace("\"div\"", "\"mul_add\""), "damaged in `steps`"),
+        ("bundle.json", json.replace("\"div\"", "{\"extract\": 1}"), "damaged in `steps`"),
+        ("bundle.json", json.replace("\"unit_mode\": 0", "\"unit_mode\": 1"), "damaged in `tensors`"),
     ] {
         let folder = first_version();
         fs::write(folder.path().join(file), contents).unwrap();
         let message = Bundle::open(folder.path()).unwrap_err().to_string();
         assert!(message.contains(expected), "expected {expected:?} in {message}");
     }
+}
+
+#[test]
+fn a_pipe_or_an_endless_file_is_refused_at_once() {
+    let folder = first_version();
+    let cubin = folder.path().join("axpy.cubin");
+    fs::File::create(&cubin).unwrap().set_len(1 << 40).unwrap();
+    assert!(Bundle::open(folder.path()).unwrap_err().to_string().contains("over the limit of 64 MiB"));
+    fs::remove_file(&cubin).unwrap();
+    assert!(Command::new("mkfifo").arg(&cubin).status().unwrap().success());
+    assert!(Bundle::open(folder.path()).unwrap_err().to_string().contains("not a regular file"));
 }
 
 #[test]

@@ -13,11 +13,29 @@ pub fn eval(op: Scalar, ty: DType, operand_ty: DType, operands: &[u64]) -> u64 {
         Scalar::Extract(index) => field(ty, a >> (u32::from(index) * ty.bits())),
         Scalar::Pack => operands.iter().zip(0..).fold(0, |word, (part, at)| word | part << (at * operand_ty.bits())),
         Scalar::CastPair(to) => cast(to, DType::F32, a) | cast(to, DType::F32, operands[1]) << to.bits(),
+        Scalar::Paired(op, half) => paired(op.scalar(), half, operands),
         Scalar::Math(function) => ty.encode(math(function, ty.decode(a), ty.decode(operands[operands.len() - 1]))),
         Scalar::Approximate(function) => approximate(function, f32::from_bits(a as u32)).to_bits().into(),
         Scalar::Not if ty == DType::Bool => a ^ 1,
         _ if operand_ty.is_float() => float(op, operand_ty, operands),
         _ => integer(op, operand_ty, a, operands[operands.len() - 1]),
+    }
+}
+
+/// Whether [`eval`] gives a value for `count` operands of these types. It may panic where this is false.
+pub fn is_defined(op: Scalar, ty: DType, operand_ty: DType, count: usize) -> bool {
+    use Scalar::*;
+    match op {
+        _ if count == 0 => false,
+        Select => count == 3,
+        MulAdd => count == 3 && operand_ty.is_float(),
+        Extract(index) => u32::from(index) * ty.bits() < 64,
+        Pack => count <= (64 / operand_ty.bits()) as usize,
+        CastPair(to) => count == 2 && to.bits() <= 32,
+        Paired(_, half) => half.bits() == 16 && half.is_float(),
+        Cast | Bitcast | Math(_) | Approximate(_) => true,
+        Add | Sub | Mul | Div | Rem | Neg | Abs | Min | Max | Eq | Ne | Lt | Le => true,
+        MulHigh | And | Or | Xor | Not | Shl | Shr | CountOnes | LeadingZeros | ReverseBits => !operand_ty.is_float(),
     }
 }
 
@@ -54,7 +72,7 @@ fn integer(op: Scalar, ty: DType, a: u64, b: u64) -> u64 {
         Scalar::Shr => (x >> count) as u64,
         Scalar::ReverseBits => a.reverse_bits() >> (64 - bits),
         Scalar::CountOnes => return a.count_ones().into(),
-        Scalar::LeadingZeros => return (a.leading_zeros() - (64 - bits)).into(),
+        Scalar::LeadingZeros => return a.leading_zeros().saturating_sub(64 - bits).into(),
         Scalar::Eq => return (a == b).into(),
         Scalar::Ne => return (a != b).into(),
         Scalar::Lt => return (x < y).into(),
@@ -92,6 +110,12 @@ fn float(op: Scalar, ty: DType, operands: &[u64]) -> u64 {
         Scalar::Le => (x <= y).into(),
         _ => unreachable!("{op:?} is not defined on {ty}"),
     }
+}
+
+#[inline]
+fn paired(op: Scalar, ty: DType, words: &[u64]) -> u64 {
+    let half = |shift: u32| float(op, ty, &[0, 1, 2].map(|n| words[n.min(words.len() - 1)] >> shift & 0xFFFF)) << shift;
+    half(0) | half(16)
 }
 
 /// An inexact sum gets an odd last digit, so that rounding it to a narrower type cannot mistake it for a tie.

@@ -14,7 +14,7 @@ mod scalar;
 mod site;
 mod value;
 
-pub use eval::eval;
+pub use eval::{eval, is_defined};
 pub use kernel::*;
 pub use op::*;
 pub use scalar::*;

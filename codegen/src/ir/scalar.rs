@@ -53,10 +53,44 @@ pub enum Scalar {
     Extract(u8),
     /// Casts two `F32` to this type (`F16`, `BF16`, `E4M3` or `E5M2`) and packs them, as one instruction does.
     CastPair(super::DType),
+    /// The operation on the low halves of `U32`s, and on their high halves, as this type (`F16` or `BF16`).
+    Paired(Paired, super::DType),
     /// Of `F32` or `F64`.
     Math(Math),
     /// Of `F32`, with subnormals flushed to zero.
     Approximate(Approximate),
+}
+
+/// The arithmetic that one instruction does on two 16-bit floats at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Paired {
+    Add,
+    Sub,
+    Mul,
+    MulAdd,
+    Neg,
+    Abs,
+    Min,
+    Max,
+}
+
+impl Paired {
+    pub const ALL: [Paired; 8] =
+        [Self::Add, Self::Sub, Self::Mul, Self::MulAdd, Self::Neg, Self::Abs, Self::Min, Self::Max];
+
+    /// What it does to each half.
+    pub fn scalar(self) -> Scalar {
+        match self {
+            Paired::Add => Scalar::Add,
+            Paired::Sub => Scalar::Sub,
+            Paired::Mul => Scalar::Mul,
+            Paired::MulAdd => Scalar::MulAdd,
+            Paired::Neg => Scalar::Neg,
+            Paired::Abs => Scalar::Abs,
+            Paired::Min => Scalar::Min,
+            Paired::Max => Scalar::Max,
+        }
+    }
 }
 
 /// The functions up to `RoundTiesEven` are exact; the others agree between devices within stated bounds.

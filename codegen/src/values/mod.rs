@@ -14,6 +14,8 @@ use crate::ir::{DType, Def, Facts, Input, Operands, Scalar, Value, ValueId, eval
 pub(crate) struct Values {
     pub(crate) table: Vec<Value>,
     interned: FxHashMap<(DType, Def), ValueId>,
+    /// The 16-bit floats that have been paired. Without it, each use of a shared operand would be walked again.
+    pairs: FxHashMap<[ValueId; 2], ValueId>,
 }
 
 impl std::ops::Index<ValueId> for Values {

@@ -1,7 +1,11 @@
-//! Cancels packing against extraction, so that narrow elements that are only moved stay in their words.
+//! Cancels packing against extraction, so that narrow elements that are only moved stay in their words, and
+//! those that are computed alike are computed in pairs.
 
 use super::Values;
-use crate::ir::{DType, Operands, Scalar, ValueId};
+use crate::ir::{DType, Def, Facts, Operands, Paired, Scalar, ValueId};
+
+/// Pairing recurses into the operands, so only this much of a longer chain is paired.
+const MAX_PAIRED_DEPTH: u32 = 64;
 
 impl Values {
     pub(super) fn simplify_pack(&mut self, ty: DType, fields: &[ValueId]) -> Option<ValueId> {
@@ -16,6 +20,11 @@ impl Values {
             let (word, field) = run;
             return Some(self.pure(Scalar::Extract(field), ty, &[word]));
         }
+        if let (DType::F16 | DType::BF16, &[low, high]) = (field_ty, fields)
+            && let Some(pair) = self.paired(low, high, MAX_PAIRED_DEPTH)
+        {
+            return Some(pair);
+        }
         if !matches!(field_ty, DType::F16 | DType::BF16 | DType::E4M3 | DType::E5M2) {
             return None;
         }
@@ -24,6 +33,26 @@ impl Values {
         let pair_ty = if field_ty.bits() == 16 { DType::U32 } else { DType::U16 };
         let pairs: Operands = floats.chunks(2).map(|two| self.pure(Scalar::CastPair(field_ty), pair_ty, two)).collect();
         Some(self.pure(Scalar::Pack, ty, &pairs))
+    }
+
+    /// The word that holds `low` and `high`, if one instruction can compute both.
+    fn paired(&mut self, low: ValueId, high: ValueId, depth: u32) -> Option<ValueId> {
+        let ((op, lows), (other, highs)) = (self.pure_operands(low)?, self.pure_operands(high)?);
+        let op = Paired::ALL.into_iter().find(|paired| paired.scalar() == op && op == other)?;
+        if let Some(&pair) = self.pairs.get(&[low, high]) {
+            return Some(pair);
+        }
+        if depth == 0 {
+            let unpaired = Def::Pure(Scalar::Pack, Operands::from_slice(&[low, high]));
+            return Some(self.intern(DType::U32, unpaired, Facts::of_type(DType::U32)));
+        }
+        let pack = |(low, high)| {
+            self.paired(low, high, depth - 1).unwrap_or_else(|| self.pure(Scalar::Pack, DType::U32, &[low, high]))
+        };
+        let words: Operands = lows.into_iter().zip(highs).map(pack).collect();
+        let pair = self.pure(Scalar::Paired(op, self[low].ty), DType::U32, &words);
+        self.pairs.insert([low, high], pair);
+        Some(pair)
     }
 
     /// The word from which `fields` were all extracted in order, and which field of their joint width they are.

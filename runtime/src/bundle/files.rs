@@ -1,8 +1,8 @@
 //! A bundle's folder. `python/warploom_torch` reads the same format.
 
 use std::collections::hash_map::{Entry, HashMap};
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -11,17 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Exported;
 use crate::plan::Plan;
+use crate::stored;
 
 const VERSION: u64 = 1;
 const DESCRIPTION: &str = "bundle.json";
 pub(super) const MAX_KERNELS: usize = 2048;
-const MAX_FILE_BYTES: u64 = 64 << 20;
-
-/// Read before the rest, whose shape a later version may change.
-#[derive(Deserialize)]
-struct Versioned {
-    version: u64,
-}
+const MAX_FILE_MIB: u64 = 64;
+/// Of the cubins together.
+const MAX_CODE_MIB: u64 = 1024;
 
 #[derive(Serialize, Deserialize)]
 struct Description {
@@ -42,6 +39,7 @@ struct Described {
 }
 
 pub(super) fn write(folder: &Path, kernels: &[Exported]) -> io::Result<()> {
+    stored::within_limit(kernels.iter().map(|kernel| kernel.cubin.len()).sum(), MAX_CODE_MIB)?;
     fs::create_dir_all(folder)?;
     let mut description = Description { version: VERSION, kernels: Vec::new() };
     for Exported { name, arch, digest, cubin, plan } in kernels {
@@ -62,7 +60,7 @@ pub(super) fn write(folder: &Path, kernels: &[Exported]) -> io::Result<()> {
 }
 
 fn replace(folder: &Path, name: &str, contents: &[u8]) -> io::Result<()> {
-    within_limit(name, contents)?;
+    stored::within_limit(contents.len(), MAX_FILE_MIB).map_err(|cause| about(name, cause))?;
     let mut draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
     draft.write_all(contents)?;
     draft.persist(folder.join(name))?;
@@ -71,16 +69,13 @@ fn replace(folder: &Path, name: &str, contents: &[u8]) -> io::Result<()> {
 
 pub(super) fn read(folder: &Path) -> io::Result<Vec<Exported>> {
     let json = read_file(folder, DESCRIPTION)?;
-    let Versioned { version } = serde_json::from_slice(&json).map_err(|cause| damaged(DESCRIPTION, cause))?;
-    if version != VERSION {
-        return Err(io::Error::other(format!("its version is {version}, and this release reads version {VERSION}")));
-    }
-    let description: Description = serde_json::from_slice(&json).map_err(|cause| damaged(DESCRIPTION, cause))?;
+    let description: Description = stored::parse(&json, VERSION).map_err(|cause| about(DESCRIPTION, cause))?;
     if description.kernels.len() > MAX_KERNELS {
         return Err(damaged(DESCRIPTION, format!("it lists over {MAX_KERNELS} kernels")));
     }
     // Each file is read once, however often it is named.
     let mut cubins = HashMap::<String, (Arc<[u8]>, u32)>::new();
+    let mut code_bytes = 0;
     let export = |Described { name, arch, digest, cubin: file, crc32, plan }| {
         if Path::new(&file).file_name() != Some(file.as_ref()) {
             return Err(damaged(DESCRIPTION, format!("{file:?} is not a file name")));
@@ -92,6 +87,8 @@ pub(super) fn read(folder: &Path) -> io::Result<Vec<Exported>> {
                 entry.insert((cubin[..].into(), crc32fast::hash(&cubin))).clone()
             }
         };
+        code_bytes += cubin.len();
+        stored::within_limit(code_bytes, MAX_CODE_MIB)?;
         if found != crc32 {
             return Err(damaged(&file, "its checksum is wrong"));
         }
@@ -104,19 +101,11 @@ pub(super) fn read(folder: &Path) -> io::Result<Vec<Exported>> {
 }
 
 fn read_file(folder: &Path, name: &str) -> io::Result<Vec<u8>> {
-    let mut contents = Vec::new();
-    File::open(folder.join(name))
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut contents))
-        .map_err(|cause| io::Error::other(format!("{name:?}: {cause}")))?;
-    within_limit(name, &contents)?;
-    Ok(contents)
+    stored::read(&folder.join(name), MAX_FILE_MIB).map_err(|cause| about(name, cause))
 }
 
-fn within_limit(name: &str, contents: &[u8]) -> io::Result<()> {
-    match contents.len() as u64 {
-        ..=MAX_FILE_BYTES => Ok(()),
-        _ => Err(io::Error::other(format!("{name:?} is over the limit of {} MiB", MAX_FILE_BYTES >> 20))),
-    }
+fn about(name: &str, cause: io::Error) -> io::Error {
+    io::Error::other(format!("{name:?}: {cause}"))
 }
 
 fn damaged(name: &str, cause: impl std::fmt::Display) -> io::Error {

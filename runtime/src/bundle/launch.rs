@@ -29,7 +29,8 @@ impl Bundle {
     ///
     /// # Safety
     ///
-    /// A bundle is machine code. Its files must be as [`Bundle::save`] wrote them: `open` detects damage, not forgery.
+    /// A bundle is machine code. Its files must be as [`Bundle::save`] wrote them: `open` checks the cubins
+    /// against their checksums, but the description only for being well formed.
     pub unsafe fn load(&self, device: &Device) -> Result<LoadedBundle> {
         let gpu = &lane_of(device)?.gpu;
         let mut modules = Vec::new();

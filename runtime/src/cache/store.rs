@@ -1,6 +1,6 @@
 //! The folder of entries. It takes no locks: an entry appears whole, by a rename, and may vanish at any time.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -69,7 +69,7 @@ impl Store {
     }
 
     pub fn read(&self, key: Key) -> Option<Compiled> {
-        let file = File::open(self.folder.join(key.to_string())).ok()?;
+        let file = crate::stored::open(&self.folder.join(key.to_string())).ok()?;
         let mut bytes = Vec::new();
         (&file).take(LARGEST_ENTRY_BYTES).read_to_end(&mut bytes).ok()?;
         let compiled = entry::decode(key, &bytes);

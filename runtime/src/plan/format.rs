@@ -1,7 +1,7 @@
 //! How the IR's types are spelled in a stored plan.
 
 use serde::{Deserialize, Serialize};
-use warploom_codegen::ir::{Approximate, Math, Scalar, TensorFacts};
+use warploom_codegen::ir::{Approximate, Math, Paired, Scalar, TensorFacts};
 use warploom_layout::DType;
 
 pub(super) mod dtype {
@@ -36,9 +36,15 @@ pub(super) enum Operation {
     Eq, Ne, Lt, Le, Select, Cast, Bitcast, Pack,
     Extract(u8),
     CastPair(#[serde(with = "dtype")] DType),
+    Paired(#[serde(with = "PairedOperation")] Paired, #[serde(with = "dtype")] DType),
     Math(#[serde(with = "MathFunction")] Math),
     Approximate(#[serde(with = "ApproximateFunction")] Approximate),
 }
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Paired", rename_all = "snake_case")]
+#[rustfmt::skip]
+enum PairedOperation { Add, Sub, Mul, MulAdd, Neg, Abs, Min, Max }
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Math", rename_all = "snake_case")]

@@ -1,12 +1,17 @@
 //! Checks that a plan read from a file refers only to what it holds.
 
+use warploom_codegen::ir;
+
 use super::{Parameter, Plan, Step};
 use crate::Result;
 use crate::error::ensure;
 use crate::tensor::MAX_RANK;
 
+/// So few that the sum of their sizes cannot overflow.
+const MAX_SCRATCH_PIECES: usize = 4096;
+
 impl Plan {
-    /// Refuses a plan with an index out of range or a malformed tensor map.
+    /// Refuses a plan with an index out of range, an operation that has no value, or a malformed tensor map.
     pub fn validate(&self) -> Result<()> {
         let slot = |&slot: &usize| slot < self.steps.len();
         let buffer = |buffer: usize| buffer < self.tensors.len() + self.scratch.len();
@@ -16,7 +21,12 @@ impl Plan {
             Step::Extent { tensor, mode } | Step::Stride { tensor, mode } => {
                 self.tensors.get(tensor).is_some_and(|tensor| mode < tensor.facts.rank.into())
             }
-            Step::Apply { ref operands, .. } => !operands.is_empty() && operands.iter().all(|&operand| operand < at),
+            Step::Apply { op, dtype, operand_dtype, ref operands } => {
+                ir::is_defined(op, dtype, operand_dtype, operands.len()) && operands.iter().all(|&operand| operand < at)
+            }
+        };
+        let facts = |facts: ir::TensorFacts| {
+            usize::from(facts.rank) <= MAX_RANK && facts.unit_mode.is_none_or(|mode| mode < facts.rank)
         };
         let tensor_maps = self.tensor_maps.iter().all(|map| {
             let rank = map.extents.len();
@@ -33,10 +43,10 @@ impl Plan {
         });
         let requirements = self.requirements.iter().all(|it| slot(&it.holds) && it.failure < self.failures.len());
         for (part, is_sound) in [
-            ("tensors", self.tensors.iter().all(|tensor| usize::from(tensor.facts.rank) <= MAX_RANK)),
+            ("tensors", self.tensors.iter().all(|tensor| facts(tensor.facts))),
             ("steps", self.steps.iter().enumerate().all(step)),
             ("requirements", requirements),
-            ("scratch", self.scratch.iter().all(|scratch| slot(&scratch.elements))),
+            ("scratch", self.scratch.len() <= MAX_SCRATCH_PIECES && self.scratch.iter().all(|it| slot(&it.elements))),
             ("tensor_maps", tensor_maps),
             ("parameters", parameters),
             ("blocks", slot(&self.blocks)),

@@ -2,10 +2,12 @@
 
 use std::cmp::{Ordering, Reverse};
 use std::fmt;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::Record;
+use crate::{Error, Result};
 
 /// How one candidate fared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,6 +74,18 @@ impl fmt::Display for Outcome {
 pub struct Ranking<C> {
     entries: Vec<(C, Outcome)>,
     is_recalled: bool,
+}
+
+impl Ranking<String> {
+    /// Reads the file of a tuning record, with each candidate as its `Debug` text. It needs no GPU, and says what is
+    /// wrong with a record that a search would pass over as damaged.
+    pub fn open(record: impl AsRef<Path>) -> Result<Self> {
+        let path = record.as_ref();
+        let record = Record::read(path)
+            .map_err(|cause| Error::Tuning(format!("cannot open the tuning record {path:?}: {cause}")))?;
+        let candidates: Vec<_> = record.candidates.iter().map(|it| it.config.clone()).collect();
+        Ok(Ranking::new(&candidates, record, true))
+    }
 }
 
 impl<C: Clone> Ranking<C> {

@@ -1,21 +1,21 @@
 //! The result of a search as a JSON file, one for each GPU model, name, key and list of candidates.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Survey};
-use crate::{Device, Error, Result};
+use crate::{Device, Error, Result, stored};
 
-const VERSION: u32 = 1;
-/// Room for tens of thousands of candidates. A longer file is cut here, and so fails to parse.
-const MAX_BYTES: u64 = 16 << 20;
+const VERSION: u64 = 1;
+/// Room for tens of thousands of candidates.
+const MAX_MIB: u64 = 16;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Record {
-    version: u32,
+    version: u64,
     gpu: String,
     name: String,
     key: String,
@@ -28,7 +28,7 @@ pub(super) struct Record {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Candidate {
-    config: String,
+    pub config: String,
     #[serde(flatten)]
     pub outcome: Outcome,
 }
@@ -96,13 +96,21 @@ impl Record {
     }
 
     fn load_from(&self, folder: &Path) -> Option<Record> {
-        let mut text = String::new();
-        File::open(self.path(folder)).ok()?.take(MAX_BYTES).read_to_string(&mut text).ok()?;
-        let stored: Record = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
-        let is_answer = (stored.version, &stored.fingerprint) == (VERSION, &self.fingerprint)
-            && stored.candidates.iter().map(|it| &it.config).eq(self.candidates.iter().map(|it| &it.config))
-            && stored.candidates.get(stored.winner).is_some_and(|winner| winner.outcome.rejection().is_none());
+        let stored = Record::read(&self.path(folder)).ok()?;
+        let is_answer = stored.fingerprint == self.fingerprint
+            && stored.candidates.iter().map(|it| &it.config).eq(self.candidates.iter().map(|it| &it.config));
         is_answer.then_some(stored)
+    }
+
+    /// A record of this version, whose winner is a candidate that can be used.
+    pub fn read(path: &Path) -> io::Result<Record> {
+        let file = stored::read(path, MAX_MIB)?;
+        let json = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file);
+        let record: Record = stored::parse(json, VERSION)?;
+        match record.candidates.get(record.winner) {
+            Some(winner) if winner.outcome.rejection().is_none() => Ok(record),
+            _ => Err(io::Error::other("its winner is missing or rejected")),
+        }
     }
 
     fn store_in(&self, folder: &Path) -> io::Result<()> {
@@ -120,8 +128,7 @@ impl Record {
 mod tests {
     use super::*;
 
-    /// Later releases must still read this.
-    const VERSION_1: &str = include_str!("record_v1.json");
+    const VERSION_1: &str = include_str!("../../tests/fixtures/tuning-v1.json");
 
     fn answer_from(text: impl AsRef<[u8]>) -> Option<Record> {
         let (folder, blank) = (tempfile::tempdir().unwrap(), serde_json::from_str::<Record>(VERSION_1).unwrap());

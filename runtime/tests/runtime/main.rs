@@ -2,4 +2,5 @@
 
 mod disk_cache;
 mod process;
+mod records;
 mod toolchain;

@@ -6,6 +6,7 @@ mod edges;
 mod floats;
 mod inline_ptx;
 mod integers;
+mod pairs;
 mod panics;
 mod random;
 

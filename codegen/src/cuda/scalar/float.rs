@@ -3,7 +3,7 @@
 use crate::Arch;
 use crate::cuda::helper::Effect;
 use crate::cuda::{Expr, Printer};
-use crate::ir::{Approximate, DType, Math, Scalar};
+use crate::ir::{Approximate, DType, Math, Paired, Scalar};
 
 impl Printer<'_> {
     pub(in crate::cuda) fn float(&self, op: Scalar, ty: DType, operands: Vec<Expr>) -> Expr {
@@ -29,10 +29,11 @@ impl Printer<'_> {
         self.helpers.builtin(&format!("{function}{}", if ty == DType::F32 { "f" } else { "" }), operands)
     }
 
-    fn half(&self, op: Scalar, ty: DType, operands: Vec<Expr>) -> Expr {
+    /// Before Hopper, the only rounding instruction for `bf16` is the fused multiply-add.
+    fn half_instruction(&self, op: Scalar, ty: DType) -> Option<(&'static str, &'static str)> {
         let has_arithmetic = ty == DType::F16 || self.kernel.arch >= Arch::Sm90;
         // Naming the rounding keeps ptxas from fusing a product with a sum.
-        let (name, rounding) = match op {
+        Some(match op {
             Scalar::Add if has_arithmetic => ("add", ".rn"),
             Scalar::Sub if has_arithmetic => ("sub", ".rn"),
             Scalar::Mul if has_arithmetic => ("mul", ".rn"),
@@ -41,14 +42,33 @@ impl Printer<'_> {
             Scalar::Abs => ("abs", ""),
             Scalar::Min => ("min", ""),
             Scalar::Max => ("max", ""),
+            _ => return None,
+        })
+    }
+
+    fn half(&self, op: Scalar, ty: DType, operands: Vec<Expr>) -> Expr {
+        let Some((name, rounding)) = self.half_instruction(op, ty) else {
             // An `f32` has more than twice the digits, so rounding twice gives the same as rounding once.
-            _ => {
-                let widened = operands.into_iter().map(|operand| self.widened(ty, operand)).collect();
-                return self.narrowed(ty, self.float(op, DType::F32, widened));
-            }
+            let widened = operands.into_iter().map(|operand| self.widened(ty, operand)).collect();
+            return self.narrowed(ty, self.float(op, DType::F32, widened));
         };
         let ptx = self.helpers.ptx(format!("{name}_{ty}")).returns(ty, 1).inputs("x", ty, operands);
         ptx.call(Effect::Pure, &format!("{name}{rounding}.{ty} $result, $x;"))
+    }
+
+    pub(super) fn paired(&self, op: Paired, ty: DType, words: Vec<Expr>) -> Expr {
+        let Some((name, rounding)) = self.half_instruction(op.scalar(), ty) else {
+            let twice = |value: f64| Expr::atom(format!("{:#x}", ty.encode(value) * 0x1_0001));
+            let (a, b) = (words[0].clone(), words[1].clone());
+            let terms = match op {
+                Paired::Add => vec![a, twice(1.0), b],
+                Paired::Sub => vec![b, twice(-1.0), a],
+                _ => vec![a, b, twice(-0.0)],
+            };
+            return self.paired(Paired::MulAdd, ty, terms);
+        };
+        let ptx = self.helpers.ptx(format!("{name}_{ty}x2")).returns(DType::U32, 1).inputs("x", DType::U32, words);
+        ptx.call(Effect::Pure, &format!("{name}{rounding}.{ty}x2 $result, $x;"))
     }
 
     fn approximate(&self, function: Approximate, operand: Expr) -> Expr {

@@ -1,7 +1,8 @@
 //! Integer arithmetic that wraps and is total, as the IR's is, in a language where overflow is undefined.
 
+use crate::cuda::helper::Effect;
 use crate::cuda::{Expr, Printer, types};
-use crate::ir::{DType, Facts, Scalar, ValueId};
+use crate::ir::{DType, Def, Facts, Scalar, ValueId};
 
 impl Printer<'_> {
     /// The expression, and the type that it is computed in.
@@ -21,7 +22,7 @@ impl Printer<'_> {
             Scalar::Not if ty.bits() < 32 => return (self.value(a).prefix("~"), DType::I32),
             Scalar::Not => self.exactly(a, ty).prefix("~"),
             Scalar::And => infix("&"),
-            Scalar::Or => infix("|"),
+            Scalar::Or => self.masked_or(a, b).unwrap_or_else(|| infix("|")),
             Scalar::Xor => infix("^"),
             Scalar::Div | Scalar::Rem if self.may_fault(a, b) => self.total_division(op, a, b, ty),
             Scalar::Div => infix("/"),
@@ -48,6 +49,19 @@ impl Printer<'_> {
             _ => return self.bit_function(op, a, ty),
         };
         (expr, ty)
+    }
+
+    /// `x & mask | bits` with two constants. An instruction has room for one, so ptxas would make two instructions of
+    /// it, rather than keep the other in a register.
+    fn masked_or(&self, masked: ValueId, bits: ValueId) -> Option<Expr> {
+        let Def::Pure(Scalar::And, operands) = &self.kernel[masked].def else { return None };
+        let constants = [self.constant(operands[1])?, self.constant(bits)?].map(|raw| Expr::atom(format!("{raw:#x}")));
+        (self.kernel[masked].ty == DType::U32 && self.plan.is_inlined(masked)).then(|| {
+            let [mask, bits] = constants;
+            let ptx = self.helpers.ptx("and_or").returns(DType::U32, 1).input("x", DType::U32, self.bare(operands[0]));
+            let ptx = ptx.input("mask", DType::U32, mask).input("bits", DType::U32, bits);
+            ptx.call(Effect::Pure, "lop3.b32 $result, $x, $mask, $bits, 0xea;")
+        })
     }
 
     fn fits_32_bits(&self, value: ValueId) -> bool {
