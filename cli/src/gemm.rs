@@ -82,10 +82,6 @@ pub fn stored<T: Float>(device: &Device, (matrix, path): Operand) -> Result<Buff
     upload(device, matrix, &matrix.rounded::<T>().with_context(|| format!("cannot use {path:?}"))?)
 }
 
-fn stored<T: Float>(device: &Device, (matrix, path): Operand) -> Result<Buffer<T>> {
-    upload(device, matrix, &matrix.rounded::<T>().with_context(|| format!("cannot use {path:?}"))?)
-}
-
 fn multiply<T: Float>(device: &Device, [a, b]: [Operand; 2], c: &mut Buffer<f32>) -> Result<()> {
     let (a_stored, b_stored) = (stored::<T>(device, a)?, stored::<T>(device, b)?);
     Ok(Gemm::new(&oriented(&a_stored, a.0.column_major), &oriented(&b_stored, b.0.column_major), c).launch(device)?)

@@ -76,14 +76,14 @@ impl Layer {
     /// `stream` has a row for each token of `batch` sequences.
     fn forward(&self, device: &Device, stream: &mut DeviceTensor<bf16>, batch: usize) -> Result<()> {
         let (length, heads) = (stream.shape()[0] / batch, stream.shape()[1] / HEAD_SIZE);
-        let qkv = self.qkv.project(device, &*self.attention_norm.normalize(device, stream)?, epilogues::bias)?;
+        let qkv = self.qkv.project(device, &self.attention_norm.normalize(device, stream)?, epilogues::bias)?;
         let [q, k, v] = qkv.reshape((batch, length, 3, heads, HEAD_SIZE))?.permuted((2, 0, 3, 1, 4))?.unbind(0)?;
         let mut mixed = device.uninit(stream.shape())?;
         let mut by_head = mixed.view_mut().reshape((batch, length, heads, HEAD_SIZE))?.permuted((0, 2, 1, 3))?;
         attention(device, &q, &k, &v, &mut by_head, ScoreArgs::causal())?;
         self.attention_out.project_onto(device, &mixed, stream)?;
 
-        let hidden = self.mlp_in.project(device, &*self.mlp_norm.normalize(device, stream)?, epilogues::bias_gelu)?;
+        let hidden = self.mlp_in.project(device, &self.mlp_norm.normalize(device, stream)?, epilogues::bias_gelu)?;
         self.mlp_out.project_onto(device, &hidden, stream)
     }
 }
@@ -137,7 +137,7 @@ impl Model {
         let ends: Vec<_> =
             prompts.iter().enumerate().map(|(i, prompt)| (i * length + prompt.len() - 1) as u32).collect();
         let (mut last, mut logits) = (device.uninit((batch, width))?, device.uninit((batch, vocabulary))?);
-        look_up(&stream, &*device.upload(&ends, batch)?, None, &mut last).launch(device)?;
+        look_up(&stream, &device.upload(&ends, batch)?, None, &mut last).launch(device)?;
         gemm(device, &*self.final_norm.normalize(device, &last)?, &self.token_embeddings.transposed(), &mut logits)?;
         Ok(device.download(&logits)?.chunks(vocabulary).map(<[f32]>::to_vec).collect())
     }

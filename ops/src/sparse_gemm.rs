@@ -25,7 +25,8 @@ impl Group {
     pub fn start_sparse_gemm<T: Element>(
         &self,
         accumulator: &Tile<f32>,
-        (a, metadata): (&SparseTensor<Sparse<T, 2>, Smem>, &SparseTensor<Sparse<u64, 64>, Smem>),
+        a: &SparseTensor<Sparse<T, 2>, Smem>,
+        metadata: &SparseTensor<Sparse<u64, 64>, Smem>,
         b: &Shared<T>,
         accumulate: impl IntoVal<Element = bool>,
     ) {

@@ -1,7 +1,7 @@
 //! Writing tiles to global memory through shared memory: with TMA, so that the threads need not wait for the writes,
 //! or else in whole rows, so that they are coalesced.
 
-use warploom_codegen::lang::{Shared, Tensor, Val, Writable, instr};
+use warploom_codegen::lang::{Shared, Tensor, Val, Writable, instr, rolled};
 use warploom_layout::{Element, Gmem, Major};
 use warploom_macros::device;
 
@@ -10,6 +10,8 @@ use crate::{Group, Tile, operand_layout};
 
 const PART_ROW_BITS: usize = 1024;
 const VECTOR_BITS: usize = 128;
+/// What a thread copies at once. The addresses of more would crowd out the accumulators.
+const SLAB_VECTORS: usize = 8;
 
 /// Stores a group's accumulators, one tile after another, to a destination of any alignment.
 pub struct TileStore<T> {
@@ -51,8 +53,15 @@ impl<T: Element> TileStore<T> {
 
     /// Starts writing `tile`, cast to the destination's type, to the elements of `destination` that are not masked.
     pub fn store<U: Element, A: Writable>(&self, tile: &Tile<U>, destination: &Tensor<T, Gmem, A>) {
-        for round in 0..self.rounds {
-            self.store_round(tile, destination, round);
+        // Without TMA a round is long, and one copy of its code is enough.
+        if self.is_leader.is_none() || !destination.can_tma_store() {
+            for round in rolled(0..self.rounds) {
+                self.store_round(tile, destination, round);
+            }
+        } else {
+            for round in 0..self.rounds {
+                self.store_round(tile, destination, round.into());
+            }
         }
     }
 
@@ -62,39 +71,71 @@ impl<T: Element> TileStore<T> {
     }
 
     /// One buffer's worth of [`TileStore::store`], so that other work can come between. A tile's rounds go in order.
-    pub fn store_round<U: Element, A: Writable>(&self, tile: &Tile<U>, destination: &Tensor<T, Gmem, A>, round: usize) {
+    pub fn store_round<U: Element, A: Writable>(
+        &self,
+        tile: &Tile<U>,
+        destination: &Tensor<T, Gmem, A>,
+        round: Val<usize>,
+    ) {
         let Some(buffers) = &self.buffers else {
             return tile.cast::<T>().store(destination);
         };
         let ([rows, columns], [part_rows, part_columns, together, count]) = (tile.shape(), buffers.shape());
         let (shape, across) = ([part_rows, part_columns], columns / part_columns);
-        let place =
-            |part: usize| ([part / across, part % across], buffers.slice((.., .., part % together, round % count)));
-        let parts: Vec<_> = (0..rows / part_rows * across).skip(round * together).take(together).map(place).collect();
+        let (parts, buffer) = (rows / part_rows * across, |slot: usize| buffers.slice((.., .., slot, round % count)));
         let is_issuer = self.is_leader.filter(|_| destination.can_tma_store());
         // The last tile may have ended on this buffer.
-        let is_in_turn = is_issuer.is_some() && (round > 0 || self.rounds.is_multiple_of(count));
-        self.wait_for_reads(if is_in_turn { count as u32 - 1 } else { 0 });
+        if is_issuer.is_some() && (self.rounds.is_multiple_of(count) || round > 0) {
+            self.wait_for_reads(count as u32 - 1);
+        } else {
+            self.wait_for_reads(0);
+        }
         self.group.sync();
-        parts.iter().for_each(|(coord, buffer)| tile.part(shape, *coord).cast::<T>().store(buffer));
+        for number in 0..self.rounds {
+            if round == number {
+                for part in number * together..parts.min((number + 1) * together) {
+                    tile.part(shape, [part / across, part % across]).cast::<T>().store(&buffer(part % together));
+                }
+            }
+        }
+        let send_all = |with_tma: bool| {
+            for slot in 0..together {
+                let part = round * together + slot;
+                if (self.rounds - 1) * together + slot < parts || part < parts {
+                    let coord = if across == parts { [0.into(), part] } else { [part / across, part % across] };
+                    match with_tma {
+                        true => instr::tma_store(&buffer(slot), &destination.tile(shape, coord)),
+                        false => self.copy_out(&buffer(slot), &destination.tile(shape, coord)),
+                    }
+                }
+            }
+        };
         if let Some(is_issuer) = is_issuer {
             instr::proxy_fence();
             self.group.sync();
             if is_issuer {
-                parts.iter().for_each(|(coord, buffer)| instr::tma_store(buffer, &destination.tile(shape, *coord)));
+                send_all(true);
                 instr::bulk_commit();
             }
         } else {
             self.group.sync();
-            parts.iter().for_each(|(coord, buffer)| self.copy_out(buffer, &destination.tile(shape, *coord)));
+            send_all(false);
         }
     }
 
     /// Neighbouring threads write neighbouring vectors, however narrow the destination's alignment makes those.
     fn copy_out<A: Writable>(&self, buffer: &Shared<T>, destination: &Tensor<T, Gmem, A>) {
         let mode = destination.contiguous_mode().unwrap_or(0);
-        let spread = Spread::coalesced(&buffer.extents(), self.group.size(), mode, destination.vector_len(mode));
-        Tile::load_as(&self.group, spread, buffer, T::default().into()).store(destination);
+        let (vector, whole) = (destination.vector_len(mode), buffer.shape::<2>());
+        let lines = (SLAB_VECTORS * vector * self.group.size() / whole[mode]).next_power_of_two().max(8);
+        let lines = if whole[1 - mode].is_multiple_of(lines) { lines } else { whole[1 - mode] };
+        let slab = if mode == 0 { [whole[0], lines] } else { [lines, whole[1]] };
+        for number in rolled(0..whole[1 - mode] / lines) {
+            let coord = if mode == 0 { [0.into(), number] } else { [number, 0.into()] };
+            let spread = Spread::coalesced(&slab, self.group.size(), mode, vector);
+            Tile::load_as(&self.group, spread, &buffer.tile(slab, coord), T::default().into())
+                .store(&destination.tile(slab, coord));
+        }
     }
 
     fn wait_for_reads(&self, pending: u32) {

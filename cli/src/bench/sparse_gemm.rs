@@ -85,7 +85,7 @@ impl<'a, T: Float> Dense<'a, T> {
     fn enter(
         &mut self,
         (column_major, roundings): (bool, f64),
-        multiply: &dyn Fn(usize, &DeviceTensor<T>, &mut DeviceTensor<T>) -> Result<()>,
+        multiply: &impl Fn(usize, &DeviceTensor<T>, &mut DeviceTensor<T>) -> Result<()>,
     ) -> Result<(Runner, f64)> {
         let gpu = self.gpu;
         let runner = Runner::capture(gpu, self.sets.len(), |set| {

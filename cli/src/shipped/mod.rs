@@ -35,8 +35,6 @@ const KERNELS: &[Shipped] = &[
     rows::SOFTMAX,
     rows::RMS_NORM,
     rows::LAYER_NORM,
-    attention::ATTENTION,
-    attention::CAUSAL_ATTENTION,
 ];
 
 /// A shipped kernel with its constants.

@@ -53,6 +53,9 @@ fn each_architecture_has_its_gemm() {
         assert!(printed.starts_with(&format!("{} on {arch}: no findings", args[0])), "{printed}");
     }
     assert!(error_of(&mut warploom(&["emit", "gemm-tmem", "--arch", "sm_120a"])).contains("needs sm_100a"));
+}
+
+#[test]
 fn attention_is_checked_and_its_cases_explain_themselves() {
     let printed = output_of(&mut warploom(&["check", "causal-attention", "--size", "1x1x136x64"]));
     assert!(printed.starts_with("causal-attention on sm_90a: no findings, 0 bank conflicts"), "{printed}");

@@ -176,10 +176,9 @@ pub fn blocks_per_sm(count: usize) {
 
 /// Lets everything before this line overlap the end of the stream's previous kernel, and the next kernel's start
 /// overlap this one likewise (programmatic dependent launch). Before it, global memory may only be prefetched.
-/// Before Hopper it does nothing.
+/// Each role may call it at a place of its own. Before Hopper it does nothing.
 #[track_caller]
 pub fn wait_for_previous_kernel() {
-    require(trace::is_top_level(), "every thread must wait for the previous kernel, outside any branch or loop");
     if target() >= Arch::Sm90 {
         trace::with(|builder| builder.kernel.launch.starts_early = true);
         trace::emit(Op::Sync(SyncOp::WaitForPreviousKernel));

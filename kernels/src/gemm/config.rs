@@ -15,13 +15,17 @@ pub struct GemmConfig {
     pub(super) is_ping_pong: bool,
     pub(super) splits: usize,
     pub(crate) is_swapped: bool,
+    pub(super) blocks_per_sm: usize,
+    pub(super) defers: bool,
+    pub(super) prefetch: usize,
 }
 
 pub(super) const WARP: usize = 32;
 pub(super) const WARPGROUP: usize = 128;
 pub(super) const WARPGROUP_ROWS: usize = 64;
-/// More would leave too few registers for anything else.
-pub(super) const MAX_SUMS_PER_THREAD: usize = 192;
+const REGISTERS_PER_SM: usize = 1 << 16;
+/// What a consumer needs besides its sums.
+const OTHER_REGISTERS: usize = 40;
 
 impl Default for GemmConfig {
     fn default() -> Self {
@@ -34,6 +38,9 @@ impl Default for GemmConfig {
             is_ping_pong: false,
             splits: 1,
             is_swapped: false,
+            blocks_per_sm: 1,
+            defers: true,
+            prefetch: 4,
         }
     }
 }
@@ -80,6 +87,17 @@ impl GemmConfig {
         GemmConfig { is_swapped, ..self }
     }
 
+    /// Keeps to a share of the registers, so that this many blocks fit on a multiprocessor if their stages do. With
+    /// two, a small product starts while the kernel before it still runs.
+    pub fn with_blocks_per_sm(self, blocks_per_sm: usize) -> Self {
+        GemmConfig { blocks_per_sm, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_experiment(self, defers: bool, prefetch: usize) -> Self {
+        GemmConfig { defers, prefetch, ..self }
+    }
+
     /// `[m, n, k]`.
     pub fn tile(&self) -> [usize; 3] {
         self.tile
@@ -124,9 +142,32 @@ impl GemmConfig {
         }
     }
 
+    /// The registers of each thread of the warpgroup that loads.
+    pub(super) fn producer_registers(&self) -> usize {
+        if self.blocks_per_sm == 1 { 40 } else { 32 }
+    }
+
+    /// Of each consumer thread.
+    pub(super) fn sums(&self) -> usize {
+        self.tile[0] * self.tile[1] / (WARPGROUP * self.parts())
+    }
+
+    /// The registers that a consumer thread has for sums and results.
+    pub(super) fn max_sums(&self) -> usize {
+        let warpgroups = self.threads() / WARPGROUP;
+        let at_launch = REGISTERS_PER_SM / self.threads() / self.blocks_per_sm.max(1) / 8 * 8;
+        let each = (at_launch * warpgroups).saturating_sub(self.producer_registers()) / (warpgroups - 1);
+        // ptxas also wants the widest instruction to fit in what a thread starts with.
+        (each.min(232) / 8 * 8).saturating_sub(OTHER_REGISTERS).min(if self.blocks_per_sm > 1 {
+            at_launch.saturating_sub(32)
+        } else {
+            usize::MAX
+        })
+    }
+
     /// The most elements that a tile can have, where each takes `copies` registers.
     fn max_elements(&self, copies: usize) -> usize {
-        MAX_SUMS_PER_THREAD * WARPGROUP * self.parts().min(2) / copies
+        self.max_sums() * WARPGROUP * self.parts() / copies
     }
 
     pub(super) fn is_valid(&self, copies: usize) -> bool {
@@ -158,6 +199,7 @@ impl fmt::Debug for GemmConfig {
             (self.band_rows != Self::default().band_rows).then(|| format!("bands of {}", self.band_rows)),
             self.is_ping_pong.then(|| "ping-pong".to_owned()),
             (self.splits != 1).then(|| format!("{} splits", self.splits)),
+            (self.blocks_per_sm != 1).then(|| format!("{} per SM", self.blocks_per_sm)),
             self.is_swapped.then(|| "swapped".to_owned()),
         ];
         settings.into_iter().flatten().try_for_each(|setting| write!(f, ", {setting}"))

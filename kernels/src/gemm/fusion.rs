@@ -22,6 +22,7 @@ pub struct Fusion<D: Element, const N: usize> {
     pub(super) beta: Option<Val<f32>>,
     /// Without it, `beta` multiplies the old result.
     pub(super) c: Option<Broadcast<D>>,
+    #[expect(clippy::type_complexity, reason = "the derive tells a function by its spelling")]
     pub(super) function: Option<fn(Val<f32>, [Val<f32>; N]) -> Val<f32>>,
     pub(super) operands: [Broadcast<D>; N],
 }
@@ -89,6 +90,12 @@ impl<D: Element, const N: usize> Fusion<D, N> {
     /// Whether the main loop must add up its steps in f32, and multiply each by [`Fusion::block_scale`].
     pub fn promotes(&self) -> bool {
         self.promotes
+    }
+
+    /// Whether it needs registers for another tile as large as the sums.
+    pub(super) fn is_hungry(&self) -> bool {
+        let reads_old = self.beta.is_some() && self.c.is_none();
+        self.promotes || reads_old || self.c.iter().chain(&self.operands).any(|operand| operand.varies == [true; 2])
     }
 
     /// The factor of the terms of `sums` that lie in the block of K round `k`, if there are scales for blocks.

@@ -3,7 +3,7 @@
 use warploom::prelude::*;
 
 use super::batch::group_sizes;
-use super::{Corner, Fusion, GemmConfig, MainLoop, matrix_of};
+use super::{Corner, Fusion, GemmConfig, MainLoop, Output, matrix_of};
 
 /// `d = fusion(a * b[g])` on the rows of each group `g`: the first `counts[0]` rows, the next `counts[1]`, and so on.
 ///
@@ -31,7 +31,7 @@ pub fn grouped_gemm<A: Element, B: Element, D: Element, const N: usize>(
 
     block.roles(|roles| {
         // A tile at the end of a group loads the next group's rows too. They only reach sums that are never stored.
-        roles.role_with_registers(128, 40, |producer| {
+        roles.role_with_registers(128, config.producer_registers(), |producer| {
             if producer.elect() {
                 tiles.for_each(|tile| {
                     let b_rows = b_of(tile.group).tile(tile_n, tile.column);
@@ -43,20 +43,22 @@ pub fn grouped_gemm<A: Element, B: Element, D: Element, const N: usize>(
         roles.rest(|consumers| {
             let consumer = main_loop.consumer(&consumers);
             let (sums, shape) = (consumer.sums(), consumer.sums().shape());
-            let output = TileStore::new(consumer.group(), &d, shape.into());
+            let output = Output::new(&consumer, &d, &fusion, config, 1);
             tiles.for_each(|tile| {
                 let corner = Corner { batch: tile.group, row: tile.first_row, column: tile.column * tile_n };
-                consumer.multiply(&fusion, corner, (0.into(), steps), |corner| {
+                let store_more = || output.advance();
+                consumer.multiply_overlapping(&fusion, corner, (0.into(), steps), store_more, |corner| {
                     let own_rows = d.narrow(0, 0, tile.end_row);
-                    let result = fusion.apply(sums, corner, &own_rows).cast::<D>();
+                    let result = fusion.apply(sums, corner, &own_rows);
                     // TMA stops only at edges that the host knows.
                     if corner.row + shape[0] <= tile.end_row {
-                        output.store(&result, &corner.tile(&d, shape));
+                        output.put(&result, corner, steps);
                     } else if corner.row < tile.end_row {
-                        output.store(&result, &corner.tile(&own_rows, shape));
+                        output.put_in(&result, &corner.tile(&own_rows, shape));
                     }
                 });
             });
+            output.flush(0.into());
             output.finish();
         });
     });

@@ -2,7 +2,7 @@
 
 use warploom::prelude::*;
 
-use super::{Corner, Fusion, GemmConfig, MainLoop, matrix_of, product_sizes};
+use super::{Corner, Fusion, GemmConfig, MainLoop, Output, matrix_of, product_sizes};
 
 /// `d = fusion(a * b)`, for `a` of M by K and `b` of K by N, with K positive. Each may have a batch mode in front.
 ///
@@ -25,18 +25,22 @@ pub fn hopper_gemm<A: Element, B: Element, D: Element, const N: usize>(
     let tiles = [batches, m.div_ceil(tile_m), n.div_ceil(tile_n)];
     let works = WorkScheduler::new(&cluster, tiles, k.div_ceil(tile_k), config.order(), config.splits());
     let main_loop = MainLoop::new(&cluster, &a_of(0.into()), &b_of(0.into()), config);
-    wait_for_previous_kernel();
 
     block.roles(|roles| {
         // One thread keeps the stages full.
-        roles.role_with_registers(128, 40, |producer| {
+        roles.role_with_registers(128, config.producer_registers(), |producer| {
             if producer.elect() {
                 for work in &works {
                     let a_rows = a_of(work.batch).tile(tile_m, work.row);
                     let b_rows = b_of(work.batch).tile(tile_n, work.column);
+                    if work.is_first {
+                        main_loop.prefetch(&a_rows, &b_rows, work.first_step, work.steps);
+                        wait_for_previous_kernel();
+                    }
                     main_loop.load(&a_rows, &b_rows, work.first_step, work.steps);
                 }
             }
+            wait_for_previous_kernel();
         });
 
         // The other warpgroups multiply. Of those that had a share of a tile's K, the last to finish stores it.
@@ -44,12 +48,14 @@ pub fn hopper_gemm<A: Element, B: Element, D: Element, const N: usize>(
             let consumer = main_loop.consumer(&consumers);
             let sums = consumer.sums();
             let partial_sums = PartialSums::new(&works, sums, consumer.part(), config.parts());
-            let output = TileStore::new(consumer.group(), &matrix_of(&d, 0.into()), sums.shape().into());
+            let output = Output::new(&consumer, &d, &fusion, config, tile_m / config.parts());
+            wait_for_previous_kernel();
             for work in &works {
                 let corner = Corner { batch: work.batch, row: work.row * tile_m, column: work.column * tile_n };
-                consumer.multiply(&fusion, corner, (work.first_step, work.steps), |corner| {
+                let (steps, store_more) = ((work.first_step, work.steps), || output.advance());
+                consumer.multiply_overlapping(&fusion, corner, steps, store_more, |corner| {
                     if partial_sums.complete(sums, &work) {
-                        output.store(&fusion.apply(sums, corner, &d), &corner.tile(&d, sums.shape()));
+                        output.put(&fusion.apply(sums, corner, &d), corner, work.steps_after);
                     }
                 });
             }

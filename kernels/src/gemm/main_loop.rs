@@ -40,6 +40,7 @@ impl<A: Element, B: Element> MainLoop<A, B> {
     /// With this many threads to release each stage.
     pub(super) fn for_consumers(cluster: &Cluster, a: &In<A>, b: &In<B>, config: GemmConfig, threads: usize) -> Self {
         let GemmConfig { tile: [tile_m, tile_n, tile_k], stages, .. } = config;
+        blocks_per_sm(config.blocks_per_sm);
         let a_stages = operand_stages(a, (tile_m, tile_k), stages);
         let b_stages = operand_stages(b, (tile_n, tile_k), stages);
         let pipeline = Pipeline::across(cluster, stages, 1, threads);
@@ -60,6 +61,22 @@ impl<A: Element, B: Element> MainLoop<A, B> {
                     stage.load_for_cluster(&b, &self.b_stages);
                 }
             });
+        }
+    }
+
+    /// Starts bringing into L2 what the first stages of a [`MainLoop::load`] will read. Called before
+    /// `wait_for_previous_kernel`, it hides the memory's latency behind that kernel's end.
+    pub fn prefetch(&self, a: &In<A>, b: &In<B>, first_step: Val<usize>, steps: Val<usize>) {
+        let [tile_m, tile_n, tile_k] = self.config.tile;
+        for step in first_step..first_step + steps.min(self.config.prefetch) {
+            let (a, b) = (a.tile((tile_m, tile_k), (0, step)), b.tile((tile_n, tile_k), (0, step)));
+            if self.config.shares_a {
+                self.pipeline.prefetch_for_cluster(&a, &self.a_stages);
+                self.pipeline.prefetch(&b, &self.b_stages);
+            } else {
+                self.pipeline.prefetch(&a, &self.a_stages);
+                self.pipeline.prefetch_for_cluster(&b, &self.b_stages);
+            }
         }
     }
 
@@ -96,7 +113,19 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
         &self,
         fusion: &Fusion<D, N>,
         corner: Corner,
+        steps: (Val<usize>, Val<usize>),
+        finish: impl Fn(Corner),
+    ) {
+        self.multiply_overlapping(fusion, corner, steps, || {}, finish);
+    }
+
+    /// [`Consumer::multiply`] that calls `meanwhile` in each step, while the tensor cores work.
+    pub fn multiply_overlapping<D: Element, const N: usize>(
+        &self,
+        fusion: &Fusion<D, N>,
+        corner: Corner,
         (first_step, steps): (Val<usize>, Val<usize>),
+        meanwhile: impl Fn(),
         finish: impl Fn(Corner),
     ) {
         let [rows, _] = self.sums.shape();
@@ -104,9 +133,11 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
         let multiply = || {
             if fusion.promotes() {
                 let tile_k = self.main_loop.config.tile[2];
-                self.promote(steps, |step| fusion.block_scale(&self.sums, corner, (first_step + step) * tile_k));
+                self.promote(steps, &meanwhile, |step| {
+                    fusion.block_scale(&self.sums, corner, (first_step + step) * tile_k)
+                });
             } else {
-                self.accumulate(steps);
+                self.accumulate(steps, &meanwhile);
             }
             finish(corner);
         };
@@ -135,7 +166,7 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
     }
 
     /// Leaves all the adding to the tensor cores.
-    fn accumulate(&self, steps: Val<usize>) {
+    fn accumulate(&self, steps: Val<usize>, meanwhile: impl Fn()) {
         let pipeline = &self.main_loop.pipeline;
         for step in 0..steps {
             self.start(&self.sums, step > 0);
@@ -144,6 +175,7 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
             if step > 0 {
                 pipeline.release();
             }
+            meanwhile();
         }
         self.end_turn();
         self.warpgroup.wait_gemm(0);
@@ -151,12 +183,13 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
     }
 
     /// Adds up the steps' products in f32, each times its scale: the tensor cores keep only about 14 bits of fp8 sums.
-    fn promote(&self, steps: Val<usize>, scale: impl Fn(Val<usize>) -> Option<Tile<f32>>) {
+    fn promote(&self, steps: Val<usize>, meanwhile: impl Fn(), scale: impl Fn(Val<usize>) -> Option<Tile<f32>>) {
         let product = self.warpgroup.accumulator(self.sums.shape().into());
         self.sums.fill(0.0);
         for step in 0..steps {
             let scale = scale(step);
             self.start(&product, false.into());
+            meanwhile();
             self.warpgroup.wait_gemm(0);
             self.main_loop.pipeline.release();
             promote(&self.sums, &product, scale.as_ref());

@@ -13,6 +13,15 @@ pub fn product<T: Float>(a: &[T], b: &[T], [m, n, k]: [usize; 3]) -> Vec<f32> {
     (0..m * n).map(|at| (0..k).map(|i| a[at / n * k + i] * b[i * n + at % n]).sum()).collect()
 }
 
+/// The rows that the groups have.
+pub fn grouped_product<T: Float>(a: &[T], b: &[T], counts: &[u32], [n, k]: [usize; 2]) -> Vec<f32> {
+    let mut rows = Vec::new();
+    for (group, &count) in counts.iter().enumerate() {
+        rows.extend(product(&a[rows.len() / n * k..], &b[group * k * n..], [count as usize, n, k]));
+    }
+    rows
+}
+
 #[track_caller]
 fn check<T: Float, D: Float>([m, n, k]: [usize; 3], column_major: [bool; 3], config: GemmConfig) {
     let device = Device::from_env().unwrap();
@@ -71,6 +80,15 @@ fn every_schedule_gives_the_same_product() {
     ];
     for config in configs {
         check::<bf16, bf16>([200, 168, 136], [false, true, false], config);
+    }
+}
+
+#[test]
+fn stores_each_tile_during_the_next_however_few_its_steps() {
+    let config = GemmConfig::default().with_tile(64, 208, 16).with_cluster(1);
+    let rows = 64 * Device::from_env().unwrap().sm_count() + 8;
+    for (n, k, column_major) in [(208, 16, false), (208, 80, true), (201, 32, false)] {
+        check::<bf16, bf16>([rows, n, k], [false, true, column_major], config);
     }
 }
 
@@ -145,11 +163,7 @@ fn multiplies_each_group_of_rows_by_its_own_matrix() {
         let on_device = device.upload::<u32>(&counts, groups).unwrap();
         let call = Gemm::new(&a, &b, &mut d).grouped(&on_device);
         if let Some(config) = config { call.config(config) } else { call }.launch(&device).unwrap();
-        let mut expected = Vec::new();
-        for (group, count) in counts.into_iter().enumerate() {
-            let rows = &a_values[expected.len() / n * k..];
-            expected.extend(product(rows, &b_values[group * k * n..], [count as usize, n, k]));
-        }
+        let mut expected = grouped_product(&a_values, &b_values, &counts, [n, k]);
         expected.resize(m * n, -7.5);
         assert!(device.download(&d).unwrap() == expected, "{counts:?}");
     }
@@ -174,10 +188,17 @@ fn a_product_with_no_terms_is_zero_and_an_empty_one_does_nothing() {
 }
 
 #[test]
-fn leaves_the_rest_of_each_row_alone() {
+fn neither_reads_nor_writes_round_its_matrices() {
     let device = Device::from_env().unwrap();
     let (one, guard) = (bf16::from_f32(1.0), bf16::from_f32(-7.0));
-    let (a, b) = (device.upload(&[one; 33 * 5], (33, 5)).unwrap(), device.upload(&[one; 5 * 17], (5, 17)).unwrap());
+    // Ones, in a frame of NaN.
+    let framed = |rows: usize, columns: usize, pitch: usize| {
+        let inside = |at: usize| (1..=rows).contains(&(at / pitch)) && at % pitch < columns;
+        let values: Vec<_> = (0..(rows + 2) * pitch).map(|at| if inside(at) { one } else { bf16::NAN }).collect();
+        device.upload(&values, values.len()).unwrap()
+    };
+    let (a, b) = (framed(33, 5, 8), framed(5, 17, 19));
+    let (a, b) = (a.strided(8, (33, 5), (8, 1)).unwrap(), b.strided(19, (5, 17), (19, 1)).unwrap());
     let mut d = device.upload(&[guard; 35 * 24], (35, 24)).unwrap();
     gemm(&device, &a, &b, &mut d.view_mut().narrow(0, 1, 33).unwrap().narrow(1, 0, 17).unwrap()).unwrap();
     let expected = |at: usize| if (1..34).contains(&(at / 24)) && at % 24 < 17 { bf16::from_f32(5.0) } else { guard };

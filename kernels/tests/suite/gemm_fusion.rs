@@ -52,6 +52,18 @@ fn accumulates_in_place_and_reads_nothing_with_beta_zero() {
 }
 
 #[test]
+fn the_first_tuned_call_accumulates_once() {
+    let device = Device::from_env().unwrap();
+    let (a, mut d) = (device.upload(&[bf16::ONE; 2], (1, 2)).unwrap(), device.upload(&[1.0f32], (1, 1)).unwrap());
+    Gemm::new(&a, &a.transposed(), &mut d)
+        .epilogue(Epilogue::default().accumulate(1.0))
+        .tuned()
+        .launch(&device)
+        .unwrap();
+    assert_eq!(device.download(&d).unwrap(), [3.0]);
+}
+
+#[test]
 fn the_shipped_epilogues_follow_their_formulas() {
     let device = Device::from_env().unwrap();
     let ((a, b, product), [m, n, _]) = (operands::<bf16>(&device, SIZES), SIZES);

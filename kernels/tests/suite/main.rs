@@ -1,9 +1,16 @@
 //! The shipped kernels: their results, their generated source, and what ptxas makes of it.
 
+mod attention;
 mod gemm;
+mod gemm_code;
 mod gemm_fusion;
+mod gemm_on_gpu;
+mod quantized;
+mod rows;
 mod source;
+mod sparse;
 mod specialising;
+mod targets;
 mod transpose;
 
 use warploom::prelude::*;

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering;
 
-use warploom_codegen::lang::{InOut, Scope, Shared, Val, counter_scratch, scratch};
+use warploom_codegen::lang::{InOut, Scope, Shared, Val, counter_scratch, instr, scratch};
 use warploom_layout::Layout;
 use warploom_macros::device;
 
@@ -14,8 +14,8 @@ use crate::{Group, Tile};
 
 /// The sums that a thread moves at once.
 const VECTOR: usize = 4;
-/// The sums that a thread asks for before it waits for any.
-const IN_FLIGHT: usize = 96;
+/// The most sums that a thread asks for before it waits for any, and the registers that it must have besides.
+const IN_FLIGHT: (usize, usize) = (96, 48);
 
 /// Where the groups that work on one tile in different blocks meet. It costs nothing if the scheduler never splits.
 pub struct PartialSums {
@@ -74,16 +74,23 @@ impl PartialSums {
                 if held != share {
                     mine.store(&in_slot(first_slot).load());
                 }
-                let at_once = (IN_FLIGHT / sums.fragment().extents()[0]).min(self.max_splits - 1).max(1);
+                let vectors = mine.extents()[1];
+                let in_flight = IN_FLIGHT.0.min(instr::registers_at_launch().saturating_sub(IN_FLIGHT.1)) / VECTOR;
+                let piece = (1..=in_flight).rfind(|count| vectors.is_multiple_of(*count)).unwrap_or(1);
+                let at_once = (in_flight / vectors).min(self.max_splits - 1).max(1);
                 for first in (1..self.splits).step_by(at_once) {
-                    let load = |n: usize| {
+                    let share = |n: usize| {
                         let other = (first + n).min(self.splits - 1);
                         let other = (other == held).select(0usize, other);
-                        in_slot(first_slot + other).masked((n == 0) | (first + n < self.splits)).load()
+                        in_slot(first_slot + other).masked((n == 0) | (first + n < self.splits))
                     };
-                    let terms: Vec<_> = (0..at_once).map(load).collect();
-                    for term in terms {
-                        mine += term;
+                    for number in 0..vectors / piece {
+                        let part = mine.tile((VECTOR, piece), (0, number));
+                        let terms: Vec<_> =
+                            (0..at_once).map(|n| share(n).tile((VECTOR, piece), (0, number)).load()).collect();
+                        for term in terms {
+                            part += term;
+                        }
                     }
                 }
                 if self.group.thread() == 0 {

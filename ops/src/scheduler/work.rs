@@ -22,7 +22,6 @@ pub struct WorkScheduler {
     pub(super) max_splits: usize,
     count: Val<usize>,
     pub(super) clusters: Val<usize>,
-    first: Val<usize>,
     next: Var<u32>,
 }
 
@@ -42,6 +41,8 @@ pub struct Work {
     pub steps: Val<usize>,
     /// The block's next work has at least this many steps. It is zero for the last.
     pub steps_after: Val<usize>,
+    /// Whether the block starts with it.
+    pub is_first: Val<bool>,
     pub(super) is_split: Val<bool>,
     /// Its number among all shares of split tiles. Those of one tile are consecutive.
     pub(super) slot: Val<usize>,
@@ -71,8 +72,7 @@ impl WorkScheduler {
             (tiles, Val::from(1usize), tiles)
         };
         let clusters = count.min(resident);
-        let first = grid(clusters);
-        let next_work = Var::new(first as u32);
+        let next_work = Var::new(grid(clusters) as u32);
         WorkScheduler {
             cluster: cluster.clone(),
             bands,
@@ -83,14 +83,8 @@ impl WorkScheduler {
             max_splits,
             count,
             clusters,
-            first,
             next: next_work,
         }
-    }
-
-    /// The work that this block starts with.
-    pub fn first(&self) -> Work {
-        self.locate(self.first)
     }
 
     pub(super) fn may_split(&self) -> bool {
@@ -115,7 +109,7 @@ impl WorkScheduler {
         let (row, column) = self.bands.locate(tile);
         let next = number + self.clusters;
         let steps_after = (next < self.count).select((next < self.whole).select(self.steps, least), 0usize);
-        Work { batch, row, column, first_step, steps, steps_after, is_split, slot }
+        Work { batch, row, column, first_step, steps, steps_after, is_first: number < self.clusters, is_split, slot }
     }
 }
 

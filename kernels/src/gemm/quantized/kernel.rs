@@ -35,15 +35,18 @@ pub fn quantized_gemm<T: Real + Float, D: Element, const N: usize>(
     let tiles = [1.into(), n.div_ceil(rows), m.div_ceil(tokens)];
     let works = WorkScheduler::new(&cluster, tiles, k.div_ceil(depth), config.order(), config.splits());
     let main_loop = MainLoop::new(&cluster, &weights, &a, config);
-    main_loop.prefetch(&block, &works.first());
-    wait_for_previous_kernel();
 
     let produce = |producers: Group| {
         if main_loop.loads(&producers) {
             for work in &works {
+                if work.is_first {
+                    main_loop.prefetch(&work);
+                    wait_for_previous_kernel();
+                }
                 main_loop.load(&producers, &work);
             }
         }
+        wait_for_previous_kernel();
     };
     block.roles(|roles| {
         match target() {
@@ -55,6 +58,7 @@ pub fn quantized_gemm<T: Real + Float, D: Element, const N: usize>(
             let sums = warpgroup.accumulator((own_rows, tokens));
             let partial_sums = PartialSums::new(&works, &sums, warpgroup.index(), config.parts());
             let output = TileStore::new(&warpgroup, &d.transposed(), (own_rows, tokens));
+            wait_for_previous_kernel();
             for work in &works {
                 main_loop.multiply(&warpgroup, &sums, work.steps);
                 if partial_sums.complete(&sums, &work) {

@@ -60,9 +60,9 @@ impl<'a, T: Real + Float> MainLoop<'a, T> {
     }
 
     /// Starts bringing the weights for the first stages of `work` into L2, while the kernel before this one still runs.
-    pub(super) fn prefetch(&self, block: &Group, work: &Work) {
+    pub(super) fn prefetch(&self, work: &Work) {
         let [rows, _, depth] = self.config.tile();
-        if has_tma() && block.elect() {
+        if has_tma() {
             for step in work.first_step..work.first_step + work.steps.min(PREFETCHED_STEPS) {
                 let weights = self.weights.tile([rows, depth], work.row, step);
                 instr::tma_prefetch(&weights.codes, &self.code_stages.slice((.., .., .., .., 0)));

@@ -73,7 +73,7 @@ impl<T: Real + Float> QuantizedWeights<T> {
         scales: &DeviceTensor<T>,
         group_size: usize,
     ) -> Result<Self> {
-        Self::from_codes(device, &*codes.bitcast()?, scales, WeightFormat::E2m1, group_size)
+        Self::from_codes(device, &codes.bitcast::<u4>()?, scales, WeightFormat::E2m1, group_size)
     }
 
     /// Weights with no memory, which are enough to specialise a kernel.

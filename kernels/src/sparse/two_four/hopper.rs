@@ -58,8 +58,8 @@ pub fn two_four_hopper<T: Element, D: Element, const N: usize>(
                 for step in 0..k_tiles {
                     // While this warpgroup waits, the other keeps the tensor cores busy.
                     pipeline.consume(|stage| {
-                        let a = (&stage.of(&a_rows).sparse(), &stage.of(&metadata_rows).sparse());
-                        warpgroup.start_sparse_gemm(&sums, a, &stage.of(&b_stages), step > 0);
+                        let (a, metadata) = (stage.of(&a_rows).sparse(), stage.of(&metadata_rows).sparse());
+                        warpgroup.start_sparse_gemm(&sums, &a, &metadata, &stage.of(&b_stages), step > 0);
                         warpgroup.wait_gemm(0);
                     });
                 }

@@ -1,0 +1,92 @@
+//! Storing a tile's result while the tensor cores work on the next.
+//!
+//! A result in 16 bits takes half the registers of its sums. Where both fit, it waits in registers, and each step of
+//! the next tile's main loop sends a part of it on its way.
+
+use warploom::prelude::*;
+
+use super::{Consumer, Corner, Fusion, GemmConfig, matrix_of};
+
+/// Where a [`Consumer`]'s results go.
+pub struct Output<D> {
+    d: InOut<D>,
+    store: TileStore<D>,
+    held: Option<Held<D>>,
+}
+
+/// A result of which the rounds from `round` on are still to be stored.
+struct Held<D> {
+    result: Tile<D>,
+    round: Var<u32>,
+    /// The batch, row and column, in units of `grain`, which keeps what is known of their alignment.
+    place: [Var<u32>; 3],
+    grain: [usize; 3],
+}
+
+#[device]
+impl<D: Element> Output<D> {
+    /// For tiles of `d` that start at multiples of `row_grain` rows.
+    pub fn new<A: Element, B: Element, const N: usize>(
+        consumer: &Consumer<A, B>,
+        d: &InOut<D>,
+        fusion: &Fusion<D, N>,
+        config: GemmConfig,
+        row_grain: usize,
+    ) -> Self {
+        let sums = consumer.sums();
+        let [rows, columns] = sums.shape();
+        let store = TileStore::new(consumer.group(), &matrix_of(d, 0.into()), (rows, columns));
+        // Other uses of registers come first, and ping-pong overlaps its stores already.
+        let has_room = config.max_sums() * 4 >= config.sums() * (4 + size_of::<D>()) && !fusion.is_hungry();
+        let held = (has_room && config.splits == 1 && !config.is_ping_pong && config.defers).then(|| {
+            let (result, round) = (sums.cast(), Var::new(store.rounds() as u32));
+            Held { result, round, place: [0u32; 3].map(Var::new), grain: [1, row_grain, columns] }
+        });
+        Output { d: d.clone(), store, held }
+    }
+
+    /// Stores `result` at `corner`, but may leave some of it to the next `advances` calls of [`Output::advance`].
+    /// Those must come before anything else is stored.
+    pub fn put(&self, result: &Tile<f32>, corner: Corner, advances: Val<usize>) {
+        let Some(held) = &self.held else { return self.put_in(result, &corner.tile(&self.d, result.shape())) };
+        held.result.assign(&result.cast());
+        for (mode, start) in [corner.batch, corner.row, corner.column].into_iter().enumerate() {
+            held.place[mode].set((start / held.grain[mode]) as u32);
+        }
+        held.round.set(0u32);
+        self.flush(advances);
+    }
+
+    /// Stores `result` in a view with edges of its own, at once.
+    pub fn put_in(&self, result: &Tile<f32>, destination: &InOut<D>) {
+        self.store.store(result, destination);
+    }
+
+    /// Stores the next part of what was left, if any was.
+    pub fn advance(&self) {
+        let Some(held) = &self.held else { return };
+        if held.round.get() < self.store.rounds() as u32 {
+            self.store_round(held);
+        }
+    }
+
+    /// Stores what was left, but for what `advances` calls of [`Output::advance`] will.
+    pub fn flush(&self, advances: Val<usize>) {
+        let Some(held) = &self.held else { return };
+        while held.round.get() + (advances.min(self.store.rounds()) as u32) < self.store.rounds() as u32 {
+            self.store_round(held);
+        }
+    }
+
+    fn store_round(&self, held: &Held<D>) {
+        let [batch, row, column] = [0, 1, 2].map(|mode| held.place[mode].get() as usize * held.grain[mode]);
+        let round = (held.round.get() as usize).min(self.store.rounds() - 1);
+        self.store.store_round(&held.result, &Corner { batch, row, column }.tile(&self.d, held.result.shape()), round);
+        held.round += 1u32;
+    }
+
+    /// Waits until TMA has read the last tile. Call it before the threads end, with nothing left to store.
+    pub fn finish(self) {
+        self.store.finish();
+    }
+}

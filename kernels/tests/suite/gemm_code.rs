@@ -1,0 +1,43 @@
+//! What ptxas makes of the GEMM's variants that are closest to their register budgets.
+
+use warploom::prelude::*;
+use warploom_kernels::{Epilogue, FusionArgs, GemmConfig, epilogues, grouped_gemm, hopper_gemm};
+
+fn matrix<T: Element>(columns: usize) -> Buffer<T> {
+    Buffer::stand_in((4096, columns)).unwrap()
+}
+
+#[track_caller]
+fn assert_clean(name: &str, call: Call<impl Kernel>) {
+    let report = call.report(Arch::Sm90).unwrap();
+    assert!(!report.spills() && report.warnings.is_empty(), "{name}: {report}");
+}
+
+#[test]
+fn no_variant_spills_or_serialises_its_products() {
+    let (a, config) = (matrix::<bf16>(4096), GemmConfig::default());
+    let plain = |name, columns, config| {
+        assert_clean(
+            name,
+            hopper_gemm(&a, &a.transposed(), &mut matrix::<bf16>(columns), FusionArgs::default(), config),
+        );
+    };
+    plain("default", 4096, config);
+    plain("unaligned", 4095, config);
+    plain("split", 4096, config.with_splits(4));
+    plain("split128", 4096, config.with_tile(128, 128, 64).with_splits(4));
+    plain("n208", 4096, config.with_tile(128, 208, 64));
+    plain("two", 4096, config.with_tile(128, 96, 64).with_stages(3).with_blocks_per_sm(2));
+    plain("two64", 4096, config.with_tile(128, 64, 64).with_stages(4).with_blocks_per_sm(2).with_splits(8));
+    plain("small", 4096, config.with_tile(64, 32, 64).with_cluster(1).with_blocks_per_sm(2));
+
+    let (bias, mut d) = (Buffer::<bf16>::stand_in(4096).unwrap(), matrix::<bf16>(4096));
+    let epilogue = Epilogue::default().function(epilogues::bias_gelu, [&bias]);
+    assert_clean("gelu", hopper_gemm(&a, &a.transposed(), &mut d, epilogue.fitted(&[4096; 2]).unwrap().args(), config));
+
+    let (b, counts) = (Buffer::<bf16>::stand_in((8, 4096, 4096)).unwrap(), Buffer::stand_in(8).unwrap());
+    assert_clean(
+        "grouped",
+        grouped_gemm(&a, &b.transposed(), &counts, &mut d, FusionArgs::default(), config.with_shared_a(true)),
+    );
+}

@@ -1,0 +1,144 @@
+use warploom::prelude::*;
+use warploom_kernels::{Norm, RowConfig, layer_norm, normalize_rows, rms_norm, softmax, softmax_rows};
+
+use super::{assert_close, device, wavy};
+
+const SHAPES: [(usize, usize); 8] =
+    [(3, 1), (130, 7), (9, 64), (5, 777), (3, 4096), (2, 20_001), (1, 40_000), (1, 270_001)];
+const EPSILON: f64 = 1e-5;
+
+fn by_row<T: Float>(x: &[T], len: usize, row: impl Fn(Vec<f64>) -> Vec<f64>) -> Vec<f64> {
+    x.chunks(len).flat_map(|values| row(values.iter().map(|x| x.to_f64()).collect())).collect()
+}
+
+fn plain_softmax(row: Vec<f64>) -> Vec<f64> {
+    let top = row.iter().copied().fold(f64::MIN, f64::max);
+    let total: f64 = row.iter().map(|x| (x - top).exp()).sum();
+    row.iter().map(|x| if total == 0.0 { 0.0 } else { (x - top).exp() / total }).collect()
+}
+
+fn plain_norm(row: Vec<f64>, is_centred: bool) -> Vec<f64> {
+    let mean = if is_centred { row.iter().sum::<f64>() / row.len() as f64 } else { 0.0 };
+    let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / row.len() as f64;
+    row.iter().map(|x| (x - mean) / (variance + EPSILON).sqrt()).collect()
+}
+
+#[track_caller]
+fn check_softmax<T: Float>(values: &[T], len: usize, roundings: f64) {
+    let device = device();
+    let (x, mut y) =
+        (device.upload(values, (values.len() / len, len)).unwrap(), device.uninit((values.len() / len, len)).unwrap());
+    softmax(&device, &x, &mut y).unwrap_or_else(|error| panic!("{error}"));
+    assert_close(&device.download(&y).unwrap(), &by_row(values, len, plain_softmax), 1e-30, roundings);
+}
+
+#[track_caller]
+fn check_norms<T: Float>(values: &[T], len: usize, roundings: f64) {
+    let device = device();
+    let (weight, bias) = (wavy::<T>(len, 1), wavy::<T>(len, 2));
+    let (on_device, shape) =
+        ([&weight, &bias].map(|vector| device.upload(vector, len).unwrap()), (values.len() / len, len));
+    let (x, mut y) = (device.upload(values, shape).unwrap(), device.uninit(shape).unwrap());
+    for is_layer in [false, true] {
+        match is_layer {
+            false => rms_norm(&device, &x, &on_device[0], EPSILON as f32, &mut y),
+            true => layer_norm(&device, &x, &on_device[0], Some(&on_device[1]), EPSILON as f32, &mut y),
+        }
+        .unwrap_or_else(|error| panic!("{error}"));
+        let affine = |(i, x): (usize, f64)| x * weight[i].to_f64() + if is_layer { bias[i].to_f64() } else { 0.0 };
+        let expected =
+            by_row(values, len, |row| plain_norm(row, is_layer).into_iter().enumerate().map(affine).collect());
+        assert_close(&device.download(&y).unwrap(), &expected, 1.0, roundings);
+    }
+}
+
+#[test]
+fn rows_may_have_any_length() {
+    for (rows, len) in SHAPES {
+        check_softmax(&wavy::<bf16>(rows * len, 0), len, 1.1);
+        check_norms(&wavy::<bf16>(rows * len, 0), len, 1.1);
+    }
+    check_softmax(&wavy::<f32>(3 * 1001, 0), 1001, 64.0);
+    check_norms(&wavy::<f32>(3 * 1001, 0), 1001, 64.0);
+}
+
+#[test]
+fn softmax_takes_minus_infinity_and_huge_values() {
+    let (none, huge) = (f32::NEG_INFINITY, f32::MAX);
+    check_softmax(&[none, none, none, none, 1.0, none, huge, -huge, huge, -huge, -huge, none], 3, 4.0);
+    let mut long = vec![none; 2 * 40_000];
+    long[39_999] = -1e30;
+    check_softmax(&long, 40_000, 4.0);
+}
+
+#[test]
+fn norms_take_huge_values_constant_rows_and_a_large_mean() {
+    let huge: Vec<_> = wavy::<f32>(2 * 40_000, 0)
+        .iter()
+        .enumerate()
+        .map(|(i, x)| x * if i % 40_000 < 30_000 { 1e10 } else { 8e37 })
+        .collect();
+    check_norms(&huge, 40_000, 64.0);
+    check_norms(&[0.0f32, 0.0, 0.0, 0.0, 1e30, 1e30, 1e30, 1e30], 4, 4.0);
+    check_norms(&wavy::<f32>(512, 0).iter().map(|x| x.round() + 4096.0).collect::<Vec<_>>(), 512, 16_384.0);
+}
+
+#[test]
+fn a_nan_spreads_through_its_row_alone() {
+    let device = device();
+    let (x, weight) =
+        (device.upload(&[1.0, f32::NAN, 2.0, 3.0], (2, 2)).unwrap(), device.upload(&[1.0; 2], 2).unwrap());
+    let mut y = device.uninit((2, 2)).unwrap();
+    let nans = |y: &Buffer<f32>| device.download(y).unwrap().iter().map(|y| y.is_nan()).collect::<Vec<_>>();
+    softmax(&device, &x, &mut y).unwrap();
+    assert_eq!(nans(&y), [true, true, false, false]);
+    rms_norm(&device, &x, &weight, 1e-5, &mut y).unwrap();
+    assert_eq!(nans(&y), [true, true, false, false]);
+}
+
+#[test]
+fn rows_may_be_strided_and_shapes_must_agree() {
+    let device = device();
+    let values = wavy::<f16>(6 * 40, 0);
+    let (x, mut y) = (device.upload(&values, (6, 40)).unwrap(), device.zeros((37, 6)).unwrap());
+    let window = x.narrow(1, 1, 37).unwrap();
+    softmax(&device, &window, &mut y.view_mut().transposed()).unwrap();
+    let expected = by_row(&device.download(&window).unwrap(), 37, plain_softmax);
+    assert_close(&device.download(&y.transposed()).unwrap(), &expected, 1e-4, 1.1);
+    assert!(softmax(&device, &x, &mut y).unwrap_err().to_string().contains("one shape"));
+}
+
+#[test]
+fn source_snapshots() {
+    let (x, mut y) = (Buffer::<bf16>::stand_in((64, 1024)).unwrap(), Buffer::stand_in((64, 1024)).unwrap());
+    let (weight, config) = (Buffer::stand_in(1024).unwrap(), RowConfig::new(1024, 128, 8));
+    insta::assert_snapshot!("softmax", softmax_rows(&x, &mut y, config).source(Arch::Sm90).unwrap());
+    insta::assert_snapshot!(
+        "rms_norm",
+        normalize_rows(&x, &weight, None, 1e-5, &mut y, Norm::Rms, config).source(Arch::Sm90).unwrap()
+    );
+}
+
+#[test]
+fn unaligned_rows_move_in_vectors_whatever_their_offsets() {
+    let (device, len) = (device(), 3001);
+    let values = wavy::<bf16>(9 * len + 8, 0);
+    let (x, mut y) = (device.upload(&values, values.len()).unwrap(), device.zeros::<bf16>(values.len()).unwrap());
+    for (from, to) in [(0, 0), (3, 3), (5, 2)] {
+        let x = x.narrow(0, from, 9 * len).unwrap().reshape((9, len)).unwrap();
+        let mut y = y.view_mut().narrow(0, to, 9 * len).unwrap().reshape((9, len)).unwrap();
+        let source = softmax_rows(&x, &mut y, RowConfig::for_length(len)).source(Arch::Sm90).unwrap();
+        assert!(source.contains("uint4"), "{source}");
+        softmax(&device, &x, &mut y).unwrap();
+        let expected = by_row(&values[from..][..9 * len], len, plain_softmax);
+        assert_close(&device.download(&y).unwrap(), &expected, 1e-30, 1.1);
+    }
+}
+
+#[test]
+fn a_target_with_no_clusters_reads_a_long_row_twice() {
+    let (device, values) = (Device::emulator(Arch::Sm80), wavy::<bf16>(20_001, 0));
+    let (x, mut y) = (device.upload(&values, (1, 20_001)).unwrap(), device.uninit((1, 20_001)).unwrap());
+    softmax(&device, &x, &mut y).unwrap();
+    assert_close(&device.download(&y).unwrap(), &by_row(&values, 20_001, plain_softmax), 1e-30, 1.1);
+}

@@ -1,0 +1,107 @@
+use warploom::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
+use warploom::prelude::*;
+use warploom_kernels::rope_append;
+
+use super::{assert_close, device, wavy};
+
+const TOKENS: usize = 3;
+const Q_HEADS: usize = 18;
+const KV_HEADS: usize = 2;
+const HEADS: usize = Q_HEADS + 2 * KV_HEADS;
+const SIZE: usize = 32;
+const CACHE: [usize; 4] = [6, 16, KV_HEADS, SIZE];
+
+fn angle(position: usize, pair: usize) -> f64 {
+    position as f64 * 1e4f64.powf(-2.0 * pair as f64 / SIZE as f64)
+}
+
+struct Step {
+    device: Device,
+    qkv: Buffer<bf16>,
+    angles: Buffer<f32>,
+    positions: Buffer<i32>,
+    page_table: Buffer<i32>,
+    caches: [Buffer<bf16>; 2],
+}
+
+impl Step {
+    fn new(device: Device) -> Self {
+        let entry = |at: usize| [f64::cos, f64::sin][at % SIZE / (SIZE / 2)](angle(at / SIZE, at % (SIZE / 2))) as f32;
+        Step {
+            qkv: device.zeros((TOKENS, HEADS, SIZE)).unwrap(),
+            angles: device.upload(&(0..32 * SIZE).map(entry).collect::<Vec<_>>(), (32, 2, SIZE / 2)).unwrap(),
+            positions: device.zeros(TOKENS).unwrap(),
+            page_table: device.zeros((TOKENS, 2)).unwrap(),
+            caches: [(); 2].map(|()| device.zeros(CACHE).unwrap()),
+            device,
+        }
+    }
+
+    fn launch(&mut self) -> warploom::Result<()> {
+        let (q, kv) = self.qkv.view_mut().split_at(1, Q_HEADS)?;
+        let ((mut k, v), mut q, [k_cache, v_cache]) = (kv.split_at(1, KV_HEADS)?, q, &mut self.caches);
+        rope_append(&mut q, &mut k, &v, &self.angles, &self.positions, &self.page_table, k_cache, v_cache, SIZE)
+            .launch(&self.device)
+    }
+
+    /// Sets the inputs, lets `run` do the step, and checks everything that it may write.
+    fn check(&mut self, positions: [i32; TOKENS], pages: [i32; 2 * TOKENS], run: impl FnOnce(&mut Self)) {
+        let (device, values) = (self.device.clone(), wavy::<bf16>(TOKENS * HEADS * SIZE, positions[0] as usize));
+        device.write(&mut self.qkv, &values).unwrap();
+        device.write(&mut self.positions, &positions).unwrap();
+        device.write(&mut self.page_table, &pages).unwrap();
+        let widened = |buffer| device.download(buffer).unwrap().into_iter().map(bf16::to_f64).collect::<Vec<_>>();
+        let mut caches = self.caches.each_ref().map(|cache| widened(cache));
+        run(self);
+
+        let mut rotated: Vec<_> = values.iter().map(|x| x.to_f64()).collect();
+        for (number, head) in rotated.chunks_mut(SIZE).enumerate() {
+            let (token, which) = (number / HEADS, number % HEADS);
+            let position = positions[token] as usize;
+            for pair in (0..SIZE / 2).filter(|_| which < Q_HEADS + KV_HEADS) {
+                let ((sin, cos), a, b) = (angle(position, pair).sin_cos(), head[pair], head[pair + SIZE / 2]);
+                (head[pair], head[pair + SIZE / 2]) = (a * cos - b * sin, b * cos + a * sin);
+            }
+            if let Some(kv) = which.checked_sub(Q_HEADS) {
+                let slot = pages[2 * token + position / 16] as usize * 16 + position % 16;
+                caches[kv / KV_HEADS][(slot * KV_HEADS + kv % KV_HEADS) * SIZE..][..SIZE].copy_from_slice(head);
+            }
+        }
+        assert_close(&device.download(&self.qkv).unwrap(), &rotated, 1.0, 1.1);
+        for (cache, expected) in self.caches.iter().zip(caches) {
+            assert_close(&device.download(cache).unwrap(), &expected, 1.0, 1.1);
+        }
+    }
+}
+
+#[test]
+fn rotates_a_fused_buffer_in_place_and_appends() {
+    let mut step = Step::new(device());
+    step.check([0, 17, 31], [4, 1, 0, 5, 3, 2], |step| step.launch().unwrap_or_else(|error| panic!("{error}")));
+}
+
+#[test]
+fn a_position_or_a_page_out_of_range_is_an_error_and_writes_no_cache() {
+    for (position, page) in [(32, 0), (-1, 0), (0, 6), (0, -1)] {
+        let mut step = Step::new(device());
+        let device = step.device.clone();
+        device.write(&mut step.qkv, &[bf16::ONE; TOKENS * HEADS * SIZE]).unwrap();
+        device.write(&mut step.positions, &[position; TOKENS]).unwrap();
+        device.write(&mut step.page_table, &[page; 2 * TOKENS]).unwrap();
+        let error = step.launch().and_then(|()| device.synchronize()).unwrap_err().to_string();
+        assert!(error.contains("out of range"), "{error}");
+        assert!(device.download(&step.caches[1]).unwrap().iter().all(|&value| value == bf16::ZERO));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn one_graph_serves_changed_positions_and_tables() {
+    let mut step = Step::new(Device::cuda(0).unwrap().new_stream().unwrap());
+    let stream = step.device.stream().unwrap().clone();
+    stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
+    step.launch().unwrap();
+    let graph = stream.end_capture(CUgraphInstantiate_flags(0)).unwrap().unwrap();
+    step.check([1, 2, 3], [0, 1, 2, 3, 4, 5], |_| graph.launch().unwrap());
+    step.check([30, 16, 9], [5, 4, 3, 2, 1, 0], |_| graph.launch().unwrap());
+}

@@ -1,0 +1,202 @@
+use fastrand::Rng;
+use warploom::prelude::*;
+use warploom_kernels::sparse::{BlockedEll, EllConfig, EllView, IndexBase, Keep, ell_gemm, ell_gemm_with, gemm_ell};
+use warploom_kernels::{Epilogue, GemmConfig};
+
+use super::{Product, assert_fails, ok, small_integers};
+
+/// A random matrix in both forms. Its padding is anywhere in a row and full of NaN, and its second row is all padding.
+struct Random<T: Element, I: Element> {
+    values: Buffer<T>,
+    indices: Buffer<I>,
+    dense: Vec<T>,
+    format: (usize, usize, IndexBase),
+}
+
+impl<T: Float, I: Integer> Random<T, I> {
+    fn new(device: &Device, (m, k): (usize, usize), block: usize, rng: &mut Rng) -> Self {
+        let (block_rows, block_columns) = (m.div_ceil(block), k.div_ceil(block));
+        let (slots, base) = ((block_columns * 2).div_ceil(3), [IndexBase::Zero, IndexBase::One][rng.usize(..2)]);
+        let (mut values, mut dense) = (small_integers::<T>(m * slots * block, rng), vec![T::default(); m * k]);
+        let mut indices = Vec::new();
+        for block_row in 0..block_rows {
+            let mut columns: Vec<_> = (0..block_columns).collect();
+            rng.shuffle(&mut columns);
+            if block_row % 3 != 2 {
+                columns[..slots].sort_unstable();
+            }
+            for (slot, &column) in columns[..slots].iter().enumerate() {
+                let is_padding = block_row == 1 || rng.u8(..5) == 0;
+                indices.push(I::from_raw(if is_padding { u64::MAX } else { (column + base.first()) as u64 }));
+                for (row, j) in (block_row * block..m).take(block).flat_map(|row| (0..block).map(move |j| (row, j))) {
+                    let value = &mut values[(row * slots + slot) * block + j];
+                    if is_padding {
+                        *value = T::from_f32(f32::NAN);
+                    } else if column * block + j < k {
+                        dense[row * k + column * block + j] = *value;
+                    }
+                }
+            }
+        }
+        let (values, indices) =
+            (device.upload(&values, (m, slots * block)), device.upload(&indices, (block_rows, slots)));
+        Random { values: ok(values), indices: ok(indices), dense, format: (k, block, base) }
+    }
+
+    fn view(&self) -> EllView<'_, T, I> {
+        ok(EllView::new(&self.values, &self.indices, self.format.0, self.format.1, self.format.2))
+    }
+}
+
+#[track_caller]
+fn check<T: Float, I: Integer, D: Float>(sizes: [usize; 3], block: usize, config: Option<EllConfig>, rng: &mut Rng) {
+    let device = &Device::from_env().unwrap();
+    let a = Random::<T, I>::new(device, (sizes[0], sizes[2]), block, rng);
+    assert!(ok(device.download(&ok(a.view().to_dense(device)))) == a.dense);
+    let config = config.unwrap_or(EllConfig::candidates(block, device.arch())[0]);
+    Product::<T, D>::new(device, sizes, rng).check(device, &a.dense, (block, config), |b, c, epilogue| {
+        ell_gemm_with(device, a.view(), b, c, epilogue, &[config])
+    });
+}
+
+fn check_blocks(blocks: &[usize]) {
+    let rng = &mut Rng::with_seed(blocks[0] as u64);
+    for &block in blocks {
+        let sizes = [rng.usize(2 * block..3 * block) + 1, rng.usize(1..150), rng.usize(2 * block..4 * block + 40)];
+        match rng.bool() {
+            true => check::<f16, i32, f16>(sizes, block, None, rng),
+            false => check::<bf16, i64, f32>(sizes, block, None, rng),
+        }
+    }
+}
+
+#[test]
+fn multiplies_blocks_below_the_k_tile_with_ragged_edges() {
+    check_blocks(&[1, 2, 4, 8, 16, 32]);
+}
+
+#[test]
+fn multiplies_blocks_of_the_k_tile_and_above_with_ragged_edges() {
+    check_blocks(&[64, 128, 256]);
+}
+
+#[test]
+fn multiplies_blocks_that_are_no_power_of_two_with_ragged_edges() {
+    check_blocks(&[3, 24, 48, 72, 96]);
+}
+
+#[test]
+#[ignore = "takes long without a GPU"]
+fn every_candidate_multiplies() {
+    let mut rng = Rng::with_seed(2);
+    std::thread::scope(|scope| {
+        for block in [8, 16, 32, 64, 128] {
+            for config in EllConfig::candidates(block, Device::from_env().unwrap().arch()) {
+                let mut rng = rng.fork();
+                scope.spawn(move || check::<f16, i32, f16>([600, 520, 1000], block, Some(config), &mut rng));
+            }
+        }
+    });
+}
+
+#[test]
+fn blocks_take_many_tiles_in_turn() {
+    let rng = &mut Rng::with_seed(3);
+    let small = |m, k| GemmConfig::default().with_tile(m, 32, k).with_stages(2).with_band_rows(3);
+    check::<f16, i32, f16>([400, 264, 200], 64, Some(EllConfig::Gather(small(64, 64).with_ping_pong(true))), rng);
+    let swapped = small(64, 16).with_ping_pong(true).with_swapped_operands(true);
+    check::<f16, i32, f16>([200, 264, 200], 32, Some(EllConfig::Gather(swapped)), rng);
+    check::<f16, i32, f16>([400, 264, 200], 16, Some(EllConfig::Stream(small(64, 32))), rng);
+    check::<f16, i32, f16>([400, 264, 200], 64, Some(EllConfig::Gather(small(64, 32))), rng);
+}
+
+#[test]
+fn walks_rows_of_thousands_of_blocks() {
+    let rng = &mut Rng::with_seed(4);
+    let small = GemmConfig::default().with_tile(64, 32, 64).with_cluster(1);
+    check::<f16, i32, f16>([3, 8, 9000], 3, None, rng);
+    check::<f16, i32, f16>([16, 8, 3000 * 16], 16, Some(EllConfig::Stream(small)), rng);
+    check::<f16, i32, f16>([8, 8, 250 * 64], 64, Some(EllConfig::Gather(small)), rng);
+}
+
+#[test]
+fn empty_products_scale_c() {
+    let rng = &mut Rng::with_seed(5);
+    for sizes in [[40, 24, 0], [70, 9, 0], [0, 24, 64], [40, 0, 64]] {
+        check::<f16, i32, f16>(sizes, 32, None, rng);
+    }
+}
+
+#[test]
+fn either_operand_can_be_sparse_when_tuned() {
+    let (device, rng) = (&Device::from_env().unwrap(), &mut Rng::with_seed(6));
+    for block in [24, 128] {
+        let a = Random::<bf16, i64>::new(device, (136, 200), block, rng);
+        Product::<_, f32>::new(device, [136, 40, 200], rng).check(device, &a.dense, block, |b, c, epilogue| {
+            gemm_ell(device, &b.transposed(), a.view(), &mut c.view_mut().transposed(), epilogue)
+        });
+    }
+}
+
+/// Ones in a row of two blocks, the second full of NaN, times ones.
+fn ones_times_ones(block: usize, indices: [i32; 2], base: IndexBase) -> warploom::Result<Vec<f32>> {
+    let device = Device::from_env()?;
+    let values: Vec<_> = (0..2 * block * block).map(|at| [f16::ONE, f16::NAN][at / block % 2]).collect();
+    let (values, indices) = (device.upload(&values, (block, 2 * block))?, device.upload(&indices, (1, 2))?);
+    let (b, mut c) = (device.upload(&vec![f16::ONE; 16 * block], (2 * block, 8))?, device.uninit((block, 8))?);
+    let config = EllConfig::candidates(block, device.arch())[0];
+    ell_gemm_with(
+        &device,
+        EllView::new(&values, &indices, 2 * block, block, base)?,
+        &b,
+        &mut c,
+        Epilogue::default(),
+        &[config],
+    )?;
+    device.download(&c)
+}
+
+#[test]
+fn padding_is_ignored_in_either_base_and_other_bad_indices_are_errors() {
+    for block in [3, 16, 64] {
+        for base in [IndexBase::Zero, IndexBase::One] {
+            assert_eq!(ok(ones_times_ones(block, [1, -1], base)), vec![block as f32; block * 8]);
+            for bad in [base.first() as i32 + 2, base.first() as i32 * 2 - 2, i32::MAX, i32::MIN] {
+                assert_fails(ones_times_ones(block, [1, bad], base), "a block column is out of range");
+            }
+        }
+    }
+}
+
+#[test]
+fn refuses_shapes_that_do_not_match() {
+    let device = Device::from_env().unwrap();
+    let (values, indices) = (device.zeros::<f16>((32, 16)).unwrap(), device.zeros::<i32>((2, 1)).unwrap());
+    assert_fails(EllView::new(&values, &indices, 64, 0, IndexBase::Zero), "block size is from 1");
+    assert_fails(EllView::new(&values, &indices, 64, 8, IndexBase::Zero), "32×16 values are not the 2×1 blocks of 8");
+    let (a, mut c) =
+        (ok(EllView::new(&values, &indices, 64, 16, IndexBase::Zero)), device.zeros::<f32>((32, 16)).unwrap());
+    assert_fails(ell_gemm(&device, a, &values, &mut c, Epilogue::default()), "[32, 64] times [32, 16]");
+    assert_fails(gemm_ell(&device, &values, a, &mut c, Epilogue::default()), "[32, 16] times [64, 32]");
+}
+
+#[test]
+fn conversion_keeps_the_blocks_of_largest_norm() {
+    let device = Device::from_env().unwrap();
+    let rows = [
+        [1.0f32, 1.0, 0.0, 0.0, 0.0, -3.0, 2.0],
+        [1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0],
+        [0.0, 0.0, 1e-40, 0.0, 0.0, 0.0, 0.0],
+    ];
+    let dense = device.upload(rows.as_flattened(), (3, 7)).unwrap();
+    let convert = |keep, base| BlockedEll::<f32>::from_dense(&device, &dense, 2, keep, base);
+    let all = ok(convert(Keep::NonZero, IndexBase::One));
+    assert_eq!(ok(device.download(all.view().indices())), [1, 3, 4, 2, -1, -1]);
+    assert_eq!(ok(device.download(&ok(all.view().to_dense(&device)))), rows.as_flattened());
+    let half = ok(convert(Keep::Percent(50.0), IndexBase::Zero));
+    assert_eq!(ok(device.download(half.view().indices())), [0, 2, 1, -1]);
+    let values = [1.0, 1.0, 0.0, -3.0, 1.0, 1.0, 0.0, 0.0, 1e-40, 0.0, 0.0, 0.0];
+    assert_eq!(ok(device.download(half.view().values())), values);
+    assert_eq!(ok(convert(Keep::Percent(0.0), IndexBase::Zero)).view().values().shape(), [3, 0]);
+    assert_fails(convert(Keep::Percent(-1.0), IndexBase::Zero), "from 0 to 100");
+}
