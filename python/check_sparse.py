@@ -38,8 +38,8 @@ def check_pruning(warploom: str, operand: str, weights: Any, by_percent: bool, f
     run(warploom, "prune", operand, *rule, "-o", folder / "pruned.mtx")
     ours = scipy.io.mmread(folder / "pruned.mtx")
     expected = scipy.sparse.csr_array(np.where(magnitudes > threshold, weights, 0).astype(np.float64)).tocoo()
-    pairs = [(ours.shape, expected.shape), (ours.row, expected.row), (ours.col, expected.col), (ours.data, expected.data)]
-    if not all(np.array_equal(*pair) for pair in pairs):
+    parts = ("shape", "row", "col", "data")
+    if not all(np.array_equal(getattr(ours, part), getattr(expected, part)) for part in parts):
         sys.exit(f"{operand} pruned with {rule} differs from SciPy's")
     return int(expected.nnz)
 

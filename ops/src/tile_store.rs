@@ -30,6 +30,17 @@ fn part_shape<T: Element>(group: &Group, (rows, columns): (usize, usize)) -> [us
     [rows.min(group.size() / 2), width.unwrap_or(columns)]
 }
 
+/// A rolled loop, or no loop for one turn.
+#[device]
+fn repeat(count: usize, body: impl Fn(Val<usize>)) {
+    if count == 1 {
+        return body(0.into());
+    }
+    for turn in rolled(0..count) {
+        body(turn);
+    }
+}
+
 #[device]
 impl<T: Element> TileStore<T> {
     /// A store of tiles of `shape` to views of `destination`, with up to two buffers of 8 KiB for each warpgroup.
@@ -55,9 +66,7 @@ impl<T: Element> TileStore<T> {
     pub fn store<U: Element, A: Writable>(&self, tile: &Tile<U>, destination: &Tensor<T, Gmem, A>) {
         // Without TMA a round is long, and one copy of its code is enough.
         if self.is_leader.is_none() || !destination.can_tma_store() {
-            for round in rolled(0..self.rounds) {
-                self.store_round(tile, destination, round);
-            }
+            repeat(self.rounds, |round| self.store_round(tile, destination, round));
         } else {
             for round in 0..self.rounds {
                 self.store_round(tile, destination, round.into());
@@ -130,12 +139,12 @@ impl<T: Element> TileStore<T> {
         let lines = (SLAB_VECTORS * vector * self.group.size() / whole[mode]).next_power_of_two().max(8);
         let lines = if whole[1 - mode].is_multiple_of(lines) { lines } else { whole[1 - mode] };
         let slab = if mode == 0 { [whole[0], lines] } else { [lines, whole[1]] };
-        for number in rolled(0..whole[1 - mode] / lines) {
+        repeat(whole[1 - mode] / lines, |number| {
             let coord = if mode == 0 { [0.into(), number] } else { [number, 0.into()] };
             let spread = Spread::coalesced(&slab, self.group.size(), mode, vector);
             Tile::load_as(&self.group, spread, &buffer.tile(slab, coord), T::default().into())
                 .store(&destination.tile(slab, coord));
-        }
+        });
     }
 
     fn wait_for_reads(&self, pending: u32) {

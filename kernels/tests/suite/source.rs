@@ -6,12 +6,12 @@ fn square<T: Element>() -> Buffer<T> {
 }
 
 #[test]
-fn transpose_source() {
+fn transpose_snapshot() {
     insta::assert_snapshot!(transpose(&square::<f32>(), &mut square(), 32).source(Arch::Sm90).unwrap());
 }
 
 #[test]
-fn gemm_source() {
+fn gemm_snapshot() {
     let (a, mut d) = (square::<bf16>(), square::<bf16>());
     insta::assert_snapshot!(
         hopper_gemm(&a, &a.transposed(), &mut d, FusionArgs::default(), GemmConfig::default())

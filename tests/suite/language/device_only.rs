@@ -225,7 +225,7 @@ fn halved(value: Val<f32>) -> Val<f32> {
 }
 
 #[test]
-fn control_flow_prints_as_it_was_written() {
+fn snapshot_of_control_flow() {
     let (x, mut y) = (Buffer::stand_in(8).unwrap(), Buffer::stand_in(8).unwrap());
     insta::assert_snapshot!(readable(&x, &mut y, true).source(Arch::Sm90).unwrap());
 }

@@ -70,7 +70,7 @@ fn tensor_memory_compiles_for_blackwell() {
 }
 
 #[test]
-fn sources() {
+fn source_snapshots() {
     let small = |m, n, k| Some(GemmConfig::default().with_tile(m, n, k).with_stages(2));
     insta::assert_snapshot!("mma_sync", kernel::<bf16>(Arch::Sm80, Engine::MmaSync, small(32, 32, 32)).source());
     insta::assert_snapshot!("f32", kernel::<f32>(Arch::Sm80, Engine::Fma, small(64, 64, 8)).source());
