@@ -1,6 +1,6 @@
 //! Clusters: blocks that run together and can reach each other's shared memory.
 
-use warploom_codegen::lang::{Fragment, Val, instr, smem};
+use warploom_codegen::lang::{Fragment, Val, instr, require, smem};
 use warploom_codegen::trace;
 use warploom_layout::{Element, Layout};
 
@@ -12,21 +12,32 @@ pub struct Cluster {
     pub(crate) block: Group,
     size: usize,
     rank: Val<usize>,
+    /// The blocks in a column, whose ranks are consecutive.
+    down: usize,
+}
+
+/// Some of a cluster's blocks, this one among them, that share their loads of a tile.
+#[derive(Clone, Copy)]
+pub struct Team {
+    pub(crate) size: usize,
+    pub(crate) index: Val<usize>,
+    /// A bit for each one's rank.
+    pub(crate) members: Val<u16>,
 }
 
 impl Group {
-    /// Launches the blocks in clusters of `size`. Call it on the block, before the grid is declared.
+    /// Launches the blocks in clusters of `size`, one above the other. Call it on the block, before the grid is declared.
     #[track_caller]
     pub fn cluster(&self, size: usize) -> Cluster {
         let _call = enter();
-        Cluster { block: self.clone(), size, rank: instr::cluster_rank(size) }
+        Cluster { block: self.clone(), size, rank: instr::cluster_rank(size), down: size }
     }
 }
 
 impl Cluster {
     /// The block as a cluster of its own, whatever cluster it is launched in.
     pub(crate) fn of_one(block: &Group) -> Self {
-        Cluster { block: block.clone(), size: 1, rank: 0.into() }
+        Cluster { block: block.clone(), size: 1, rank: 0.into(), down: 1 }
     }
 
     /// The number of blocks.
@@ -37,6 +48,47 @@ impl Cluster {
     /// This block's number in the cluster.
     pub fn rank(&self) -> Val<usize> {
         self.rank
+    }
+
+    /// The same blocks as a grid of `[down, across]`, in which a scheduler gives them neighbouring tiles.
+    #[track_caller]
+    pub fn arranged(&self, [down, across]: [usize; 2]) -> Cluster {
+        let size = self.size;
+        require(down.checked_mul(across) == Some(size), format_args!("{size} blocks make no grid of {down}×{across}"));
+        Cluster { down, ..self.clone() }
+    }
+
+    /// `[down, across]`.
+    pub fn shape(&self) -> [usize; 2] {
+        [self.down, self.size / self.down]
+    }
+
+    /// This block's `[row, column]` in the grid.
+    pub fn place(&self) -> [Val<usize>; 2] {
+        [self.rank % self.down, self.rank / self.down]
+    }
+
+    /// The blocks in this one's row, which in a product share A.
+    pub fn row(&self) -> Team {
+        let ([row, column], [down, across]) = (self.place(), self.shape());
+        let first_row: u16 = (0..across).map(|column| 1 << (column * down)).sum();
+        Team { size: across, index: column, members: Val::from(first_row) << row.cast::<u32>() }
+    }
+
+    /// The blocks in this one's column, which in a product share B.
+    pub fn column(&self) -> Team {
+        let ([row, column], first_column) = (self.place(), ((1u32 << self.down) - 1) as u16);
+        Team { size: self.down, index: row, members: Val::from(first_column) << (column * self.down).cast::<u32>() }
+    }
+
+    /// Whether there is a block of this rank, in this one's row or column.
+    pub(crate) fn is_in_line_with(&self, rank: Val<usize>) -> Val<bool> {
+        let ([row, column], exists) = (self.place(), rank.lt(self.size));
+        if self.shape().contains(&1) {
+            exists
+        } else {
+            exists & ((rank % self.down).eq(row) | (rank / self.down).eq(column))
+        }
     }
 
     /// Waits for every thread of the cluster, whose earlier writes are then visible.

@@ -20,7 +20,7 @@ mod tile_store;
 mod tmem;
 mod turns;
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, Team};
 pub use ell::{EllRow, EllWalk};
 pub use gemm::MmaOperand;
 pub use group::{Group, threads};
@@ -28,7 +28,7 @@ pub use operand::{operand_layout, operand_stages};
 pub use pipeline::{Filling, Pipeline, Stage};
 pub use predicated::PredicatedTiles;
 pub use roles::Roles;
-pub use scheduler::{GroupScheduler, GroupTile, PartialSums, TileOrder, TileScheduler, Work, WorkScheduler};
+pub use scheduler::{GroupScheduler, GroupTile, PartialSums, TileScheduler, Work, WorkScheduler};
 pub use tile::Tile;
 pub use tile_store::TileStore;
 pub use tmem::start_tmem_gemm;

@@ -11,7 +11,7 @@ use warploom_layout::{Element, Gmem};
 use warploom_macros::device;
 
 use crate::group::{WARP, last_mode_at};
-use crate::{Cluster, Group};
+use crate::{Cluster, Group, Team};
 
 /// The barriers and positions of a ring of stages. The stages' data lives in shared tensors whose last mode counts
 /// the stages.
@@ -38,8 +38,7 @@ pub struct Stage {
 }
 
 /// A stage that a producer is filling. Ordinary stores to it count too.
-pub struct Filling<'a> {
-    cluster: &'a Cluster,
+pub struct Filling {
     stage: Stage,
     full: Mbarrier,
     bytes: Var<u32>,
@@ -84,16 +83,17 @@ impl Pipeline {
         Pipeline::across(&Cluster::of_one(block), stages, producers, consumers)
     }
 
-    /// [`Pipeline::new`] in each block of a cluster, whose producers may fill each other's stages. The kernel must end
-    /// with [`Cluster::leave`].
+    /// [`Pipeline::new`] in each block of a cluster, whose producers may fill the stages of their row and column. The
+    /// kernel must end with [`Cluster::leave`].
     pub fn across(cluster: &Cluster, stages: usize, producers: usize, consumers: usize) -> Self {
         require(stages > 0, "a pipeline needs a stage");
         require(consumers.is_multiple_of(WARP), "the consumers of a pipeline are whole warps");
+        let [down, across] = cluster.shape();
         let full = Mbarriers::new(stages);
         let empty = Mbarriers::new(stages);
         if cluster.block.thread() == 0 {
             full.init(producers);
-            empty.init(consumers / WARP * cluster.size());
+            empty.init(consumers / WARP * (down + across - 1));
         }
         cluster.sync();
         // On the first lap, a wait for parity 1 passes at once: every stage starts empty.
@@ -107,20 +107,14 @@ impl Pipeline {
         let (stage, parity) = self.filling.advance();
         self.empty.at(stage.index).wait(parity);
         let full = self.full.at(stage.index);
-        let filling =
-            Filling { cluster: &self.cluster, stage, full, bytes: Var::new(0u32), uses_cp_async: Cell::new(false) };
+        let filling = Filling { stage, full, bytes: Var::new(0u32), uses_cp_async: Cell::new(false) };
         fill(&filling);
         filling.finish();
     }
 
-    /// Starts bringing into L2 what [`Filling::load`] would read. It may come before `wait_for_previous_kernel`.
-    pub fn prefetch<T: Element, A: Readable>(&self, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
-        instr::tma_prefetch(source, &last_mode_at(stages, 0.into()));
-    }
-
-    /// [`Pipeline::prefetch`] of this block's share of a [`Filling::load_for_cluster`].
-    pub fn prefetch_for_cluster<T: Element, A: Readable>(&self, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
-        let (source, destination) = share_of(&self.cluster, source, &last_mode_at(stages, 0.into()));
+    /// Starts bringing into L2 what [`Filling::load_for`] would read. It may come before `wait_for_previous_kernel`.
+    pub fn prefetch_for<T: Element, A: Readable>(&self, team: Team, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
+        let (source, destination) = share_of(team, source, &last_mode_at(stages, 0.into()));
         instr::tma_prefetch(&source, &destination);
     }
 
@@ -160,7 +154,7 @@ impl Pipeline {
         let (stage, _) = self.releasing.advance_if(condition);
         let (empty, lane) = (self.empty.at(stage.index), self.cluster.block.lane());
         instr::sync_warp();
-        if condition & (lane < self.cluster.size()) {
+        if condition & self.cluster.is_in_line_with(lane) {
             if self.cluster.size() == 1 { empty.arrive() } else { empty.arrive_at_block(lane) }
         }
     }
@@ -174,6 +168,7 @@ impl Pipeline {
 
     /// [`Pipeline::release`] by one thread for its warp, once its products in tensor memory are complete.
     pub fn release_after_products(&self) {
+        require(self.cluster.shape().contains(&1), "with tensor memory, a cluster is one row or one column");
         let empty = self.empty.at(self.releasing.advance().0.index);
         match self.cluster.size() {
             1 => instr::tmem_commit(&empty),
@@ -203,7 +198,7 @@ impl Stage {
 }
 
 #[device]
-impl Filling<'_> {
+impl Filling {
     /// The stage.
     pub fn stage(&self) -> Stage {
         self.stage
@@ -220,14 +215,14 @@ impl Filling<'_> {
         instr::tma_load(source, &self.stage.of(stages), self.expect(bytes_of(source)));
     }
 
-    /// [`Filling::load`] of a tile that every block of the cluster loads: each fetches a share for all.
-    pub fn load_for_cluster<T: Element, A: Readable>(&self, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
-        if self.cluster.size() == 1 {
+    /// [`Filling::load`] of a tile that every block of `team` loads: each fetches a share for all.
+    pub fn load_for<T: Element, A: Readable>(&self, team: Team, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
+        if team.size == 1 {
             return self.load(source, stages);
         }
-        let (full, everyone) = (self.expect(bytes_of(source)), ((1u32 << self.cluster.size()) - 1) as u16);
-        let (source, destination) = share_of(self.cluster, source, &self.stage.of(stages));
-        instr::tma_multicast(&source, &destination, full, everyone);
+        let full = self.expect(bytes_of(source));
+        let (source, destination) = share_of(team, source, &self.stage.of(stages));
+        instr::tma_multicast(&source, &destination, full, team.members);
     }
 
     /// Copies `source` into this stage of `stages` with `cp.async`, shared among the producers.
@@ -252,15 +247,16 @@ impl Filling<'_> {
     }
 }
 
-/// This block's part of a tile that the cluster loads, and of its place. Cutting across the rows keeps each of them as
+/// This block's part of a tile that its team loads, and of its place. Cutting across the rows keeps each of them as
 /// wide as the swizzle.
 #[track_caller]
-fn share_of<T, A>(
-    cluster: &Cluster,
-    source: &Tensor<T, Gmem, A>,
-    stage: &Shared<T>,
-) -> (Tensor<T, Gmem, A>, Shared<T>) {
-    let ([rows, columns], blocks, rank) = (source.shape(), cluster.size(), cluster.rank());
+fn share_of<T, A>(team: Team, source: &Tensor<T, Gmem, A>, stage: &Shared<T>) -> (Tensor<T, Gmem, A>, Shared<T>) {
+    let ([rows, columns], blocks, rank) = (source.shape(), team.size, team.index);
+    let cut = if source.contiguous_mode() == Some(0) { columns } else { rows };
+    require(
+        cut.is_multiple_of(blocks),
+        format_args!("{blocks} blocks cannot share the loads of {rows}×{columns} equally"),
+    );
     let (share, coord) = if source.contiguous_mode() == Some(0) {
         ([rows, columns / blocks], [0.into(), rank])
     } else {

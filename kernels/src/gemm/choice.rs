@@ -117,7 +117,7 @@ impl Shape {
                     visit(config.with_cluster(2));
                 }
                 if self.sizes[1] > n {
-                    visit(config.with_cluster(2).with_shared_a(true));
+                    visit(config.with_cluster_shape(1, 2));
                 }
             }
         }

@@ -2,22 +2,17 @@
 
 use std::fmt;
 
-use warploom::TileOrder;
-
 /// The tile, pipeline, cluster and schedule of a GEMM. The default suits large matrices.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct GemmConfig {
     pub(super) tile: [usize; 3],
     pub(super) stages: usize,
-    pub(super) cluster: usize,
-    pub(super) shares_a: bool,
+    pub(super) cluster: [usize; 2],
     pub(super) band_rows: usize,
     pub(super) is_ping_pong: bool,
     pub(super) splits: usize,
     pub(crate) is_swapped: bool,
     pub(super) blocks_per_sm: usize,
-    pub(super) defers: bool,
-    pub(super) prefetch: usize,
 }
 
 pub(super) const WARP: usize = 32;
@@ -32,15 +27,12 @@ impl Default for GemmConfig {
         GemmConfig {
             tile: [128, 256, 64],
             stages: 4,
-            cluster: 2,
-            shares_a: false,
+            cluster: [2, 1],
             band_rows: 16,
             is_ping_pong: false,
             splits: 1,
             is_swapped: false,
             blocks_per_sm: 1,
-            defers: true,
-            prefetch: 4,
         }
     }
 }
@@ -58,12 +50,12 @@ impl GemmConfig {
 
     /// This many blocks, one above the other, share their loads of B.
     pub fn with_cluster(self, cluster: usize) -> Self {
-        GemmConfig { cluster, ..self }
+        self.with_cluster_shape(cluster, 1)
     }
 
-    /// Whether a cluster's blocks stand side by side instead, and share their loads of A.
-    pub fn with_shared_a(self, shares_a: bool) -> Self {
-        GemmConfig { shares_a, ..self }
+    /// Clusters of `down` by `across` blocks, of which each column shares its loads of B, and each row those of A.
+    pub fn with_cluster_shape(self, down: usize, across: usize) -> Self {
+        GemmConfig { cluster: [down, across], ..self }
     }
 
     /// Blocks walk down this many rows of tiles before they move across.
@@ -93,11 +85,6 @@ impl GemmConfig {
         GemmConfig { blocks_per_sm, ..self }
     }
 
-    #[doc(hidden)]
-    pub fn with_experiment(self, defers: bool, prefetch: usize) -> Self {
-        GemmConfig { defers, prefetch, ..self }
-    }
-
     /// `[m, n, k]`.
     pub fn tile(&self) -> [usize; 3] {
         self.tile
@@ -108,8 +95,13 @@ impl GemmConfig {
         self.stages
     }
 
-    /// See [`GemmConfig::with_cluster`].
+    /// The blocks in a cluster.
     pub fn cluster(&self) -> usize {
+        self.cluster[0].saturating_mul(self.cluster[1])
+    }
+
+    /// See [`GemmConfig::with_cluster_shape`].
+    pub fn cluster_shape(&self) -> [usize; 2] {
         self.cluster
     }
 
@@ -121,11 +113,6 @@ impl GemmConfig {
     /// See [`GemmConfig::with_splits`].
     pub fn splits(&self) -> usize {
         self.splits
-    }
-
-    /// The order for a scheduler.
-    pub fn order(&self) -> TileOrder {
-        TileOrder::new(self.band_rows).side_by_side(self.shares_a)
     }
 
     /// The threads of a block on Hopper: a warpgroup that loads, and those that multiply.
@@ -188,14 +175,13 @@ impl GemmConfig {
     }
 }
 
-/// As in `128x256x64, 4 stages, 2 share B`. It tells any two configs apart, so tuning records can use it.
+/// As in `128x256x64, 4 stages, cluster 2x1`. It tells any two configs apart, so tuning records can use it.
 impl fmt::Debug for GemmConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [m, n, k] = self.tile;
         write!(f, "{m}x{n}x{k}, {} stages", self.stages)?;
-        let shared = if self.shares_a { 'A' } else { 'B' };
         let settings = [
-            (self.cluster != 1 || self.shares_a).then(|| format!("{} share {shared}", self.cluster)),
+            (self.cluster != [1, 1]).then(|| format!("cluster {}x{}", self.cluster[0], self.cluster[1])),
             (self.band_rows != Self::default().band_rows).then(|| format!("bands of {}", self.band_rows)),
             self.is_ping_pong.then(|| "ping-pong".to_owned()),
             (self.splits != 1).then(|| format!("{} splits", self.splits)),

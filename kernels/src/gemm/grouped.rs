@@ -24,8 +24,8 @@ pub fn grouped_gemm<A: Element, B: Element, D: Element, const N: usize>(
     let (b_of, steps) = (|group| matrix_of(&b, group).transposed(), k.div_ceil(tile_k));
 
     let block = threads(config.threads());
-    let cluster = block.cluster(config.cluster());
-    let tiles = GroupScheduler::new(&cluster, &counts, (m, n), (tile_m, tile_n), config.order());
+    let cluster = block.cluster(config.cluster()).arranged(config.cluster_shape());
+    let tiles = GroupScheduler::new(&cluster, &counts, (m, n), (tile_m, tile_n), config.band_rows());
     let main_loop = MainLoop::new(&cluster, &a, &b_of(0.into()), config);
     wait_for_previous_kernel();
 

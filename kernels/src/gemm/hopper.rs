@@ -21,9 +21,9 @@ pub fn hopper_gemm<A: Element, B: Element, D: Element, const N: usize>(
     let (a_of, b_of) = (|batch| matrix_of(&a, batch), |batch| matrix_of(&b, batch).transposed());
 
     let block = threads(config.threads());
-    let cluster = block.cluster(config.cluster());
+    let cluster = block.cluster(config.cluster()).arranged(config.cluster_shape());
     let tiles = [batches, m.div_ceil(tile_m), n.div_ceil(tile_n)];
-    let works = WorkScheduler::new(&cluster, tiles, k.div_ceil(tile_k), config.order(), config.splits());
+    let works = WorkScheduler::new(&cluster, tiles, k.div_ceil(tile_k), config.band_rows(), config.splits());
     let main_loop = MainLoop::new(&cluster, &a_of(0.into()), &b_of(0.into()), config);
 
     block.roles(|roles| {

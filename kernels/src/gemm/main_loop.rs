@@ -3,9 +3,12 @@
 use warploom::instr::NamedBarriers;
 use warploom::prelude::*;
 
-use super::config::WARPGROUP;
+use super::config::{WARP, WARPGROUP};
 use super::fusion::promote;
 use super::{Corner, Fusion, GemmConfig};
+
+/// More take bandwidth from the kernel before, and hold up the first real loads.
+const PREFETCHED_STEPS: usize = 2;
 
 /// The stages of both operands, and the pipeline over them. A is `(M, K)` and B is `(N, K)`.
 pub struct MainLoop<A, B> {
@@ -13,6 +16,8 @@ pub struct MainLoop<A, B> {
     pub(super) a_stages: Shared<A>,
     pub(super) b_stages: Shared<B>,
     pub(super) pipeline: Pipeline,
+    /// The blocks that share A, and B.
+    teams: [Team; 2],
 }
 
 /// A warpgroup that multiplies: its part of the rows of each tile or, with ping-pong, every other tile.
@@ -34,7 +39,7 @@ struct Turns {
 impl<A: Element, B: Element> MainLoop<A, B> {
     /// Stages for tiles of matrices laid out like `a` and `b`. Every thread of the block must call this.
     pub fn new(cluster: &Cluster, a: &In<A>, b: &In<B>, config: GemmConfig) -> Self {
-        MainLoop::for_consumers(cluster, a, b, config, WARPGROUP * config.parts())
+        MainLoop::for_consumers(cluster, a, b, config, WARP * config.parts())
     }
 
     /// With this many threads to release each stage.
@@ -44,7 +49,7 @@ impl<A: Element, B: Element> MainLoop<A, B> {
         let a_stages = operand_stages(a, (tile_m, tile_k), stages);
         let b_stages = operand_stages(b, (tile_n, tile_k), stages);
         let pipeline = Pipeline::across(cluster, stages, 1, threads);
-        MainLoop { config, a_stages, b_stages, pipeline }
+        MainLoop { config, a_stages, b_stages, pipeline, teams: [cluster.row(), cluster.column()] }
     }
 
     /// Fills a stage for each of `steps` steps along a tile's rows of `a` and of `b`. One thread calls it.
@@ -53,13 +58,8 @@ impl<A: Element, B: Element> MainLoop<A, B> {
         for step in first_step..first_step + steps {
             let (a, b) = (a.tile((tile_m, tile_k), (0, step)), b.tile((tile_n, tile_k), (0, step)));
             self.pipeline.produce(|stage| {
-                if self.config.shares_a {
-                    stage.load_for_cluster(&a, &self.a_stages);
-                    stage.load(&b, &self.b_stages);
-                } else {
-                    stage.load(&a, &self.a_stages);
-                    stage.load_for_cluster(&b, &self.b_stages);
-                }
+                stage.load_for(self.teams[0], &a, &self.a_stages);
+                stage.load_for(self.teams[1], &b, &self.b_stages);
             });
         }
     }
@@ -68,15 +68,10 @@ impl<A: Element, B: Element> MainLoop<A, B> {
     /// `wait_for_previous_kernel`, it hides the memory's latency behind that kernel's end.
     pub fn prefetch(&self, a: &In<A>, b: &In<B>, first_step: Val<usize>, steps: Val<usize>) {
         let [tile_m, tile_n, tile_k] = self.config.tile;
-        for step in first_step..first_step + steps.min(self.config.prefetch) {
+        for step in first_step..first_step + steps.min(PREFETCHED_STEPS) {
             let (a, b) = (a.tile((tile_m, tile_k), (0, step)), b.tile((tile_n, tile_k), (0, step)));
-            if self.config.shares_a {
-                self.pipeline.prefetch_for_cluster(&a, &self.a_stages);
-                self.pipeline.prefetch(&b, &self.b_stages);
-            } else {
-                self.pipeline.prefetch(&a, &self.a_stages);
-                self.pipeline.prefetch_for_cluster(&b, &self.b_stages);
-            }
+            self.pipeline.prefetch_for(self.teams[0], &a, &self.a_stages);
+            self.pipeline.prefetch_for(self.teams[1], &b, &self.b_stages);
         }
     }
 
@@ -159,6 +154,11 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
         self.warpgroup.start_gemm(sums, &stage.of(&a_stages.tile(rows, self.part)), &stage.of(b_stages), accumulate);
     }
 
+    /// One warp speaks for the warpgroup, which spares the cluster three quarters of the arrivals.
+    fn releases(&self) -> Val<bool> {
+        self.warpgroup.thread() < WARP
+    }
+
     fn end_turn(&self) {
         if let Some(turns) = &self.turns {
             turns.ended.arrive(self.warpgroup.index());
@@ -167,19 +167,16 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
 
     /// Leaves all the adding to the tensor cores.
     fn accumulate(&self, steps: Val<usize>, meanwhile: impl Fn()) {
-        let pipeline = &self.main_loop.pipeline;
         for step in 0..steps {
             self.start(&self.sums, step > 0);
             // With this product queued behind it, wait for the one before and free its stage.
             self.warpgroup.wait_gemm(1);
-            if step > 0 {
-                pipeline.release();
-            }
+            self.main_loop.pipeline.release_if(self.releases() & (step > 0));
             meanwhile();
         }
         self.end_turn();
         self.warpgroup.wait_gemm(0);
-        pipeline.release();
+        self.main_loop.pipeline.release_if(self.releases());
     }
 
     /// Adds up the steps' products in f32, each times its scale: the tensor cores keep only about 14 bits of fp8 sums.
@@ -191,7 +188,7 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
             self.start(&product, false.into());
             meanwhile();
             self.warpgroup.wait_gemm(0);
-            self.main_loop.pipeline.release();
+            self.main_loop.pipeline.release_if(self.releases());
             promote(&self.sums, &product, scale.as_ref());
         }
         self.end_turn();

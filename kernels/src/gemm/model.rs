@@ -14,14 +14,14 @@ const MIN_SPLIT_STEPS: usize = 4;
 /// The tiles, each as large as a cluster's.
 fn cluster_tiles(shape: &Shape, config: GemmConfig) -> usize {
     let ([m, n, _], [tile_m, tile_n, _]) = (shape.sizes, config.tile);
-    let (down, across) = if config.shares_a { (1, config.cluster) } else { (config.cluster, 1) };
+    let [down, across] = config.cluster;
     let (rows, columns) = (m.div_ceil(tile_m * down), n.div_ceil(tile_n * across));
     // A group's last tile is half empty on average.
     if shape.is_grouped { (rows + shape.batches.min(m) / 2) * columns } else { rows * columns * shape.batches }
 }
 
 fn resident_clusters(config: GemmConfig, sm_count: usize) -> usize {
-    (sm_count / config.cluster).max(1)
+    (sm_count / config.cluster()).max(1)
 }
 
 /// The most shares that a tile of the last wave can usefully be cut into.
@@ -38,8 +38,8 @@ fn step_cost(shape: &Shape, config: GemmConfig, busy: f32) -> f32 {
     // Each wgmma reads 64 rows of A and all of B from shared memory, which bounds a narrow one.
     let instructions = (tile_m / WARPGROUP_ROWS) as f32 * step_bytes / 32.0;
     let multiply = instructions * (tile_n as f32 / 2.0).max((WARPGROUP_ROWS + tile_n) as f32 / 4.0);
-    let (a_rows, b_rows, cluster) = (tile_m.min(m) as f32, tile_n.min(n) as f32, config.cluster as f32);
-    let fetched = if config.shares_a { a_rows / cluster + b_rows } else { a_rows + b_rows / cluster };
+    let (a_rows, b_rows, cluster) = (tile_m.min(m) as f32, tile_n.min(n) as f32, config.cluster() as f32);
+    let fetched = if config.cluster[1] > 1 { a_rows / cluster + b_rows } else { a_rows + b_rows / cluster };
     let load = step_bytes * ((tile_m + tile_n) as f32 / PORT_BYTES).max(busy * fetched / L2_BYTES);
     multiply.max(load) + 0.1 * multiply.min(load) + 20.0
 }
@@ -66,6 +66,6 @@ pub(super) fn cost(shape: &Shape, config: GemmConfig, sm_count: usize) -> f32 {
     let bytes = batches * ((m + n) * k * shape.operand_bytes as f32 + m * n * shape.result_bytes as f32);
     let memory = if shape.is_grouped { 0.0 } else { bytes / (MEMORY_BYTES * sm_count as f32) };
     let meeting = if last_wave > 0 && splits > 1 { 2000.0 + splits as f32 * (600.0 + elements / 16.0) } else { 0.0 };
-    let ends = if config.is_ping_pong { 2.0 * store } else { 0.0 } + 400.0 * (config.cluster - 1) as f32;
+    let ends = if config.is_ping_pong { 2.0 * store } else { 0.0 } + 400.0 * (config.cluster() - 1) as f32;
     total.max(memory) + 0.1 * total.min(memory) + meeting + ends
 }

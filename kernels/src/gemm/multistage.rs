@@ -25,7 +25,7 @@ pub fn multistage_gemm<A: Element, B: Element, D: Element, const N: usize>(
     let ([tile_m, tile_n, tile_k], block, sums) = (config.tile(), main_loop.block(), main_loop.sums());
 
     let tiles = [batches, m.div_ceil(tile_m), n.div_ceil(tile_n)];
-    let works = WorkScheduler::new(&block.cluster(1), tiles, k.div_ceil(tile_k), config.order(), config.splits());
+    let works = WorkScheduler::new(&block.cluster(1), tiles, k.div_ceil(tile_k), config.band_rows(), config.splits());
     let partial_sums = PartialSums::new(&works, sums, block.warp().index(), block.size() / WARP);
     wait_for_previous_kernel();
 
@@ -49,7 +49,8 @@ pub fn multistage_grouped_gemm<A: Element, B: Element, D: Element, const N: usiz
     let ([m, n, k], b_of) = (group_sizes(&a, &b, &counts, &d), |group| matrix_of(&b, group).transposed());
     let main_loop = Multistage::new(&a, &b_of(0.into()), &fusion, config);
     let [tile_m, tile_n, tile_k] = config.tile();
-    let tiles = GroupScheduler::new(&main_loop.block().cluster(1), &counts, (m, n), (tile_m, tile_n), config.order());
+    let tiles =
+        GroupScheduler::new(&main_loop.block().cluster(1), &counts, (m, n), (tile_m, tile_n), config.band_rows());
     wait_for_previous_kernel();
 
     tiles.for_each(|tile| {

@@ -40,9 +40,9 @@ pub fn tmem_gemm<A: Element, B: Element, D: Element, const N: usize>(
     let (a_of, b_of) = (|batch| matrix_of(&a, batch), |batch| matrix_of(&b, batch).transposed());
 
     let block = threads(WARPGROUP + 2 * WARP);
-    let cluster = block.cluster(config.cluster());
+    let cluster = block.cluster(config.cluster()).arranged(config.cluster_shape());
     let tiles = [batches, m.div_ceil(tile_m), n.div_ceil(tile_n)];
-    let works = WorkScheduler::new(&cluster, tiles, k.div_ceil(tile_k), config.order(), 1);
+    let works = WorkScheduler::new(&cluster, tiles, k.div_ceil(tile_k), config.band_rows(), 1);
     let main_loop = MainLoop::for_consumers(&cluster, &a_of(0.into()), &b_of(0.into()), config, WARP);
     let results = Pipeline::new(&block, ACCUMULATORS, 1, WARPGROUP);
     wait_for_previous_kernel();

@@ -73,7 +73,10 @@ fn takes_tiles_stages_and_clusters_chosen_at_run_time() {
 fn every_schedule_gives_the_same_product() {
     let small = GemmConfig::default().with_tile(64, 32, 32).with_stages(3).with_cluster(1);
     let configs = [
-        small.with_cluster(2).with_shared_a(true),
+        small.with_cluster_shape(1, 2),
+        small.with_cluster_shape(2, 2).with_ping_pong(true),
+        small.with_cluster_shape(4, 2).with_swapped_operands(true),
+        small.with_tile(64, 48, 32).with_cluster_shape(2, 4).with_blocks_per_sm(2),
         small.with_ping_pong(true),
         small.with_tile(128, 64, 32).with_ping_pong(true).with_cluster(2),
         small.with_swapped_operands(true),
@@ -96,8 +99,7 @@ fn stores_each_tile_during_the_next_however_few_its_steps() {
 fn splits_the_last_wave_along_k() {
     let blocks = Device::from_env().unwrap().sm_count();
     let small = GemmConfig::default().with_tile(64, 16, 16).with_cluster(1).with_splits(4);
-    for config in [small, small.with_ping_pong(true), small.with_tile(128, 16, 16).with_cluster(2).with_shared_a(true)]
-    {
+    for config in [small, small.with_ping_pong(true), small.with_tile(128, 16, 16).with_cluster_shape(1, 2)] {
         // One tile alone, and one left over from a full wave; K gives fewer steps than shares, and uneven shares.
         for shape in [[40, 16, 168], [40, 16, 24], [8, 16 * (blocks + 1), 104]] {
             check::<bf16, f32>(shape, [false, true, false], config);
@@ -157,7 +159,7 @@ fn multiplies_each_group_of_rows_by_its_own_matrix() {
     let (a_values, b_values) = (small_integers::<bf16>(m * k, 1), small_integers::<bf16>(groups * k * n, 2));
     let (a, b) = (device.upload(&a_values, (m, k)).unwrap(), device.upload(&b_values, (groups, k, n)).unwrap());
     let small = GemmConfig::default().with_tile(64, 64, 32);
-    let configs = [None, Some(small), Some(small.with_shared_a(true).with_ping_pong(true))];
+    let configs = [None, Some(small), Some(small.with_cluster_shape(1, 2).with_ping_pong(true))];
     for (config, counts) in configs.into_iter().zip([[0, 131, 1, 0, 150], [64, 0, 3, 233, 0], [0, 0, 200, 7, 70]]) {
         let mut d = device.upload(&vec![-7.5f32; m * n], (m, n)).unwrap();
         let on_device = device.upload::<u32>(&counts, groups).unwrap();

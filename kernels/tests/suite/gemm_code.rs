@@ -38,6 +38,6 @@ fn no_variant_spills_or_serialises_its_products() {
     let (b, counts) = (Buffer::<bf16>::stand_in((8, 4096, 4096)).unwrap(), Buffer::stand_in(8).unwrap());
     assert_clean(
         "grouped",
-        grouped_gemm(&a, &b.transposed(), &counts, &mut d, FusionArgs::default(), config.with_shared_a(true)),
+        grouped_gemm(&a, &b.transposed(), &counts, &mut d, FusionArgs::default(), config.with_cluster_shape(1, 2)),
     );
 }

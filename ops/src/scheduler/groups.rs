@@ -3,8 +3,8 @@
 use warploom_codegen::lang::{In, Val, grid, require, resident_clusters};
 use warploom_macros::device;
 
+use super::checked_count;
 use super::order::{Bands, MAX_TILES};
-use super::{TileOrder, checked_count};
 use crate::Cluster;
 
 /// Cuts each group's rows into tiles, and deals all of them out to the clusters in turn.
@@ -13,7 +13,7 @@ pub struct GroupScheduler {
     counts: In<u32>,
     shape: (Val<usize>, Val<usize>),
     tile: (usize, usize),
-    order: TileOrder,
+    band_rows: usize,
     clusters: Val<usize>,
     first: Val<usize>,
 }
@@ -41,17 +41,17 @@ impl GroupScheduler {
         counts: &In<u32>,
         shape: (Val<usize>, Val<usize>),
         tile: (usize, usize),
-        order: TileOrder,
+        band_rows: usize,
     ) -> Self {
         require(counts.rank() == 1, "the groups' counts must be a vector");
         require(shape.0 <= MAX_TILES, "there are more than 2³¹ − 1 rows");
         let shape = (shape.0.min(MAX_TILES), shape.1);
         // Each group can end in a ragged tile.
         let most_rows = shape.0 / tile.0 + counts.dim(0).min(shape.0) * cluster.size();
-        let most_tiles = checked_count(Bands::new(cluster, (most_rows, shape.1.div_ceil(tile.1)), order).count());
+        let most_tiles = checked_count(Bands::new(cluster, (most_rows, shape.1.div_ceil(tile.1)), band_rows).count());
         let clusters = most_tiles.min(resident_clusters());
         let first = grid(clusters);
-        GroupScheduler { cluster: cluster.clone(), counts: counts.clone(), shape, tile, order, clusters, first }
+        GroupScheduler { cluster: cluster.clone(), counts: counts.clone(), shape, tile, band_rows, clusters, first }
     }
 
     /// Runs `body` on each of this block's tiles.
@@ -63,7 +63,7 @@ impl GroupScheduler {
             let count = self.counts[group];
             assert!(count <= rows - start, "the groups' counts add up to more rows than there are");
             let count = count.min(rows - start);
-            let bands = Bands::new(&self.cluster, ((count as usize).div_ceil(self.tile.0), columns), self.order);
+            let bands = Bands::new(&self.cluster, ((count as usize).div_ceil(self.tile.0), columns), self.band_rows);
             let tiles = bands.count() as u32;
             while next_tile < tiles {
                 let (row, column) = bands.locate(next_tile as usize);

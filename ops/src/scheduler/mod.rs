@@ -1,7 +1,8 @@
 //! Persistent kernels: as many blocks as the device holds, each working through many tiles.
 //!
 //! [`TileScheduler`] deals out the tiles of one matrix, [`WorkScheduler`] those of a batch of products, and
-//! [`GroupScheduler`] those of groups of rows whose sizes only the device knows. All walk in a [`TileOrder`].
+//! [`GroupScheduler`] those of groups of rows whose sizes only the device knows. All walk down a band of about
+//! `band_rows` rows of tiles before they move across, so that the clusters running together share operands in L2.
 
 mod groups;
 mod order;
@@ -9,7 +10,6 @@ mod partial_sums;
 mod work;
 
 pub use groups::{GroupScheduler, GroupTile};
-pub use order::TileOrder;
 use order::{Bands, MAX_TILES};
 pub use partial_sums::PartialSums;
 use warploom_codegen::lang::{DeviceIterator, Val, Var, grid, require, resident_clusters};
@@ -28,10 +28,10 @@ pub struct TileScheduler {
 
 #[device]
 impl TileScheduler {
-    /// Declares the grid for `(rows, columns)` tiles, in the order of [`TileOrder::new`]. Where the cluster's size does
-    /// not divide the rows, some tiles lie past the edge, and are masked.
+    /// Declares the grid for `(rows, columns)` tiles, walking down bands of `band_rows`. Where the cluster's shape does
+    /// not divide them, some tiles lie past the edge, and are masked.
     pub fn new(cluster: &Cluster, tiles: (Val<usize>, Val<usize>), band_rows: usize) -> Self {
-        let bands = Bands::new(cluster, tiles, TileOrder::new(band_rows));
+        let bands = Bands::new(cluster, tiles, band_rows);
         let count = checked_count(bands.count());
         let clusters = count.min(resident_clusters());
         let next_tile = Var::new(grid(clusters) as u32);

@@ -6,8 +6,8 @@
 use warploom_codegen::lang::{DeviceIterator, Val, Var, grid, resident_clusters};
 use warploom_macros::device;
 
+use super::checked_count;
 use super::order::{Bands, MAX_TILES};
-use super::{TileOrder, checked_count};
 use crate::Cluster;
 
 /// A `for` over it gives this block's [`Work`]s, of which only the last can be part of a split tile.
@@ -56,11 +56,11 @@ impl WorkScheduler {
         cluster: &Cluster,
         tiles: [Val<usize>; 3],
         steps: Val<usize>,
-        order: TileOrder,
+        band_rows: usize,
         max_splits: usize,
     ) -> Self {
         let [batches, rows, columns] = tiles;
-        let bands = Bands::new(cluster, (rows, columns), order);
+        let bands = Bands::new(cluster, (rows, columns), band_rows);
         let tiles = checked_count(bands.count().min(MAX_TILES + 1) * batches.min(MAX_TILES + 1));
         let (steps, resident) = (steps.min(MAX_TILES), resident_clusters());
         let (whole, splits, count) = if max_splits > 1 {

@@ -45,7 +45,7 @@ fn sums_per_thread(config: GemmConfig) -> usize {
 }
 
 fn is_valid(config: GemmConfig) -> bool {
-    config.is_valid(1) && DEPTHS.contains(&config.tile[2]) && !config.is_ping_pong && !config.shares_a
+    config.is_valid(1) && DEPTHS.contains(&config.tile[2]) && !config.is_ping_pong && config.cluster[1] == 1
 }
 
 /// Refuses to specialise with a config that the kernel cannot follow.

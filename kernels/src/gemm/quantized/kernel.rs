@@ -33,7 +33,7 @@ pub fn quantized_gemm<T: Real + Float, D: Element, const N: usize>(
     blocks_per_sm(blocks);
     let cluster = block.cluster(config.cluster());
     let tiles = [1.into(), n.div_ceil(rows), m.div_ceil(tokens)];
-    let works = WorkScheduler::new(&cluster, tiles, k.div_ceil(depth), config.order(), config.splits());
+    let works = WorkScheduler::new(&cluster, tiles, k.div_ceil(depth), config.band_rows(), config.splits());
     let main_loop = MainLoop::new(&cluster, &weights, &a, config);
 
     let produce = |producers: Group| {

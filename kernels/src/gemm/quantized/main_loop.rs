@@ -21,6 +21,7 @@ pub(super) struct MainLoop<'a, T: Element> {
     zero_stages: Option<Shared<T>>,
     activation_stages: Shared<T>,
     pipeline: Pipeline,
+    team: Team,
 }
 
 /// Shared memory for row-major copies of `tile`, with a last mode that counts them.
@@ -51,7 +52,18 @@ impl<'a, T: Real + Float> MainLoop<'a, T> {
         let zero_stages = tile.zeros.as_ref().map(|zeros| stages_of(zeros, stages));
         let producers = if has_tma() { 1 } else { WARPGROUP };
         let pipeline = Pipeline::across(cluster, stages, producers, WARPGROUP * config.parts());
-        MainLoop { config, weights, activations, code_stages, scale_stages, zero_stages, activation_stages, pipeline }
+        let team = cluster.column();
+        MainLoop {
+            config,
+            weights,
+            activations,
+            code_stages,
+            scale_stages,
+            zero_stages,
+            activation_stages,
+            pipeline,
+            team,
+        }
     }
 
     /// Whether this thread of the warpgroup that loads has a part in it.
@@ -88,7 +100,7 @@ impl<'a, T: Real + Float> MainLoop<'a, T> {
                 if has_tma() {
                     stage.load(&weights.codes, &self.code_stages);
                     self.columns(&weights).for_each(|(tile, stages)| stage.load(tile, stages));
-                    stage.load_for_cluster(&activations, &self.activation_stages);
+                    stage.load_for(self.team, &activations, &self.activation_stages);
                 } else {
                     stage.copy(producers, &weights.codes, &self.code_stages);
                     self.columns(&weights).for_each(|(tile, stages)| stage.copy(producers, tile, stages));

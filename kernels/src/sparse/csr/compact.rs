@@ -121,10 +121,16 @@ fn fill_spans<T: Real, I: Integer>(
             count += keepers.count_ones();
         }
         warp.sync();
-        for n in (lane..(count as usize).min(MAX_SPAN)).step_by(WARP) {
-            let (element, position) = (first + kept[n] as usize, start.cast_unsigned() as usize + n - base.first());
-            columns[position] = (j * width + element % width + base.first()) as I;
-            values[position] = in_order[element];
+        // Each store then starts on a line of the cache.
+        let start = start.cast_unsigned() as usize - base.first();
+        let skipped = start % WARP;
+        for place in (lane..skipped + (count as usize).min(MAX_SPAN)).step_by(WARP) {
+            if place >= skipped {
+                let n = (place - skipped) % MAX_SPAN;
+                let element = first + kept[n] as usize;
+                columns[start + n] = (j * width + element % width + base.first()) as I;
+                values[start + n] = in_order[element];
+            }
         }
         warp.sync();
     }

@@ -25,7 +25,7 @@ pub fn ell_gather<T: Element, I: Integer, D: Element, const N: usize>(
 ) {
     let (size, b, is_swapped) = (a.block, b.transposed(), config.is_swapped);
     let [tile_m, tile_n] = in_order(is_swapped, [config.tile()[0], config.tile()[1]]);
-    let (tile_k, config) = (config.tile()[2], config.with_shared_a(!is_swapped));
+    let tile_k = config.tile()[2];
     fusion.require_config(config);
     let fits = size.is_multiple_of(tile_m) && size.is_multiple_of(tile_k);
     require(fits, format_args!("blocks of {size} are not made of tiles of {tile_m}×{tile_k}"));
@@ -36,7 +36,7 @@ pub fn ell_gather<T: Element, I: Integer, D: Element, const N: usize>(
     let counts = (d.dim(1).div_ceil(tile_n), d.dim(0).div_ceil(tile_m));
     let tiles = TileScheduler::new(&cluster, counts, config.band_rows());
     let [first, second] = in_order(is_swapped, [&a.values, &b]);
-    let main_loop = MainLoop::new(&cluster, first, second, config);
+    let main_loop = MainLoop::new(&cluster.arranged(in_order(is_swapped, [1, cluster.size()])), first, second, config);
     // Only the producer reads indices. It tells the consumers how many steps each tile takes.
     let lengths = Pipeline::new(&block, TILES_AHEAD, 1, config.threads() - 128);
     let step_counts = smem::<u32>(Layout::col_major(TILES_AHEAD));

@@ -125,8 +125,9 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
             if producer.elect() {
                 for (_, j) in &tiles {
                     for step in 0..k_tiles {
-                        pipeline
-                            .produce(|stage| stage.load_for_cluster(&b.tile((tile_n, tile_k), (j, step)), &b_stages));
+                        pipeline.produce(|stage| {
+                            stage.load_for(cluster.column(), &b.tile((tile_n, tile_k), (j, step)), &b_stages)
+                        });
                     }
                 }
             }

@@ -41,7 +41,7 @@ pub fn two_four_hopper<T: Element, D: Element, const N: usize>(
                         pipeline.produce(|stage| {
                             stage.load(a.tile((tile_m, tile_k), (i, step)).stored(), &a_stages);
                             stage.load(metadata.tile((tile_m, tile_k), (i, step)).stored(), &metadata_stages);
-                            stage.load_for_cluster(&b.tile((tile_n, tile_k), (j, step)), &b_stages);
+                            stage.load_for(cluster.column(), &b.tile((tile_n, tile_k), (j, step)), &b_stages);
                         });
                     }
                 }
