@@ -11,7 +11,7 @@ use warploom_codegen::ir::eval;
 use warploom_runtime::Bundle;
 use warploom_runtime::plan::{Plan, Step};
 
-fuzz_mutator!(|data: &mut [u8], size: usize, limit: usize, seed: u32| json::mutate(data, size, limit, seed));
+fuzz_mutator!(|data: &mut [u8], size: usize, limit: usize, seed: u32| { json::mutate(data, size, limit, seed) });
 
 fuzz_target!(|json: &[u8]| {
     static CUBIN: Once = Once::new();

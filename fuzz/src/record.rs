@@ -7,7 +7,7 @@ mod json;
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 use warploom_runtime::tune::Ranking;
 
-fuzz_mutator!(|data: &mut [u8], size: usize, limit: usize, seed: u32| json::mutate(data, size, limit, seed));
+fuzz_mutator!(|data: &mut [u8], size: usize, limit: usize, seed: u32| { json::mutate(data, size, limit, seed) });
 
 fuzz_target!(|json: &[u8]| {
     match Ranking::open(json::store("record.json", json)) {
