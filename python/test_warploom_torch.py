@@ -3,6 +3,7 @@
 WARPLOOM_TEST_CLI names the `warploom` command. `race_torch.py` is the test on real hardware.
 """
 
+import contextlib
 import ctypes
 import json
 import math
@@ -57,6 +58,45 @@ class Driver:
 
 def gemm_arguments(m, n, k):
     return Tensor((m, k), address=0x1000), Tensor((k, n), (1, k), address=0x2000), Tensor((m, n), address=0x3000)
+
+
+def damaged(value):
+    """Each copy of a JSON value that has one part missing or wrong."""
+    yield from (None, True, -1, 0, 2, 3, 1 << 70, 1.0, "", "f16", "u99999999999", "select", [], {}, [[]])
+    if isinstance(value, dict):
+        for key, part in value.items():
+            yield {other: kept for other, kept in value.items() if other != key}
+            yield from ({**value, key: wrong} for wrong in damaged(part))
+    elif isinstance(value, list):
+        for at, part in enumerate(value):
+            yield value[:at] + value[at + 1 :]
+            yield from ([*value[:at], wrong, *value[at + 1 :]] for wrong in damaged(part))
+
+
+@mock.patch.object(driver, "_call", new_callable=Driver)
+class FirstVersionTest(unittest.TestCase):
+    FOLDER = Path(__file__).parent.parent / "tests/fixtures/bundle-v1"
+
+    def test_it_still_launches(self, recorded):
+        x, y = (Tensor((300,), (1,), dtype="torch.float32") for _ in range(2))
+        Bundle(self.FOLDER).launch("axpy", 2.0, x, y)
+        self.assertEqual([launch.blocks for launch in recorded.launches], [3])
+
+    def test_any_one_wrong_value_gives_a_launch_or_a_bundle_error(self, recorded):
+        description = json.loads((self.FOLDER / "every-field.json").read_text())
+        # The inputs, and one operation on them.
+        del description["kernels"][0]["plan"]["steps"][7:]
+        arguments = 2.0, Tensor((128, 64)), Tensor((64,), (1,), dtype="torch.float32")
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(shutil.copy(self.FOLDER / "axpy.cubin", folder)).with_name("bundle.json")
+            file.write_text(json.dumps(description))
+            Bundle(folder).launch("every_field", *arguments)
+            self.assertEqual(len(recorded.launches), 1)
+            for text in map(json.dumps, damaged(description)):
+                file.unlink()
+                file.write_text(text)
+                with self.subTest(text), contextlib.suppress(BundleError):
+                    Bundle(folder).launch("every_field", *arguments)
 
 
 class BundleTest(unittest.TestCase):

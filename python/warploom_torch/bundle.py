@@ -131,6 +131,4 @@ class Bundle:
                     parameters.append(module.encode_map(tensor_map, address, extents, strides))
                 case "failure_word":
                     parameters.append(module.failure_address.to_bytes(8, "little"))
-                case _:
-                    raise BundleError(f"kernel `{kernel.name}` has an unknown parameter {parameter!r}")
         return Parameters(parameters)

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .arithmetic import bits_of
+from .validate import damaged_field
 
 VERSION = 1
+MAX_KERNELS = 2048
 MAX_FILE_BYTES = 64 << 20
 MAX_CODE_BYTES = 1 << 30
 
@@ -86,6 +88,8 @@ def read(folder: Path) -> list[Kernel]:
         description = json.loads(_read_file(folder / "bundle.json"))
         if description["version"] != VERSION:
             raise ValueError(f"its version is {description['version']!r}, and this module reads {VERSION}")
+        if len(description["kernels"]) > MAX_KERNELS:
+            raise ValueError(f"it lists over {MAX_KERNELS} kernels")
         cubins: dict[str, tuple[bytes, int]] = {}
         kernels, code_bytes = [], 0
         for entry in description["kernels"]:
@@ -101,6 +105,10 @@ def read(folder: Path) -> list[Kernel]:
                 raise ValueError(f"its cubins come to more than {MAX_CODE_BYTES} bytes")
             if checksum != entry["crc32"]:
                 raise ValueError(f"{file!r} is damaged")
+            if not (isinstance(entry["name"], str) and isinstance(entry["arch"], str)):
+                raise ValueError("a kernel's name or architecture is damaged")
+            if field := damaged_field(entry["plan"]):
+                raise ValueError(f"the launch plan of {entry['name']!r} is damaged in `{field}`")
             kernels.append(Kernel(entry["name"], entry["arch"], entry["plan"], cubin))
     except (KeyError, TypeError, RecursionError) as error:
         raise BundleError(f"cannot open the bundle in {folder}: bundle.json is damaged ({error!r})") from error

@@ -7,6 +7,7 @@ from . import arithmetic
 from .description import BundleError, Geometry, Kernel
 
 MAX_BLOCKS = 2**31 - 1
+MAX_SCRATCH_ELEMENTS = 2**48
 SCRATCH_ALIGN_BYTES = 256
 
 
@@ -38,15 +39,18 @@ def evaluate(
                     values.append(getattr(machine, step))
                 case {"apply": {"op": op, "dtype": dtype, "operand_dtype": operand_dtype, "operands": slots}}:
                     values.append(arithmetic.apply(op, dtype, operand_dtype, [values[slot] for slot in slots]))
-                case _:
-                    raise NotImplementedError(f"the step {step!r}")
     except NotImplementedError as error:
         raise BundleError(f"kernel `{kernel.name}` needs {error}, which only the Rust runtime has") from error
+    except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+        raise BundleError(f"the launch plan of {kernel.name!r} is damaged in step {len(values)}: {error}") from error
     for requirement in plan["requirements"]:
         if not values[requirement["holds"]]:
             raise kernel.failure(requirement["failure"])
     if values[plan["blocks"]] > MAX_BLOCKS:
         raise BundleError(f"kernel `{kernel.name}` asks for {values[plan['blocks']]} blocks, over {MAX_BLOCKS}")
+    for piece in plan["scratch"]:
+        if values[piece["elements"]] >= MAX_SCRATCH_ELEMENTS:
+            raise BundleError(f"kernel `{kernel.name}` asks for {values[piece['elements']]} elements of scratch")
     return tuple(values)
 
 
