@@ -6,7 +6,7 @@ use libfuzzer_sys::fuzz_target;
 use warploom_layout::{DType, Picture, SwizzledLayout, Value, evaluate};
 
 /// Larger pictures take the fuzzer's time and reach no other code.
-const DRAWN_CELLS: i64 = 64;
+const DRAWN_CELLS: usize = 64;
 
 fuzz_target!(|text: &str| {
     let value = match evaluate(text) {
@@ -18,7 +18,7 @@ fuzz_target!(|text: &str| {
         assert_eq!(evaluate(&printed).map(|again| again.to_string()), Ok(printed));
     }
     if let Ok(layout) = SwizzledLayout::try_from(value)
-        && !(DRAWN_CELLS..=warploom_layout::MAX_CELLS as i64).contains(&layout.layout().size())
+        && !(DRAWN_CELLS..=warploom_layout::MAX_CELLS).contains(&layout.layout().size())
     {
         for picture in [Picture::offsets(layout.clone()), Picture::banks(layout, DType::F16)].into_iter().flatten() {
             assert!(!picture.to_string().is_empty());

@@ -63,6 +63,23 @@ fn the_first_version_still_opens() {
     assert!(refusal.to_string().contains("emulator"));
 }
 
+/// The second description spells each field, step and type of the format. It does not describe the cubin.
+#[test]
+fn all_that_the_first_version_holds_is_read_and_written_back() {
+    let squeezed = |json: &str| json.split_whitespace().collect::<String>();
+    for json in
+        [include_str!("../fixtures/bundle-v1/bundle.json"), include_str!("../fixtures/bundle-v1/every-field.json")]
+    {
+        let (first, second) = (first_version(), tempdir().unwrap());
+        fs::write(first.path().join("bundle.json"), json).unwrap();
+        Bundle::open(first.path()).unwrap().save(second.path()).unwrap();
+        let (name, cubin) = files(second.path()).into_iter().find(|(name, _)| name != "bundle.json").unwrap();
+        assert_eq!(cubin, fs::read(first.path().join("axpy.cubin")).unwrap());
+        let written = fs::read_to_string(second.path().join("bundle.json")).unwrap();
+        assert_eq!(squeezed(&written), squeezed(&json.replace("axpy.cubin", name.to_str().unwrap())));
+    }
+}
+
 #[test]
 fn damage_is_named() {
     let json = fs::read_to_string(first_version().path().join("bundle.json")).unwrap();

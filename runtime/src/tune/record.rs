@@ -156,7 +156,7 @@ mod tests {
     fn a_damaged_or_foreign_record_is_no_answer() {
         for (old, new) in [
             ("\"version\": 1", "\"version\": 2"),
-            ("\"winner\": 1", "\"winner\": 3"),
+            ("\"winner\": 1", "\"winner\": 5"),
             ("\"winner\": 1", "\"winner\": 2"),
             ("\"config\": \"64\"", "\"config\": \"48\""),
             ("cdef\"", "cde0\""),

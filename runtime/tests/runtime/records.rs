@@ -21,7 +21,8 @@ fn the_first_version_still_opens() {
     let entries: Vec<_> =
         ranking.entries().iter().map(|(config, it)| (&**config, it.micros(), it.rejection())).collect();
     let rejected = ("512", None, Some("too much shared memory"));
-    assert_eq!(entries, [("64", Some(41.5), None), ("32", Some(60.25), None), rejected]);
+    let (checked, untried) = (("128", None, None), ("16", None, None));
+    assert_eq!(entries, [("64", Some(41.5), None), ("32", Some(60.25), None), checked, untried, rejected]);
 }
 
 #[test]
@@ -29,7 +30,7 @@ fn damage_is_named() {
     for (text, expected) in [
         (r#"{"version": 2}"#.to_owned(), "its version is 2"),
         (VERSION_1.replace("\"winner\": 1", "\"winner\": 2"), "missing or rejected"),
-        (VERSION_1.replace("\"winner\": 1", "\"winner\": 3"), "missing or rejected"),
+        (VERSION_1.replace("\"winner\": 1", "\"winner\": 5"), "missing or rejected"),
         (VERSION_1.replace("41.5", &"[".repeat(100_000)), "it is damaged"),
         (VERSION_1.to_owned() + &" ".repeat(16 << 20), "over the limit of 16 MiB"),
     ] {
