@@ -7,7 +7,10 @@ pub use cudarc;
 pub use warploom_codegen::lang::*;
 pub use warploom_codegen::{Arch, Error as SpecializeError};
 pub use warploom_layout as layout;
-pub use warploom_layout::{DType, Element, Float, bf16, f16};
+#[doc(no_inline)]
+pub use warploom_layout::{
+    DType, Element, Float, bf16, e2m1, e2m3, e3m2, e4m3, e5m2, e8m0, f16, i1, i2, i4, i6, tf32, u1, u2, u4, u6,
+};
 pub use warploom_macros::*;
 pub use warploom_ops::*;
 pub use warploom_runtime::{
@@ -20,18 +23,17 @@ pub mod emulator {
     pub use warploom_emulator::{Advice, Finding, FindingKind, LineAdvice, Options};
 }
 
-/// All that writing and launching a kernel usually takes. It leaves out `Error` and `Result`, which programs often have
-/// of their own.
+/// What nearly every kernel and its launch take. All else is at the crate's root, including the names that programs
+/// often have of their own: `Error`, `Result`, `Tensor`, `DType` and `View`.
 pub mod prelude {
-    pub use warploom_codegen::lang::*;
-    pub use warploom_layout::{
-        DType, Element, Float, Layout, Swizzle, SwizzledLayout, bf16, e2m1, e2m3, e3m2, e4m3, e5m2, e8m0, f16, i1, i2,
-        i4, i6, tf32, u1, u2, u4, u6,
+    #[doc(no_inline)]
+    pub use crate::layout::Layout;
+    #[doc(no_inline)]
+    pub use crate::{
+        Arch, Argument, Buffer, Device, DeviceIterator, DeviceTensor, DeviceValue, Element, Fragment, Group, In, InOut,
+        Integer, IntoVal, Out, Pipeline, Real, Shared, Tile, Val, Var, bf16, device, f16, grid, host, instr, kernel,
+        operand_stages, registers, require, rolled, sm_count, smem, threads,
     };
-    pub use warploom_macros::*;
-    pub use warploom_ops::*;
-
-    pub use crate::{Arch, Argument, Borrowed, BorrowedMut, Buffer, Call, Device, DeviceTensor, Kernel, View, ViewMut};
 }
 
 /// What the macros' expansions and Warploom's own tests call. This is no API.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use warploom::prelude::*;
+use warploom::{Float, View, e4m3};
 use warploom_kernels::{Gemm, QuantizedGemm, QuantizedWeights, Scales, WeightFormat};
 
 use crate::choices::DeviceChoice;

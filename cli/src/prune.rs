@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use warploom::prelude::*;
+use warploom::{DType, Float};
 use warploom_kernels::sparse::{Csr, IndexBase, percentile_threshold, prune};
 
 use crate::choices::DeviceChoice;

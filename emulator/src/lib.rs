@@ -1,5 +1,7 @@
 //! Runs and checks Warploom kernels on the CPU.
 
+#![forbid(unsafe_code)]
+
 mod advice;
 mod finding;
 mod lanes;

@@ -1,7 +1,7 @@
 //! A closure as one fused, vectorised kernel over strided tensors.
 
 use warploom::prelude::*;
-use warploom::{Error, Result};
+use warploom::{Error, Result, View, wait_for_previous_kernel};
 
 const THREADS: usize = 256;
 const TILE_ELEMENTS: usize = 4096;

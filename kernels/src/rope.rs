@@ -1,6 +1,7 @@
 //! Rotary position embedding in place, with the append to a paged KV cache.
 
 use warploom::prelude::*;
+use warploom::wait_for_previous_kernel;
 
 const THREADS: usize = 128;
 const HEADS_AT_ONCE: usize = 16;

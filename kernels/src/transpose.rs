@@ -1,6 +1,7 @@
 //! Transposing a matrix through shared memory, so that both the reads and the writes are coalesced.
 
 use warploom::prelude::*;
+use warploom::{layout::Swizzle, layout::SwizzledLayout, wait_for_previous_kernel};
 
 /// Writes the transpose of `x` to `y`, in square tiles of side `tile`.
 #[kernel]

@@ -20,6 +20,8 @@
 //! | Memory | [`Ptr`], [`TmemPtr`], [`HostTensor`], [`PackedArray`], [`Element`] |
 //! | Text and pictures | [`evaluate`], [`Picture`] |
 
+#![forbid(unsafe_code)]
+
 mod algebra;
 mod atoms;
 mod element;
@@ -49,15 +51,18 @@ pub use element::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use identity::CoordLayout;
-pub use layout::{Layout, MAX_DEPTH, MAX_MODES};
+pub use layout::Layout;
 pub use memory::{
     Access, Addressable, AlwaysTrue, BitField, HostTensor, PackedArray, PackedIter, PackedRef, PackedRefs, PackedSlice,
     Pointee, PredicateCursor, PredicatePacking, PredicateVector, Predicates, Ptr, ReadOnly, ReadWrite, Sparse, SubByte,
     TmemPtr, gmem_ptr, rmem_ptr, smem_ptr,
 };
-pub use notation::{MAX_TEXT_BYTES, Value, evaluate};
-pub use picture::{MAX_CELLS, Picture};
+pub use notation::{Value, evaluate};
+pub use picture::Picture;
 pub use space::{Gmem, Rmem, Smem, Space, Tmem};
 pub use swizzle::{Swizzle, SwizzleMode};
 pub use swizzled::SwizzledLayout;
 pub use tuple::{Coord, IntTuple, Tiler};
+// The manual gives these limits, which a later release may raise.
+#[doc(hidden)]
+pub use {layout::MAX_DEPTH, layout::MAX_MODES, notation::MAX_TEXT_BYTES, picture::MAX_CELLS};

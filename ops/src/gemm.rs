@@ -21,6 +21,7 @@ const MAX_WARPGROUP_COLUMNS: usize = 256;
 mod sealed {
     use super::{Shared, Tile};
 
+    #[allow(missing_debug_implementations, reason = "sealed")]
     pub enum Source<'a, T> {
         Shared(&'a Shared<T>),
         Registers(&'a Tile<T>),

@@ -2,6 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
+use std::fmt;
 use std::rc::Rc;
 
 use warploom_codegen::Arch;
@@ -151,4 +152,10 @@ impl Group {
 #[track_caller]
 pub(crate) fn last_mode_at<T, S, A>(tensor: &Tensor<T, S, A>, index: Val<usize>) -> Tensor<T, S, A> {
     tensor.slice((1..tensor.rank()).map(|_| None).chain([Some(index)]).collect::<Vec<_>>())
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group").field("size", &self.size()).finish_non_exhaustive()
+    }
 }

@@ -3,6 +3,8 @@
 //!
 //! Use it through the `warploom` crate.
 
+#![warn(missing_debug_implementations)]
+
 mod cluster;
 mod collective;
 mod copy;
@@ -34,6 +36,11 @@ pub use tile_store::TileStore;
 pub use tmem::start_tmem_gemm;
 pub use turns::Turns;
 use warploom_codegen::trace;
+
+warploom_codegen::debug_by_name! {
+    Cluster, EllRow<I>, EllWalk<I>, Filling, GroupScheduler, GroupTile, PartialSums, Pipeline, PredicatedTiles<T>, Roles,
+    Stage, Team, TileScheduler, TileStore<T>, Turns, Work, WorkScheduler,
+}
 
 /// What `#[device]` does for a function that is better written as plain Rust: mistakes land on the caller's line.
 #[track_caller]

@@ -2,7 +2,8 @@
 //! and pipelines order them as they do accesses to shared memory.
 
 use warploom_codegen::lang::instr::{self, TmemAllocation};
-use warploom_codegen::lang::{Fragment, IntoVal, Named, Shared, Tensor, TmemTensor, require};
+use warploom_codegen::lang::stage::Named;
+use warploom_codegen::lang::{Fragment, IntoVal, Shared, Tensor, TmemTensor, require};
 use warploom_codegen::trace;
 use warploom_layout::{DType, Element, Operand};
 

@@ -71,7 +71,7 @@ impl<K: Kernel> Call<K> {
 
     /// The machine code. It needs NVRTC but no GPU.
     pub fn cubin(&self, arch: Arch) -> Result<Vec<u8>> {
-        Ok(self.specialize(arch)?.compile()?.cubin().into())
+        self.specialize(arch)?.cubin()
     }
 
     /// Registers, spills, shared memory and the compiler's warnings. It needs NVRTC but no GPU.

@@ -1,6 +1,7 @@
 //! Asynchronous copies and their edges.
 
 use warploom::prelude::*;
+use warploom::{CacheHint, PredicatedTiles};
 
 use crate::{counting, device, error_of, run};
 
@@ -77,7 +78,7 @@ fn through_bulk(x: In<u32>, y: Out<u32>) {
     instr::proxy_fence();
     arrived.at(0).arrive_expecting(instr::bulk_load(&x.tile(64, part), &staged, &arrived.at(0)));
     arrived.at(0).wait(0);
-    instr::bulk_store(&staged, &y.tile(64, part).with_cache(Cache::Streaming));
+    instr::bulk_store(&staged, &y.tile(64, part).with_cache(CacheHint::Streaming));
     instr::bulk_commit();
     instr::bulk_wait(0);
 }
@@ -94,7 +95,7 @@ fn a_bulk_copy_stops_at_the_edge() {
 fn through_cp_async<T: Element>(x: In<T>, y: Out<T>) {
     let block = threads(96);
     let staged = smem::<T>(Layout::row_major((16, 32)).swizzled_for::<T>());
-    block.copy_async(&x.tile((16, 32), (0, 0)).with_cache(Cache::Keep), &staged);
+    block.copy_async(&x.tile((16, 32), (0, 0)).with_cache(CacheHint::Keep), &staged);
     instr::cp_async_commit();
     instr::cp_async_wait(0);
     block.sync();

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use warploom::prelude::*;
+use warploom::{Scope, zeroed_scratch};
 
 use crate::{counting, device, run};
 

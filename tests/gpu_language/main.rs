@@ -9,6 +9,7 @@ mod tensors;
 mod tmem;
 
 use warploom::prelude::*;
+use warploom::{Call, Kernel};
 
 fn device() -> Device {
     Device::from_env().unwrap()

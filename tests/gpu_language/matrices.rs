@@ -2,6 +2,7 @@
 
 use warploom::layout::Operand;
 use warploom::prelude::*;
+use warploom::{Float, e4m3, tf32};
 
 use crate::{device, run};
 

@@ -1,6 +1,7 @@
 //! Elements of under a byte, in every memory space.
 
 use warploom::prelude::*;
+use warploom::{e2m1, i2, i4, i6, u1, u4};
 
 use crate::{device, error_of, run};
 

@@ -2,6 +2,7 @@
 
 use warploom::layout::{AlwaysTrue, PredicatePacking, PredicateVector, composition, layout};
 use warploom::prelude::*;
+use warploom::{Mask, layout::SwizzledLayout, smem_scope};
 
 use crate::{counting, device, error_of, run};
 
@@ -16,7 +17,7 @@ fn an_index_out_of_range_is_an_error_on_its_line_and_the_next_launch_works() {
     let (x, mut y) = (counting(&device, &[5]), device.zeros::<u32>(1).unwrap());
     for index in [5, 1 << 32, usize::MAX] {
         let error = error_of(&device, read_one(&x, &mut y, index));
-        assert!(error.contains("out of range for `x`") && error.contains("tensors.rs:10"), "{error}");
+        assert!(error.contains("out of range for `x`") && error.contains("tensors.rs:11"), "{error}");
         assert_eq!(device.download(&y).unwrap(), [1]);
     }
     run(&device, read_one(&x, &mut y, 4));

@@ -3,6 +3,7 @@
 use warploom::instr::*;
 use warploom::layout::{CopyAtom, Major};
 use warploom::prelude::*;
+use warploom::{Call, Float, Kernel, e5m2, operand_layout, start_tmem_gemm, tf32};
 
 use super::{counting, error_of, run};
 

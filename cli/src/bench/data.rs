@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Result, ensure};
+use warploom::Float;
 use warploom::prelude::*;
 
 const THREADS: usize = 256;

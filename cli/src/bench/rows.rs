@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use warploom::Float;
 use warploom::prelude::*;
 use warploom_kernels::{Norm, RowConfig, normalize_rows, softmax_rows, transpose};
 

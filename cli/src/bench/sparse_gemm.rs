@@ -7,6 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use warploom::prelude::*;
+use warploom::{Float, View, ViewMut};
 use warploom_kernels::Epilogue;
 use warploom_kernels::sparse::{
     EllConfig, EllView, IndexBase, TwoFour, ell_gemm, ell_gemm_with, two_four_candidates, two_four_gemm,

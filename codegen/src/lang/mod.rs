@@ -1,5 +1,6 @@
 //! The kernel language: what a `#[kernel]` body calls to build its IR.
 
+mod debug;
 mod hints;
 mod inline_ptx;
 pub mod instr;
@@ -17,8 +18,7 @@ pub use launch::{
     GridShape, blocks_per_sm, grid, require, resident_clusters, sm_count, target, wait_for_previous_kernel,
 };
 pub use number::Checked;
-pub use stage::operator::{self, Operator};
-pub use stage::{CompoundAssign, DeviceIterator, DeviceRange, DeviceValue, Indexed, Load, Named, Store, Var, rolled};
+pub use stage::{DeviceIterator, DeviceRange, DeviceValue, Var, rolled};
 pub use tensor::{
     Coordinate, Fragment, Guard, In, InOut, Mask, Opaque, Out, ReadOnly, ReadWrite, Readable, Shared, SparseTensor,
     Tensor, TmemTensor, Writable, WriteOnly, counter_scratch, registers, scratch, smem, smem_scope, zeroed_scratch,
@@ -26,4 +26,4 @@ pub use tensor::{
 pub use val::{Arithmetic, Bits, Integer, IntoVal, Real, Val};
 
 pub use crate::host;
-pub use crate::ir::{Cache, Scope};
+pub use crate::ir::{CacheHint, Scope};

@@ -5,6 +5,7 @@
 
 use warploom::layout::{Major, Operand};
 use warploom::prelude::*;
+use warploom::{Stage, TileStore, Turns, operand_layout, wait_for_previous_kernel};
 
 use super::config::{AttentionConfig, ROWS};
 use super::schedule::{Schedule, Work};

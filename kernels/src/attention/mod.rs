@@ -12,8 +12,8 @@ pub use config::AttentionConfig;
 pub use decode::{DecodeConfig, PagedAttention, PagedCache, PagedCacheArgs};
 pub use hopper::hopper_attention;
 pub use score::{Score, ScoreArgs, ScoreFn, ScorePlace};
-use warploom::Result;
 use warploom::prelude::*;
+use warploom::{Result, View};
 
 const ALIGN_BYTES: usize = 16;
 

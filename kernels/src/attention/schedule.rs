@@ -5,6 +5,7 @@
 //! and falls steadily with its number, and dealing the waves out forwards and backwards in turn cancels that slope.
 
 use warploom::prelude::*;
+use warploom::resident_clusters;
 
 const MAX_TILES: usize = i32::MAX as usize;
 /// The least that a section holds. With fewer waves, the slope changes too often to cancel.

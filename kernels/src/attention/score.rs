@@ -4,6 +4,7 @@
 
 use std::f32::consts::LOG2_E;
 
+use warploom::DType;
 use warploom::prelude::*;
 
 /// Positions, their differences and a window added to either all fit an `i32`.

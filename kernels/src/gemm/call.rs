@@ -1,7 +1,7 @@
 //! The call that users reach for.
 
 use warploom::prelude::*;
-use warploom::{Error, Result};
+use warploom::{Error, Result, View, ViewMut, tf32};
 
 use super::choice::Choice;
 use super::dispatch::Problem;
@@ -56,7 +56,7 @@ impl<'a, D: Element, const N: usize> Gemm<'a, f32, f32, D, N> {
     /// Multiplies on the tensor cores, which read only 10 bits of each operand's fraction.
     pub fn tf32(self) -> Result<Gemm<'a, tf32, tf32, D, N>> {
         let Gemm { a, b, d, epilogue, options } = self;
-        Ok(Gemm { a: a.bitcast()?, b: b.bitcast()?, d, epilogue, options })
+        Ok(Gemm { a: a.recast()?, b: b.recast()?, d, epilogue, options })
     }
 }
 

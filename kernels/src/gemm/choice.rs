@@ -1,7 +1,7 @@
 //! Choosing a config: the ones that suit a shape, the best by the model, or the best by timing.
 
 use warploom::prelude::*;
-use warploom::{Error, Result};
+use warploom::{DType, Error, Result};
 
 use super::config::WARPGROUP;
 use super::fusion::fits_blocks;

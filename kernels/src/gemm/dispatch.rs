@@ -1,7 +1,7 @@
 //! Which kernel multiplies a checked problem.
 
-use warploom::Result;
 use warploom::prelude::*;
+use warploom::{Result, View, ViewMut};
 
 use super::choice::{self, Choice, Shape};
 use super::repack::Packed;

@@ -1,7 +1,7 @@
 //! Which instructions multiply, and what each can do.
 
 use warploom::prelude::*;
-use warploom::{Error, Result};
+use warploom::{DType, Error, Result};
 
 /// The instructions that a [`Gemm`](super::Gemm) multiplies with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,7 +1,7 @@
 //! On the host: what a GEMM does with its product before it stores it.
 
 use warploom::prelude::*;
-use warploom::{Error, Result};
+use warploom::{Error, Result, View};
 
 use super::EpilogueFn;
 use super::fusion::{BlockScalesArgs, BroadcastArgs, FusionArgs};

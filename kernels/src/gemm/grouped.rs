@@ -1,6 +1,7 @@
 //! The grouped GEMM: each group of rows has its own B, and only the device knows how many rows each has.
 
 use warploom::prelude::*;
+use warploom::{GroupScheduler, wait_for_previous_kernel};
 
 use super::batch::group_sizes;
 use super::{Corner, Fusion, GemmConfig, MainLoop, Output, matrix_of};

@@ -1,6 +1,7 @@
 //! The GEMM for Hopper: persistent, warp-specialised, with TMA in and out.
 
 use warploom::prelude::*;
+use warploom::{PartialSums, WorkScheduler, wait_for_previous_kernel};
 
 use super::{Corner, Fusion, GemmConfig, MainLoop, Output, matrix_of, product_sizes};
 

@@ -2,6 +2,7 @@
 
 use warploom::instr::NamedBarriers;
 use warploom::prelude::*;
+use warploom::{Cluster, Team, blocks_per_sm};
 
 use super::config::{WARP, WARPGROUP};
 use super::fusion::promote;

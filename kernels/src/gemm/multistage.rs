@@ -1,6 +1,7 @@
 //! The GEMMs for every architecture: `mma.sync`, or for f32 the CUDA cores, fed by `cp.async`.
 
 use warploom::prelude::*;
+use warploom::{GroupScheduler, PartialSums, WorkScheduler, wait_for_previous_kernel};
 
 use super::batch::group_sizes;
 use super::config::WARP;

@@ -2,6 +2,7 @@
 
 use warploom::layout::Operand;
 use warploom::prelude::*;
+use warploom::{DType, PredicatedTiles, TileStore, smem_scope};
 
 use super::config::WARP;
 use super::fusion::{SCALE_BLOCK, promote};

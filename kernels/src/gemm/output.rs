@@ -3,6 +3,7 @@
 //! A result in 16 bits takes half the registers of its sums. Where both fit, it waits in registers, and each step of
 //! the next tile's main loop sends a part of it on its way.
 
+use warploom::TileStore;
 use warploom::prelude::*;
 
 use super::{Consumer, Corner, Fusion, GemmConfig, matrix_of};

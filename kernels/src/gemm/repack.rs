@@ -1,7 +1,7 @@
 //! The cases that the GEMM kernels leave out: operands that they cannot read, and products with no terms.
 
-use warploom::Result;
 use warploom::prelude::*;
+use warploom::{DType, Result, View, wait_for_previous_kernel};
 
 use super::batch::sizes;
 use super::{Corner, Fusion};

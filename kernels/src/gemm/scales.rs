@@ -1,7 +1,7 @@
 //! The scales of an fp8 operand: its true values are the stored ones times these.
 
 use warploom::prelude::*;
-use warploom::{Error, Result};
+use warploom::{Error, Result, View};
 
 use super::fusion::SCALE_BLOCK;
 

@@ -4,6 +4,7 @@
 //! while the next is multiplied.
 
 use warploom::prelude::*;
+use warploom::{TileStore, WorkScheduler, start_tmem_gemm, wait_for_previous_kernel};
 
 use super::config::{WARP, WARPGROUP};
 use super::{Corner, Fusion, GemmConfig, MainLoop, matrix_of, product_sizes};

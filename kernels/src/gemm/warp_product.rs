@@ -1,5 +1,6 @@
 //! One warp's product of two slices in shared memory: on the tensor cores, or for f32 exactly, on the CUDA cores.
 
+use warploom::DType;
 use warploom::layout::Operand;
 use warploom::prelude::*;
 

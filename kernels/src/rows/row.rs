@@ -3,6 +3,7 @@
 
 use warploom::layout::{Gmem, layout};
 use warploom::prelude::*;
+use warploom::{CacheHint, Cluster, Tensor, target, wait_for_previous_kernel};
 
 const MIN_BLOCK: usize = 128;
 const MAX_BLOCK: usize = 512;
@@ -130,7 +131,7 @@ impl<T: Element> Row<T> {
         Fragment::from_fn(mine.shape(), |[i]| mine.contains(i))
     }
 
-    fn for_each_part(&self, cache: Cache, visit: impl Fn(Part, Fragment<f32>)) {
+    fn for_each_part(&self, cache: CacheHint, visit: impl Fn(Part, Fragment<f32>)) {
         if self.config.holders.is_none() {
             for chunk in 0..self.len().div_ceil(self.config.threads * self.config.elements) {
                 let part = Part::Chunk(chunk);
@@ -144,13 +145,15 @@ impl<T: Element> Row<T> {
 
     /// Shows `visit` each part and this thread's elements of it.
     pub(super) fn read(&self, visit: impl Fn(Part, Fragment<f32>)) {
-        self.for_each_part(Cache::Normal, visit);
+        self.for_each_part(CacheHint::Normal, visit);
     }
 
     /// Writes what `convert` makes of each part. Nothing reads the row after this.
     pub(super) fn write(&self, convert: impl Fn(Part, Fragment<f32>) -> Fragment<f32>) {
-        let y = if self.config.holders.is_some() { self.y.clone() } else { self.y.with_cache(Cache::Streaming) };
-        self.for_each_part(Cache::Streaming, |part, values| self.share(&y, part).store(&convert(part, values).cast()));
+        let y = if self.config.holders.is_some() { self.y.clone() } else { self.y.with_cache(CacheHint::Streaming) };
+        self.for_each_part(CacheHint::Streaming, |part, values| {
+            self.share(&y, part).store(&convert(part, values).cast())
+        });
         self.cluster.leave();
     }
 

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use warploom::prelude::*;
-use warploom::{Constant, Error, Result};
+use warploom::{Constant, DType, Error, Result};
 
 use crate::{Corner, Epilogue, Gemm};
 

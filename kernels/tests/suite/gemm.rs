@@ -1,4 +1,5 @@
 use warploom::prelude::*;
+use warploom::{Float, View};
 use warploom_kernels::{FusionArgs, Gemm, GemmConfig, gemm, gemm_with, hopper_gemm};
 
 use super::small_integers;

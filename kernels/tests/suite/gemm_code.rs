@@ -1,6 +1,7 @@
 //! What ptxas makes of the GEMM's variants that are closest to their register budgets.
 
 use warploom::prelude::*;
+use warploom::{Call, Kernel};
 use warploom_kernels::{Epilogue, FusionArgs, GemmConfig, epilogues, grouped_gemm, hopper_gemm};
 
 fn matrix<T: Element>(columns: usize) -> Buffer<T> {

@@ -1,6 +1,7 @@
 //! What the GEMM fuses with its product: epilogues, scales and ways of summing.
 
 use warploom::prelude::*;
+use warploom::{Float, e4m3, e5m2};
 use warploom_kernels::{Epilogue, Gemm, GemmConfig, Scales, epilogues};
 
 use super::gemm::product;

@@ -13,7 +13,7 @@ mod specialising;
 mod targets;
 mod transpose;
 
-use warploom::prelude::*;
+use warploom::Float;
 
 /// Seeded integers from -4 to 4: every type holds them, and f32 sums their products exactly.
 pub fn small_integers<T: Float>(len: usize, seed: u64) -> Vec<T> {

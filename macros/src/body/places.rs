@@ -249,11 +249,11 @@ impl Rewriter {
         let update = match shape::into_bare(*left) {
             Expr::Index(index) => {
                 let (base, position) = (self.written_place(*index.expr), self.expr(*index.index));
-                quote_spanned!(span=> #base.__update_at(#position, __stage::compound::#operator, #name))
+                quote_spanned!(span=> #base.__update_at(#position, __stage::operator::#operator, #name))
             }
             place => {
                 let place = self.written_place(place);
-                quote_spanned!(span=> #place.__update(__stage::compound::#operator, #name))
+                quote_spanned!(span=> #place.__update(__stage::operator::#operator, #name))
             }
         };
         with_value(value, &name, update)

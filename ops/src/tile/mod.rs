@@ -4,10 +4,13 @@ mod memory;
 mod reduce;
 mod spread;
 
+use std::fmt;
+
 use rustc_hash::FxHashMap;
 use spread::count_of;
 pub(crate) use spread::{Spread, Step};
-use warploom_codegen::lang::{CompoundAssign, Fragment, IntoVal, Named, Val, operator::Operator, require};
+use warploom_codegen::lang::stage::{CompoundAssign, Named, operator::Operator};
+use warploom_codegen::lang::{Fragment, IntoVal, Val, require};
 use warploom_codegen::trace::or_fail;
 use warploom_layout::{Element, Layout};
 
@@ -222,6 +225,12 @@ impl<T: Element> Tile<T> {
             format!("other threads hold the elements of this tile: it is {has} where {needs} is needed; pass it through shared memory")
         }));
         Tile::new(&self.group, wanted.clone(), &Fragment::from_values(values))
+    }
+}
+
+impl<T: Element> fmt::Debug for Tile<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "tile[{}] {:?} {}", T::DTYPE, self.spread.shape, self.spread.layout())
     }
 }
 

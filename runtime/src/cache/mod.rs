@@ -3,16 +3,6 @@
 //! The key is a hash of the source, the options, the architecture and NVRTC's release, so an entry cannot go stale.
 //! Any number of processes may share a directory. Trouble with it only costs speed: a damaged entry is a miss, and a
 //! failed write is logged through `tracing`.
-//!
-//! ```
-//! # use warploom_runtime::{cache::Cache, nvrtc};
-//! # let directory = tempfile::tempdir().unwrap();
-//! let source = r#"extern "C" __global__ void one(int *x) { *x = 1; }"#;
-//! let cache = Cache::at(directory.path());
-//! assert_eq!(cache.compile("one", source, "sm_90a")?, cache.compile("one", source, "sm_90a")?);
-//! assert_eq!((cache.counts().compiles, cache.counts().hits), (1, 1));
-//! # Ok::<(), nvrtc::Error>(())
-//! ```
 
 mod dump;
 mod entry;
@@ -30,17 +20,7 @@ pub use settings::directory;
 use store::Store;
 pub use store::{Error, Usage};
 
-/// [`Cache::compile`] on the [global](Cache::global) cache.
-pub fn compile_cached(name: &str, source: &str, arch: &str) -> Result<Compiled, nvrtc::Error> {
-    Cache::global().compile(name, source, arch)
-}
-
-/// [`Cache::lookup`] on the [global](Cache::global) cache.
-pub fn lookup(source: &str, arch: &str) -> Result<Option<Compiled>, nvrtc::Error> {
-    Cache::global().lookup(source, arch)
-}
-
-/// [`Cache::counts`] of the [global](Cache::global) cache.
+/// The hits and compiles of this process so far.
 pub fn counts() -> Counts {
     Cache::global().counts()
 }
@@ -77,6 +57,7 @@ impl Cache {
     }
 
     /// A cache under `directory`, which is made at the first write, with a limit of 1 GiB.
+    #[doc(hidden)]
     pub fn at(directory: impl AsRef<Path>) -> Self {
         Self::new(Some(directory.as_ref()))
     }
@@ -92,6 +73,7 @@ impl Cache {
     }
 
     /// Sets the size above which the least recently used entries are removed.
+    #[doc(hidden)]
     pub fn with_limit(self, bytes: u64) -> Self {
         Self { limit_bytes: bytes, ..self }
     }
@@ -100,6 +82,7 @@ impl Cache {
     ///
     /// Threads that ask for the same code at once share one compile. `name` labels the `tracing` span and the files in
     /// `WARPLOOM_DUMP_DIR`, and is no part of the key.
+    #[doc(hidden)]
     pub fn compile(&self, name: &str, source: &str, arch: &str) -> Result<Compiled, nvrtc::Error> {
         let _span = tracing::info_span!("compile", kernel = name, arch).entered();
         let key = Key::new(source, arch, nvrtc::toolchain()?);
@@ -115,6 +98,7 @@ impl Cache {
     }
 
     /// The stored code, if there is any. This never compiles, and does not load NVRTC.
+    #[doc(hidden)]
     pub fn lookup(&self, source: &str, arch: &str) -> Result<Option<Compiled>, nvrtc::Error> {
         Ok(self.read(Key::new(source, arch, nvrtc::toolchain()?)))
     }
@@ -140,6 +124,7 @@ impl Cache {
     }
 
     /// The hits and compiles so far.
+    #[doc(hidden)]
     pub fn counts(&self) -> Counts {
         Counts { hits: self.hits.load(Relaxed), compiles: self.compiles.load(Relaxed) }
     }
@@ -160,6 +145,7 @@ impl Cache {
     }
 
     /// Whether a new entry could be stored, and if not, why.
+    #[doc(hidden)]
     pub fn check_writable(&self) -> Result<(), Error> {
         self.store.as_ref().ok_or(Error::NoDirectory)?.check_writable()
     }

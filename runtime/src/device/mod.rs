@@ -16,7 +16,7 @@ use warploom_emulator::{Advice, Options};
 use crate::cuda::{Gpu, Lane};
 use crate::emulated::Emulator;
 use crate::lock::lock;
-use crate::tune::Settings;
+use crate::tune;
 use crate::{Error, Result};
 
 /// One stream of a GPU, or the emulator. Work given to a device runs in order.
@@ -28,7 +28,7 @@ pub struct Device {
     pub(crate) backend: Backend,
     pub(crate) is_frozen: bool,
     /// The error is a mistake in the environment, which only tuning need report.
-    pub(crate) tuning: Result<Arc<Settings>, Arc<Error>>,
+    pub(crate) tuning: Result<Arc<tune::Options>, Arc<Error>>,
 }
 
 #[derive(Clone)]
@@ -39,7 +39,7 @@ pub(crate) enum Backend {
 
 impl Device {
     fn on(backend: Backend) -> Self {
-        Device { backend, is_frozen: false, tuning: Settings::from_env().map(Arc::new).map_err(Arc::new) }
+        Device { backend, is_frozen: false, tuning: tune::Options::from_env().map(Arc::new).map_err(Arc::new) }
     }
 
     /// A new stream on the primary context of the GPU with this index.

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use warploom_codegen::{Arch, cuda, ir};
 
+use crate::Result;
+use crate::cache::Cache;
 use crate::nvrtc::{self, Compiled};
 use crate::plan::Plan;
-use crate::{Result, cache};
 
 /// A kernel specialised for its constants, the facts of its tensors and an architecture. It borrows nothing.
 pub struct Specialized {
@@ -44,8 +45,14 @@ impl Specialized {
     }
 
     /// The cubin and the compiler's report, from the disk cache or else from NVRTC. It needs no GPU.
+    #[doc(hidden)]
     pub fn compile(&self) -> Result<Compiled> {
-        Ok(cache::compile_cached(self.name(), self.source.text_with_lines(), self.arch().name())?)
+        Ok(Cache::global().compile(self.name(), self.source.text_with_lines(), self.arch().name())?)
+    }
+
+    /// The machine code, from the disk cache or else from NVRTC. It needs no GPU.
+    pub fn cubin(&self) -> Result<Vec<u8>> {
+        Ok(self.compile()?.cubin().into())
     }
 
     /// Registers, spills, shared memory and the compiler's warnings.
@@ -61,7 +68,7 @@ impl Specialized {
 
     /// What the disk cache holds for it.
     pub(crate) fn cached(&self) -> Result<Option<Compiled>> {
-        Ok(cache::lookup(self.source.text_with_lines(), self.arch().name())?)
+        Ok(Cache::global().lookup(self.source.text_with_lines(), self.arch().name())?)
     }
 
     #[doc(hidden)]

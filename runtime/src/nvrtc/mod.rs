@@ -1,13 +1,6 @@
 //! Compiles CUDA C++ to machine code with NVIDIA's run-time compiler, which needs no GPU.
 //!
-//! Launches do this by themselves, through [`crate::cache`]. Call it directly to see what a kernel costs:
-//!
-//! ```
-//! # use warploom_runtime::nvrtc;
-//! let compiled = nvrtc::compile(r#"extern "C" __global__ void one(int *x) { *x = 1; }"#, "sm_90a")?;
-//! assert!(!compiled.report().spills());
-//! # Ok::<(), nvrtc::Error>(())
-//! ```
+//! Launches do this by themselves, through [`crate::cache`]. [`Call::report`](crate::Call::report) tells what a kernel costs.
 
 mod error;
 mod library;
@@ -20,15 +13,18 @@ use std::sync::Arc;
 
 pub use error::Error;
 pub use report::Report;
+#[doc(hidden)]
 pub use search::{driver_version, setup_directory};
 pub use toolchain::{Toolchain, toolchain};
 
 /// Compiles `source` for an architecture such as `sm_90a`, with arithmetic that rounds as Rust's does.
+#[doc(hidden)]
 pub fn compile(source: &str, arch: &str) -> Result<Compiled, Error> {
     compile_with(source, arch, Options::default())
 }
 
 /// [`compile`], with options that do not change the machine code.
+#[doc(hidden)]
 pub fn compile_with(source: &str, arch: &str, options: Options) -> Result<Compiled, Error> {
     let toolchain = toolchain()?;
     let failure = |log: String| Error::Compile { arch: arch.to_owned(), version: toolchain.version(), log };
@@ -60,6 +56,7 @@ pub(crate) fn code_flags(arch: &str, version: (u32, u32)) -> Vec<String> {
 
 /// What [`compile_with`] does besides compiling.
 #[derive(Clone, Copy, Debug, Default)]
+#[doc(hidden)]
 pub struct Options {
     ptx: bool,
     without_nvrtc_cache: bool,
@@ -79,6 +76,7 @@ impl Options {
 
 /// Machine code and the compiler's remarks on it. Clones share the bytes.
 #[derive(Clone, PartialEq, Eq)]
+#[doc(hidden)]
 pub struct Compiled {
     cubin: Arc<[u8]>,
     ptx: Option<Arc<str>>,

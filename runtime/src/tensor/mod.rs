@@ -139,9 +139,9 @@ impl<T: Element> DeviceTensor<T> {
         self.view().strided(offset, shape, strides)
     }
 
-    /// See [`View::bitcast`].
-    pub fn bitcast<U: Element>(&self) -> Result<View<'_, U>> {
-        self.view().bitcast()
+    /// See [`View::recast`].
+    pub fn recast<U: Element>(&self) -> Result<View<'_, U>> {
+        self.view().recast()
     }
 }
 

@@ -94,7 +94,7 @@ impl RawTensor {
         Ok(self.moved((geometry, offset)))
     }
 
-    pub(super) fn bitcast(&self, dtype: DType) -> Result<Self> {
+    pub(super) fn recast(&self, dtype: DType) -> Result<Self> {
         let geometry = self.geometry.rescaled(self.dtype.bits() as usize, dtype.bits() as usize)?;
         let cast = RawTensor { dtype, ..*self }.moved((geometry, 0));
         ensure!(

@@ -82,8 +82,8 @@ macro_rules! view_methods {
 
             /// The same bits as another element type. If its width differs, the last mode must be dense, and changes
             /// its extent to match.
-            pub fn bitcast<U: Element>(self) -> Result<$view<'a, U>> {
-                Ok($view::of(self.raw.bitcast(U::DTYPE)?))
+            pub fn recast<U: Element>(self) -> Result<$view<'a, U>> {
+                Ok($view::of(self.raw.recast(U::DTYPE)?))
             }
 
             /// The positions of a mode before `index`, and the rest.

@@ -14,10 +14,10 @@ pub fn bucket(size: usize) -> usize {
 /// Every combination of one value from each of two to five lists, the last list changing fastest.
 ///
 /// ```
-/// # use warploom_runtime::tune::grid;
-/// assert_eq!(grid(([64, 128], [true, false])), [(64, true), (64, false), (128, true), (128, false)]);
+/// # use warploom_runtime::tune::combinations;
+/// assert_eq!(combinations(([64, 128], [true, false])), [(64, true), (64, false), (128, true), (128, false)]);
 /// ```
-pub fn grid<A: Axes>(axes: A) -> Vec<A::Point> {
+pub fn combinations<A: Axes>(axes: A) -> Vec<A::Point> {
     axes.points()
 }
 
@@ -25,7 +25,7 @@ mod sealed {
     pub trait Sealed {}
 }
 
-/// A tuple of lists, for [`grid`].
+/// A tuple of lists, for [`combinations`].
 pub trait Axes: sealed::Sealed {
     /// One value from each list.
     type Point;

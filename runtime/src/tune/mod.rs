@@ -1,30 +1,30 @@
 //! Autotuning: runs some work once for each candidate configuration, and remembers the fastest that is right.
 //!
-//! [`Device::autotune`] does it all with the defaults. [`Tuner`] has the options of one search, and [`Settings`] those
+//! [`Device::autotune`] does it all with the defaults. [`Tuner`] has the options of one search, and [`Options`] those
 //! of a device.
 
 mod agreement;
 mod helpers;
 pub(crate) mod intercept;
 mod memo;
+mod options;
 mod outputs;
 mod ranking;
 mod record;
 mod search;
-mod settings;
 mod survey;
 mod timing;
 mod work;
 
 use std::fmt::Debug;
 
-pub use helpers::{Axes, bucket, grid};
+pub use helpers::{Axes, bucket, combinations};
 use intercept::Mode;
 pub(crate) use memo::Memo;
+pub use options::Options;
 pub use ranking::{Outcome, Ranking};
 use record::Record;
 use search::Search;
-pub use settings::Settings;
 use survey::Survey;
 pub use work::Workload;
 use work::{Job, Work};
@@ -53,6 +53,12 @@ pub struct Tuner<'a> {
     is_afresh: bool,
     is_exhaustive: bool,
     progress: &'a dyn Fn(Progress),
+}
+
+impl Debug for Tuner<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Tuner").field("name", &self.name).finish_non_exhaustive()
+    }
 }
 
 impl Device {

@@ -20,7 +20,7 @@ fn the_global_cache_returns_what_nvrtc_would() {
         return assert_prints(&mut compiling("1 1", tempfile::tempdir().unwrap().path(), ""), "hits: 1, compiles: 1");
     };
     let sources: Vec<_> = values.split(' ').map(|value| source(value.parse().unwrap())).collect();
-    let cached = sources.iter().map(|source| cache::compile_cached("../store", source, "sm_90a"));
+    let cached = sources.iter().map(|source| cache::Cache::global().compile("../store", source, "sm_90a"));
     let cached: Vec<_> = cached.collect::<Result<_, _>>().unwrap_or_else(|error| panic!("{error}"));
     let loaded = std::fs::read_to_string("/proc/self/maps").unwrap().contains("/libnvrtc.so");
     println!("{:?}, NVRTC loaded: {loaded}, from {:?}", cache::counts(), nvrtc::toolchain().unwrap().path());

@@ -3,6 +3,7 @@
 #![deny(warnings, trivial_casts, unused_qualifications, clippy::all, clippy::pedantic)]
 #![allow(clippy::cast_possible_truncation, clippy::cast_possible_wrap, reason = "about the casts as they are written")]
 
+use warploom::Arithmetic;
 use warploom::prelude::*;
 
 #[derive(Clone, Copy, DeviceValue)]

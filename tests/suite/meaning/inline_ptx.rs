@@ -1,6 +1,7 @@
 //! Inline PTX on a GPU, and its model on the emulator, give the same results.
 
 use warploom::prelude::*;
+use warploom::{ptx, ptx_with_model};
 
 #[kernel]
 fn split(x: In<u64>, y: Out<u32>, has_model: bool) {

@@ -1,5 +1,6 @@
 //! Neighbouring 16-bit floats are computed two to an instruction, with the results that each would have alone.
 
+use warploom::Float;
 use warploom::prelude::*;
 
 use super::edges::edges;

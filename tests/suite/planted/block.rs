@@ -2,6 +2,7 @@
 
 use warploom::instr::*;
 use warploom::prelude::*;
+use warploom::{ptx, ptx_with_model, u4};
 
 use super::corpus::{Bug, LEN, planted};
 

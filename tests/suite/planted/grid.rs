@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use warploom::instr::*;
 use warploom::prelude::*;
+use warploom::{Scope, scratch, wait_for_previous_kernel, zeroed_scratch};
 
 use super::corpus::{Bug, LEN, planted};
 

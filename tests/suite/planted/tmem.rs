@@ -2,6 +2,7 @@
 
 use warploom::instr::*;
 use warploom::layout::Major;
+use warploom::operand_layout;
 use warploom::prelude::*;
 
 use super::corpus::{Bug, planted};

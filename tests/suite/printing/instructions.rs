@@ -8,7 +8,7 @@ use warploom_codegen::{Arch, trace};
 
 use super::{GLOBAL, SHARED, at, compile, keep, loaded, traced};
 
-const CACHES: [Cache; 3] = [Cache::Normal, Cache::Streaming, Cache::Keep];
+const CACHES: [CacheHint; 3] = [CacheHint::Normal, CacheHint::Streaming, CacheHint::Keep];
 
 fn several(count: usize, value: impl Fn() -> ValueId) -> Operands {
     (0..count).map(|_| value()).collect()
@@ -50,7 +50,7 @@ fn atomics(arch: Arch) {
     for address in places(arch) {
         let mut access = |ordering, guard| {
             let atomicity = scopes.next().map(|scope| Atomicity { ordering, scope });
-            Access { address, guard, atomicity, cache: Cache::Normal }
+            Access { address, guard, atomicity, cache: CacheHint::Normal }
         };
         for ty in [U32, I32, U64, I64, F16, BF16, F32, F64] {
             use Atomic::*;
@@ -130,9 +130,12 @@ fn copies(arch: Arch) {
     if arch >= Arch::Sm90 {
         let boxes = (1..=5).map(|rank| BulkGlobal::Tensor { map, coordinates: several(rank, || loaded(I32)) });
         for global in boxes.chain([BulkGlobal::Bytes { address: global, bytes: loaded(U32) }]) {
-            for (cache, special) in
-                [(Cache::Normal, false), (Cache::Normal, true), (Cache::Streaming, false), (Cache::Keep, true)]
-            {
+            for (cache, special) in [
+                (CacheHint::Normal, false),
+                (CacheHint::Normal, true),
+                (CacheHint::Streaming, false),
+                (CacheHint::Keep, true),
+            ] {
                 let multicast = (special && arch != Arch::Sm120).then(|| loaded(U16));
                 let add = special && matches!(global, BulkGlobal::Tensor { .. });
                 ops.push(CopyOp::BulkLoad { shared, global: global.clone(), barrier, multicast, cache });

@@ -45,7 +45,7 @@ fn at(memory: Memory) -> Address {
 }
 
 fn plain(memory: Memory) -> Access {
-    Access { address: at(memory), guard: None, atomicity: None, cache: Cache::Normal }
+    Access { address: at(memory), guard: None, atomicity: None, cache: CacheHint::Normal }
 }
 
 /// A value that the compiler cannot know.

@@ -2,7 +2,7 @@
 
 use warploom::__private::ir::{MatrixOp, Op};
 use warploom::__private::trace;
-use warploom::prelude::*;
+use warploom::DType;
 
 use super::case::{self, Agreement, Case, noise};
 use super::raw::{self, SHARED, Team, ids};

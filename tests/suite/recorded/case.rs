@@ -1,5 +1,6 @@
 //! One run of one instruction on seeded input.
 
+use warploom::DType;
 use warploom::prelude::*;
 
 use super::{banks, conversion, copy, matrix};

@@ -2,7 +2,7 @@
 
 use warploom::__private::ir::Scalar;
 use warploom::__private::trace::{self, Node};
-use warploom::prelude::*;
+use warploom::DType;
 
 use super::case::{self, Agreement, Case, noise};
 use super::raw::{self, INPUT, OUTPUT, Team};

@@ -1,7 +1,8 @@
 //! Probes of `cp.async`, bulk copies and TMA. Each shows all the memory that its copy could have touched.
 
-use warploom::__private::ir::{self, BufferId, BulkGlobal, Cache, CopyOp, Memory, Op, SharedId, SyncOp};
+use warploom::__private::ir::{self, BufferId, BulkGlobal, CacheHint, CopyOp, Memory, Op, SharedId, SyncOp};
 use warploom::__private::trace;
+use warploom::DType;
 use warploom::prelude::*;
 
 use super::case::{self, Agreement, Case, elements, noise};
@@ -70,7 +71,7 @@ fn global(boxes: Option<Boxes>, buffer: BufferId) -> (BulkGlobal, u32) {
 
 impl Instruction {
     pub fn emit(self) {
-        let (team, cache) = (Team::new(32, SHARED_BYTES), Cache::Normal);
+        let (team, cache) = (Team::new(32, SHARED_BYTES), CacheHint::Normal);
         team.fill(SHARED_BYTES);
         let (shared, mut result) = (raw::at(SHARED, argument(0)), word(0));
         match self {

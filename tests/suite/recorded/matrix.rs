@@ -2,6 +2,7 @@
 
 use warploom::__private::ir::{self, MatrixOp, Op, WgmmaA};
 use warploom::__private::trace;
+use warploom::DType;
 use warploom::prelude::*;
 
 use super::case::{self, Agreement, Case, elements, noise};

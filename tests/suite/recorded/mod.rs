@@ -13,6 +13,7 @@ mod raw;
 use std::collections::BTreeMap;
 
 use case::{Agreement, Case};
+use warploom::DType;
 use warploom::prelude::*;
 
 const VERSION: &str = "# warploom recording 1";

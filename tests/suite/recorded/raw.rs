@@ -2,6 +2,7 @@
 
 use warploom::__private::ir::{self, Access, Address, BufferId, Memory, MemoryOp, Op, SharedId, SyncOp};
 use warploom::__private::trace::{self, Node};
+use warploom::DType;
 use warploom::prelude::*;
 
 pub const INPUT: Memory = Memory::Global(BufferId(0));
@@ -30,7 +31,7 @@ pub fn at(memory: Memory, byte: Val<u32>) -> Address {
 }
 
 fn access(memory: Memory, byte: Val<u32>) -> Access {
-    Access { address: at(memory, byte), guard: None, atomicity: None, cache: ir::Cache::Normal }
+    Access { address: at(memory, byte), guard: None, atomicity: None, cache: ir::CacheHint::Normal }
 }
 
 pub fn load_vector(memory: Memory, byte: Val<u32>, count: usize, ty: DType) -> Vec<Node> {

@@ -1,7 +1,7 @@
 //! Each kind of parameter that `#[kernel]` takes.
 
-use warploom::Result;
 use warploom::prelude::*;
+use warploom::{Result, i4};
 
 use super::{counting, device, element};
 

@@ -2,7 +2,7 @@
 
 use warploom::cudarc::driver::{CudaGraph, sys};
 use warploom::prelude::*;
-use warploom::{Error, Result};
+use warploom::{Error, Result, wait_for_previous_kernel};
 
 use super::{assert_refused, axpy, count_in_scratch, counting, element, gpu};
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use warploom::prelude::*;
-use warploom::{Error, Prepared, Result};
+use warploom::{Error, Prepared, Result, counter_scratch};
 
 use super::{assert_refused, axpy, count_in_scratch, counting, device};
 

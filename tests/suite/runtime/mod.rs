@@ -9,6 +9,7 @@ mod tuning_on_gpu;
 mod views;
 
 use warploom::prelude::*;
+use warploom::zeroed_scratch;
 
 fn device() -> Device {
     Device::from_env().unwrap()

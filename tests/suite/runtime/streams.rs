@@ -5,9 +5,9 @@ use std::cell::Cell;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use warploom::Result;
 use warploom::cudarc::driver::CudaContext;
 use warploom::prelude::*;
+use warploom::{Borrowed, BorrowedMut, Result, View};
 
 use super::{assert_refused, axpy, count_in_scratch, counting, device, gpu};
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use warploom::prelude::*;
-use warploom::tune::{Outcome, Ranking, Settings, Workload};
+use warploom::tune::{Options, Outcome, Ranking, Workload};
 use warploom::{Error, Result};
 
 use super::{assert_refused, axpy, counting, element};
@@ -12,7 +12,7 @@ use super::{assert_refused, axpy, counting, element};
 /// A device whose records are its own.
 fn device() -> (Device, tempfile::TempDir) {
     let records = tempfile::tempdir().unwrap();
-    (super::device().with_tuning(Settings::default().with_records_in(records.path())), records)
+    (super::device().with_tuning(Options::default().with_records_in(records.path())), records)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -143,7 +143,7 @@ fn a_tuner_inside_tuned_work_takes_effect_once() -> Result<()> {
 fn tuning_can_be_off_or_short_of_time() -> Result<()> {
     let (device, records) = device();
     let (x, mut y) = (device.zeros(4)?, device.zeros(4)?);
-    let settings = Settings::default().with_records_in(records.path());
+    let settings = Options::default().with_records_in(records.path());
     let mut rank = |settings| {
         let work = |device: &Device, size| axpy(1.0, &x, &mut y, size).launch(device);
         device.with_tuning(settings).tuner("limited").rank((), [2000, 32, 64], work)
@@ -200,7 +200,7 @@ fn a_workload_resets_and_compares_for_itself() -> Result<()> {
 #[test]
 fn the_emulator_stores_no_record() -> Result<()> {
     let records = tempfile::tempdir().unwrap();
-    let device = Device::emulator(Arch::Sm90).with_tuning(Settings::default().with_records_in(records.path()));
+    let device = Device::emulator(Arch::Sm90).with_tuning(Options::default().with_records_in(records.path()));
     let (x, mut y) = (device.zeros(4)?, device.zeros(4)?);
     let ranking =
         device.tuner("emulated").rank((), [64, 32], |device, size| axpy(1.0, &x, &mut y, size).launch(device))?;

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use warploom::Result;
 use warploom::prelude::*;
-use warploom::tune::Settings;
+use warploom::tune::Options;
 
 use super::gpu;
 
@@ -22,7 +22,7 @@ fn converge(y: Out<f32>, one: Val<f32>, steps: usize, unused_edit: bool) {
 #[ignore = "needs a GPU"]
 fn the_fastest_wins_and_a_record_serves_until_the_kernel_changes() -> Result<()> {
     let records = tempfile::tempdir().unwrap();
-    let device = gpu().with_tuning(Settings::default().with_records_in(records.path()));
+    let device = gpu().with_tuning(Options::default().with_records_in(records.path()));
     let mut y = device.zeros(1)?;
     let mut rank = |is_edited| {
         let work = |device: &Device, steps| converge(&mut y, 1.0, steps, is_edited).launch(device);

@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use warploom::prelude::*;
+use warploom::{DType, e2m1, e4m3, i2, i4, i6, tf32, u1};
 
 use super::{assert_refused, axpy, counting, device};
 
@@ -24,9 +25,9 @@ fn nibbles_are_packed_low_first_and_can_be_viewed_from_an_odd_one() {
     let device = device();
     let values: Vec<_> = (-8..0).map(i4::wrapping).collect();
     let nibbles = device.upload(&values, 8).unwrap();
-    assert_eq!(device.download(&nibbles.bitcast::<u8>().unwrap()).unwrap(), [0x98, 0xBA, 0xDC, 0xFE]);
+    assert_eq!(device.download(&nibbles.recast::<u8>().unwrap()).unwrap(), [0x98, 0xBA, 0xDC, 0xFE]);
     assert_eq!(device.download(&nibbles.narrow(0, 1, 6).unwrap()).unwrap(), values[1..7]);
-    assert_refused(nibbles.narrow(0, 1, 6).unwrap().bitcast::<u8>(), "does not start where a u8 may");
+    assert_refused(nibbles.narrow(0, 1, 6).unwrap().recast::<u8>(), "does not start where a u8 may");
 }
 
 #[test]

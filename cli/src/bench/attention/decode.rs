@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use cudarc::driver::result::memcpy_dtod_async;
+use warploom::Float;
 use warploom::prelude::*;
 use warploom_kernels::{DecodeConfig, PagedAttention, PagedCacheArgs, ScoreArgs};
 

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use warploom::Float;
 use warploom::prelude::*;
 use warploom_kernels::{ScoreArgs, attention, hopper_attention};
 

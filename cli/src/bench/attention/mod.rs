@@ -4,6 +4,7 @@ pub mod decode;
 pub mod forward;
 
 use anyhow::{Result, ensure};
+use warploom::Float;
 use warploom::prelude::*;
 
 use super::data::{random, rounding_error};

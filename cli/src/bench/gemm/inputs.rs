@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use warploom::prelude::*;
 use warploom::tune::Workload;
+use warploom::{Float, View, ViewMut};
 use warploom_kernels::{Engine, Epilogue, Gemm, GemmConfig, Scales, elementwise, epilogues};
 
 use super::product::{Format, Product};

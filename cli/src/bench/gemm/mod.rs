@@ -8,6 +8,7 @@ pub mod random;
 
 use anyhow::{Context, Result, ensure};
 use warploom::prelude::*;
+use warploom::{Float, e4m3};
 use warploom_kernels::GemmConfig;
 
 use super::race::{Runner, race};

@@ -3,7 +3,7 @@
 use crate::cuda::helper::{Effect, Ptx};
 use crate::cuda::{Expr, Printer};
 use crate::ir::DType::{I32, U16, U32};
-use crate::ir::{Address, BulkGlobal, Cache, CopyOp, TensorMapId, ValueId};
+use crate::ir::{Address, BulkGlobal, CacheHint, CopyOp, TensorMapId, ValueId};
 
 /// What a cache hint adds to a helper's name and to its PTX.
 #[derive(Default)]
@@ -15,11 +15,11 @@ struct Policy {
 }
 
 impl Policy {
-    fn of(cache: Cache) -> Policy {
+    fn of(cache: CacheHint) -> Policy {
         let (name, priority) = match cache {
-            Cache::Normal => return Policy::default(),
-            Cache::Streaming => ("_streaming", "evict_first"),
-            Cache::Keep => ("_keep", "evict_last"),
+            CacheHint::Normal => return Policy::default(),
+            CacheHint::Streaming => ("_streaming", "evict_first"),
+            CacheHint::Keep => ("_keep", "evict_last"),
         };
         let setup = format!(".reg .b64 policy;\ncreatepolicy.fractional.L2::{priority}.b64 policy, 1.0;\n");
         Policy { name, setup, qualifier: ".L2::cache_hint", operand: ", policy" }
@@ -77,7 +77,14 @@ impl Printer<'_> {
         Expr::atom(&self.signature.tensor_maps[map.index()]).prefix("&")
     }
 
-    fn copy_async(&self, shared: &Address, global: &Address, bytes: u32, read: Option<ValueId>, cache: Cache) -> Expr {
+    fn copy_async(
+        &self,
+        shared: &Address,
+        global: &Address,
+        bytes: u32,
+        read: Option<ValueId>,
+        cache: CacheHint,
+    ) -> Expr {
         let Policy { name, setup, qualifier, operand } = Policy::of(cache);
         let (padded, size) = if read.is_some() { ("_padded", ", $source_bytes") } else { ("", "") };
         // Only copies of 16 bytes can go past the L1 cache.
@@ -109,7 +116,7 @@ impl Printer<'_> {
         global: &BulkGlobal,
         barrier: &Address,
         multicast: Option<ValueId>,
-        cache: Cache,
+        cache: CacheHint,
     ) -> Expr {
         let Policy { name: hint, setup, qualifier, operand } = Policy::of(cache);
         let (verb, spread, blocks) =
@@ -125,7 +132,7 @@ impl Printer<'_> {
             .call(Effect::Memory, &template)
     }
 
-    fn bulk_store(&self, global: &BulkGlobal, shared: &Address, add: bool, cache: Cache) -> Expr {
+    fn bulk_store(&self, global: &BulkGlobal, shared: &Address, add: bool, cache: CacheHint) -> Expr {
         let Policy { name: hint, setup, qualifier, operand } = Policy::of(cache);
         let (verb, reduce, operation) = if add { ("add", ".reduce", ".add") } else { ("store", "", "") };
         let (name, shape, target, size) = describe(global, verb);

@@ -8,7 +8,7 @@ use crate::cuda::expr::list;
 use crate::cuda::helper::{Effect, Ptx, QUALIFIERS};
 use crate::cuda::names::TEMPORARY;
 use crate::cuda::{Expr, Printer, types};
-use crate::ir::{Access, Address, Atomic, Atomicity, Cache, DType, Memory, MemoryOp, Scalar, Scope, ValueId};
+use crate::ir::{Access, Address, Atomic, Atomicity, CacheHint, DType, Memory, MemoryOp, Scalar, Scope, ValueId};
 
 /// A helper's name for the instruction that it holds.
 fn named_after(instruction: &str) -> String {
@@ -70,8 +70,8 @@ impl Printer<'_> {
                 };
                 Some(format!("{ordering}.{}.{space}", self.scope_name(scope)))
             }
-            (_, Cache::Streaming, Memory::Global(_)) => Some("global.cs".into()),
-            (_, Cache::Keep, Memory::Global(_)) => Some("global.L1::evict_last".into()),
+            (_, CacheHint::Streaming, Memory::Global(_)) => Some("global.cs".into()),
+            (_, CacheHint::Keep, Memory::Global(_)) => Some("global.L1::evict_last".into()),
             _ => None,
         }
     }

@@ -1,6 +1,6 @@
 //! Asynchronous copies: `cp.async`, bulk copies and TMA.
 
-use super::{Address, Cache, Mention, Mentions};
+use super::{Address, CacheHint, Mention, Mentions};
 use crate::ir::{Operands, TensorMapId, ValueId};
 
 /// The global side of a bulk copy.
@@ -20,7 +20,7 @@ pub enum CopyOp {
         global: Address,
         bytes: u32,
         source_bytes: Option<ValueId>,
-        cache: Cache,
+        cache: CacheHint,
     },
     AsyncCommit,
     /// Waits until at most `pending` of this thread's committed groups are incomplete.
@@ -37,14 +37,14 @@ pub enum CopyOp {
         global: BulkGlobal,
         barrier: Address,
         multicast: Option<ValueId>,
-        cache: Cache,
+        cache: CacheHint,
     },
     /// Joins this thread's bulk group. With `add` (tensors only) it is `cp.reduce.async.bulk`.
     BulkStore {
         global: BulkGlobal,
         shared: Address,
         add: bool,
-        cache: Cache,
+        cache: CacheHint,
     },
     BulkCommit,
     /// With `reads_only`, waits only until the groups have read their shared memory.

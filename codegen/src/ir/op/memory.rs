@@ -45,7 +45,7 @@ pub struct Atomicity {
 /// How soon an access expects its data to be used again. It never changes a result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Cache {
+pub enum CacheHint {
     /// The hardware's usual policy.
     #[default]
     Normal,
@@ -63,7 +63,7 @@ pub struct Access {
     pub guard: Option<ValueId>,
     /// Only for a single value.
     pub atomicity: Option<Atomicity>,
-    pub cache: Cache,
+    pub cache: CacheHint,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,8 +6,9 @@ use super::require_hopper;
 use super::sync::emit;
 use crate::ir::{Address, DType, Scope, SyncOp};
 use crate::lang::launch::{checked_rank, cluster_size};
+use crate::lang::stage::Named;
 use crate::lang::tensor::{allocate_shared, integer};
-use crate::lang::{Coordinate, Integer, IntoVal, Named, Shared, Tensor, require};
+use crate::lang::{Coordinate, Integer, IntoVal, Shared, Tensor, require};
 use crate::trace;
 
 /// An array of mbarriers. One thread initialises it, and a barrier of the block or cluster publishes that.

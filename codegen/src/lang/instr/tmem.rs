@@ -9,8 +9,9 @@ use warploom_layout::{Element, Layout};
 use super::matrix::words;
 use super::require_between;
 use crate::ir::{DType, Op, TmemOp, TmemShape, ValueId};
+use crate::lang::stage::Named;
 use crate::lang::view::{Root, View};
-use crate::lang::{Fragment, Named, Shared, Tensor, TmemTensor, registers, require, smem};
+use crate::lang::{Fragment, Shared, Tensor, TmemTensor, registers, require, smem};
 use crate::trace::{self, or_fail};
 use crate::{Arch, Error};
 

@@ -30,8 +30,6 @@ pub use iterator::*;
 pub use local::*;
 pub use loops::*;
 pub use name::*;
-// Under its own name, which the prelude has too, the path would raise `unused_qualifications`.
-pub use operator as compound;
 pub use place::*;
 pub use print::*;
 pub use range::*;

@@ -60,15 +60,19 @@ pub type Fragment<T> = Tensor<T, Rmem>;
 pub type TmemTensor<T> = Tensor<T, Tmem, Opaque>;
 
 /// The rights of a [`TmemTensor`].
+#[derive(Debug)]
 pub enum Opaque {}
 
 /// The rights of an [`In`].
+#[derive(Debug)]
 pub enum ReadOnly {}
 
 /// The rights of an [`Out`].
+#[derive(Debug)]
 pub enum WriteOnly {}
 
 /// The rights of every other tensor.
+#[derive(Debug)]
 pub enum ReadWrite {}
 
 mod sealed {

@@ -7,8 +7,9 @@ use std::ops::{BitAnd, BitOr};
 use warploom_layout::{AlwaysTrue, Element, PredicatePacking};
 
 use super::{Coordinate, Fragment, Readable, Tensor, Writable, integer};
+use crate::lang::stage::Named;
 use crate::lang::view::{View, check_below};
-use crate::lang::{IntoVal, Named, Val, require};
+use crate::lang::{IntoVal, Val, require};
 use crate::trace::{self, or_fail};
 
 /// One thread's predicates, in as few registers as their packing needs. It changes through `&self`.

@@ -3,8 +3,9 @@
 use warploom_layout::Element;
 
 use super::{Coordinate, Fragment, Readable, Tensor, Writable};
+use crate::lang::stage::{CompoundAssign, Indexed, Load, Named, Store, operator::Operator};
 use crate::lang::view::Root;
-use crate::lang::{CompoundAssign, Indexed, IntoVal, Load, Named, Store, Val, operator::Operator};
+use crate::lang::{IntoVal, Val};
 use crate::trace;
 
 impl<T: Element, S, A> Indexed for Tensor<T, S, A> {

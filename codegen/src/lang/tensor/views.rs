@@ -6,7 +6,7 @@ use warploom_layout::{Element, Gmem, Layout};
 use super::coordinate::{indices, integer, integers};
 use super::{Coordinate, Readable, Tensor};
 use crate::Error;
-use crate::ir::Cache;
+use crate::ir::CacheHint;
 use crate::lang::view::{Index, View, ViewLayout, size_of};
 use crate::lang::{Integer, Val};
 use crate::trace::{self, or_fail};
@@ -126,7 +126,7 @@ impl<T, A> Tensor<T, Gmem, A> {
     }
 
     /// The view whose accesses carry a hint for the caches.
-    pub fn with_cache(&self, cache: Cache) -> Self {
+    pub fn with_cache(&self, cache: CacheHint) -> Self {
         Tensor::new(View { cache, ..self.view.clone() })
     }
 

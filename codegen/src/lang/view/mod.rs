@@ -27,7 +27,7 @@ pub(crate) use registers::{field_from_bits, field_to_bits, word_type};
 
 use super::Val;
 use crate::Error;
-use crate::ir::{BufferId, Cache, DType, SharedId};
+use crate::ir::{BufferId, CacheHint, DType, SharedId};
 use crate::trace::{self, Registers, or_fail};
 
 pub(crate) type ViewLayout = generic::Layout<Scaled<Index>>;
@@ -48,7 +48,7 @@ pub(crate) struct View {
     pub(crate) limit: Position,
     /// Where this is false, the whole view is masked.
     pub(crate) valid: Val<bool>,
-    pub(crate) cache: Cache,
+    pub(crate) cache: CacheHint,
     /// Whether loads and stores test, as the kernel runs, for wider vectors than are proven.
     pub(crate) tests_alignment: bool,
 }
@@ -117,7 +117,7 @@ impl View {
 
     fn new(root: Root, ty: DType, layout: ViewLayout, origin: Position, limit: Position) -> Self {
         let (root, valid) = (Rc::new(root), true.into());
-        View { root, ty, layout, origin, limit, valid, cache: Cache::Normal, tests_alignment: false }
+        View { root, ty, layout, origin, limit, valid, cache: CacheHint::Normal, tests_alignment: false }
     }
 
     #[track_caller]

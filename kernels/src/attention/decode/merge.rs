@@ -1,6 +1,7 @@
 //! The second kernel of decode attention: a warp merges some columns of the parts of one head of one sequence.
 
 use warploom::prelude::*;
+use warploom::wait_for_previous_kernel;
 
 use crate::attention::softmax::averaged;
 

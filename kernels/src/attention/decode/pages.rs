@@ -2,6 +2,7 @@
 
 use warploom::layout::{Major, Operand};
 use warploom::prelude::*;
+use warploom::{CacheHint, operand_layout, wait_for_previous_kernel};
 
 use super::shares::for_each_piece;
 use super::{DecodeConfig, STATISTICS, STEP};
@@ -39,7 +40,7 @@ impl<T: Element> PagedCache<T> {
         let page_size = self.keys.dim(1).max(1);
         let page = self.page_table[(sequence, first / page_size)];
         [&self.keys, &self.values]
-            .map(|cache| cache.with_cache(Cache::Streaming))
+            .map(|cache| cache.with_cache(CacheHint::Streaming))
             .map(|cache| cache.slice((page, .., head, ..)).narrow(0, first % page_size, length.saturating_sub(first)))
     }
 

@@ -1,7 +1,7 @@
 //! The call that users reach for.
 
 use warploom::prelude::*;
-use warploom::{Error, Result};
+use warploom::{Error, Float, Result, View, ViewMut};
 
 use super::choice::{Shape, Types};
 use super::{QuantizedWeights, quantized_gemm};

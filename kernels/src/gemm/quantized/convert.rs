@@ -1,6 +1,7 @@
 //! The kernels that prepare weights: rounding them to codes, packing those, and the way back. Matrices are N by K.
 
 use warploom::prelude::*;
+use warploom::{Float, u4};
 
 use super::format::widened_zero;
 use super::packing::{BLOCK, STORED_BLOCK, Strip, own_codes, packed_order};

@@ -1,6 +1,7 @@
 //! What four bits stand for, and how to get there from a weight and back.
 
 use warploom::prelude::*;
+use warploom::{Float, e2m1, u4};
 
 /// The low bit of each half of a word.
 const HALVES: u32 = 0x0001_0001;

@@ -1,6 +1,7 @@
 //! The GEMM with 4-bit weights: persistent and warp-specialised, like the dense one.
 
 use warploom::prelude::*;
+use warploom::{Float, PartialSums, TileStore, WorkScheduler, blocks_per_sm, target, wait_for_previous_kernel};
 
 use super::PackedWeights;
 use super::choice::{Types, require_config};

@@ -2,6 +2,7 @@
 
 use warploom::layout::Operand;
 use warploom::prelude::*;
+use warploom::{Cluster, Float, Stage, Team, Work, target, u4};
 
 use super::PackedWeights;
 use super::packing::{BLOCK, Strip};

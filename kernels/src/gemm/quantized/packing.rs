@@ -5,7 +5,7 @@
 
 use warploom::layout::{MmaAtom, Operand, Space, TiledMma, composition};
 use warploom::prelude::*;
-use warploom::{Readable, Tensor};
+use warploom::{DType, Float, Readable, Tensor, u4};
 
 use super::WeightFormat;
 use super::format::{PAIRS_IN_WORD, e2m1_factor};

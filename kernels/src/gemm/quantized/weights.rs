@@ -3,7 +3,7 @@
 use std::fmt;
 
 use warploom::prelude::*;
-use warploom::{Error, Result};
+use warploom::{Error, Float, Result, ViewMut, e2m1, u4};
 
 use super::convert::{RUN, pack_blocks, round_groups, unpack_blocks};
 use super::format::widened_zero;
@@ -73,7 +73,7 @@ impl<T: Real + Float> QuantizedWeights<T> {
         scales: &DeviceTensor<T>,
         group_size: usize,
     ) -> Result<Self> {
-        Self::from_codes(device, &codes.bitcast::<u4>()?, scales, WeightFormat::E2m1, group_size)
+        Self::from_codes(device, &codes.recast::<u4>()?, scales, WeightFormat::E2m1, group_size)
     }
 
     /// Weights with no memory, which are enough to specialise a kernel.

@@ -4,6 +4,7 @@
 //! then reads only those. Both give each thread the same elements, so the marks need no layout of their own.
 
 use warploom::prelude::*;
+use warploom::{Call, Kernel, blocks_per_sm, wait_for_previous_kernel};
 
 use super::tiling::{MAX_SPAN, THREADS, Tiling, VECTORS};
 use crate::sparse::IndexBase;

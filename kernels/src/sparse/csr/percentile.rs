@@ -3,8 +3,8 @@
 //! Magnitudes order as their bits do. Each pass counts the next byte of those that match the bytes found so far, and
 //! picks the byte in which rank k falls.
 
-use warploom::Result;
 use warploom::prelude::*;
+use warploom::{Result, resident_clusters};
 
 use crate::sparse::{matrix_shape, share_of};
 

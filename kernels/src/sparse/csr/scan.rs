@@ -3,8 +3,8 @@
 //! Each block takes one range of the counts. One kernel totals the ranges, and a second scans each from the total of
 //! those before it.
 
-use warploom::Result;
 use warploom::prelude::*;
+use warploom::{Readable, Result, Tensor, wait_for_previous_kernel};
 
 use crate::sparse::{IndexBase, largest};
 

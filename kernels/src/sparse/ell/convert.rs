@@ -1,7 +1,7 @@
 //! Between dense matrices and Blocked-ELL.
 
 use warploom::prelude::*;
-use warploom::{Error, Result};
+use warploom::{EllRow, Error, Result};
 
 use super::format::{EllOperand, EllView, ensure_block};
 use crate::sparse::{IndexBase, largest, matrix_shape, share_of};

@@ -1,7 +1,7 @@
 //! The arrays of a Blocked-ELL matrix, as cuSPARSE lays them out.
 
 use warploom::prelude::*;
-use warploom::{Error, Result};
+use warploom::{EllRow, Error, Result};
 
 use crate::sparse::{IndexBase, matrix_shape};
 

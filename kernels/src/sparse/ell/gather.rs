@@ -1,6 +1,7 @@
 //! The Blocked-ELL product for blocks of 16 and more: the dense GEMM's main loop, with its K coordinate looked up.
 
 use warploom::prelude::*;
+use warploom::{TileScheduler, TileStore, wait_for_previous_kernel};
 
 use super::EllOperand;
 use crate::sparse::product::corner;

@@ -5,6 +5,7 @@
 
 use warploom::layout::{Major, Operand};
 use warploom::prelude::*;
+use warploom::{operand_layout, wait_for_previous_kernel};
 
 use super::EllOperand;
 use crate::Fusion;

@@ -1,7 +1,7 @@
 //! Keeping two of every four neighbours in a row, in the form that the sparse tensor cores read.
 
-use warploom::Result;
 use warploom::prelude::*;
+use warploom::{Result, View};
 
 use crate::sparse::matrix_shape;
 

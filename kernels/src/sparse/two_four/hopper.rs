@@ -1,6 +1,7 @@
 //! The 2:4 product on Hopper: the dense GEMM, with half of A and its metadata in each stage.
 
 use warploom::prelude::*;
+use warploom::{TileScheduler, TileStore, wait_for_previous_kernel};
 
 use super::compress::WORD_COLUMNS;
 use crate::sparse::product::corner;

@@ -1,6 +1,6 @@
-use warploom::Result;
 use warploom::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use warploom::prelude::*;
+use warploom::{Float, Result};
 use warploom_kernels::{DecodeConfig, PagedAttention, PagedCacheArgs, ScoreArgs, scores};
 
 use super::{assert_close, assert_compiles_cleanly, attend, device, noise, widened};

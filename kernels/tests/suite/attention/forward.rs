@@ -1,5 +1,5 @@
 use warploom::prelude::*;
-use warploom::{Result, Specialized};
+use warploom::{Float, Result, Specialized};
 use warploom_kernels::{AttentionConfig, ScoreArgs, ScorePlace, attention, hopper_attention, scores};
 
 use super::{assert_close, assert_compiles_cleanly, attend, device, noise, widened};

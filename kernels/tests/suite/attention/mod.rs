@@ -3,6 +3,7 @@
 mod decode;
 mod forward;
 
+use warploom::Float;
 use warploom::prelude::*;
 
 fn device() -> Device {

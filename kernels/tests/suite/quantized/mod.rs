@@ -5,6 +5,7 @@ mod source;
 mod weights;
 
 use warploom::prelude::*;
+use warploom::{Float, e2m1, u4};
 use warploom_kernels::{QuantizedWeights, WeightFormat};
 
 /// Seeded numbers below `limit`.
@@ -39,7 +40,7 @@ fn random_weights<T: Real + Float>(
     let zeros = device.upload(&zeros, groups).unwrap();
     let weights = match format {
         WeightFormat::Int4 => QuantizedWeights::from_int4(device, &codes, &scales, &zeros, group_size),
-        _ => QuantizedWeights::from_e2m1(device, &codes.bitcast().unwrap(), &scales, group_size),
+        _ => QuantizedWeights::from_e2m1(device, &codes.recast().unwrap(), &scales, group_size),
     };
     (weights.unwrap(), values)
 }

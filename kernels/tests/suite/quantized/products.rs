@@ -1,5 +1,6 @@
 //! The products, on inputs whose sums are exact in f32.
 
+use warploom::Float;
 use warploom::prelude::*;
 use warploom_kernels::WeightFormat::{self, E2m1, Int4};
 use warploom_kernels::{Epilogue, GemmConfig, QuantizedGemm, QuantizedWeights, epilogues};

@@ -1,6 +1,7 @@
 //! Rounding and packing.
 
 use warploom::prelude::*;
+use warploom::{Float, e2m1, u4};
 use warploom_kernels::QuantizedWeights;
 use warploom_kernels::WeightFormat::{self, E2m1, Int4};
 

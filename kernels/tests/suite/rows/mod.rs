@@ -4,6 +4,7 @@ mod elementwise;
 mod norms;
 mod rope;
 
+use warploom::Float;
 use warploom::prelude::*;
 
 fn device() -> Device {

@@ -1,3 +1,4 @@
+use warploom::Float;
 use warploom::prelude::*;
 use warploom_kernels::{Norm, RowConfig, layer_norm, normalize_rows, rms_norm, softmax, softmax_rows};
 

@@ -1,4 +1,5 @@
 use fastrand::Rng;
+use warploom::Float;
 use warploom::prelude::*;
 use warploom_kernels::sparse::{BlockedEll, EllConfig, EllView, IndexBase, Keep, ell_gemm, ell_gemm_with, gemm_ell};
 use warploom_kernels::{Epilogue, GemmConfig};

@@ -7,6 +7,7 @@ mod two_four;
 
 use fastrand::Rng;
 use warploom::prelude::*;
+use warploom::{Float, View, ViewMut};
 use warploom_kernels::Epilogue;
 
 /// Integers from -4 to 4: every type holds them, f32 sums their products exactly, and many of them tie.

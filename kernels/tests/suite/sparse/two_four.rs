@@ -1,4 +1,5 @@
 use fastrand::Rng;
+use warploom::Float;
 use warploom::prelude::*;
 use warploom_kernels::sparse::{TwoFour, two_four_candidates, two_four_gemm, two_four_gemm_with};
 use warploom_kernels::{Epilogue, GemmConfig};

@@ -1,7 +1,7 @@
 //! What is generated, and what ptxas makes of it.
 
-use warploom::Specialized;
 use warploom::prelude::*;
+use warploom::{Specialized, e4m3, tf32};
 use warploom_kernels::{Engine, FusionArgs, Gemm, GemmConfig, multistage_gemm, multistage_grouped_gemm, tmem_gemm};
 
 fn square<T: Element>() -> Buffer<T> {

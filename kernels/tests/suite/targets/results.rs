@@ -1,6 +1,7 @@
 //! Products of small integers, which every engine gets exactly.
 
 use warploom::prelude::*;
+use warploom::{DType, Float, View, e4m3, tf32};
 use warploom_kernels::{Engine, Epilogue, Gemm, GemmConfig, Scales, epilogues, gemm};
 
 /// The device under test if it has the engine.

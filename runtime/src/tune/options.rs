@@ -13,32 +13,32 @@ use crate::{Device, Error, Result};
 /// A device starts with what the environment says: `WARPLOOM_TUNE` is `on`, `off` or a budget such as `2.5s`, and
 /// `WARPLOOM_TUNING_DIR` is the folder of records.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Settings {
+pub struct Options {
     is_off: bool,
     pub(super) budget: Option<Duration>,
     folder: Option<PathBuf>,
 }
 
-impl Settings {
+impl Options {
     /// Never searches: uses a record if there is one, and else the first candidate that builds.
     pub fn off(self) -> Self {
-        Settings { is_off: true, ..self }
+        Options { is_off: true, ..self }
     }
 
     /// Starts no new compile, check or round of timing once a search has taken this long.
     pub fn with_budget(self, budget: Duration) -> Self {
-        Settings { budget: Some(budget), ..self }
+        Options { budget: Some(budget), ..self }
     }
 
     /// Reads and writes records in this folder, instead of under the cache directory.
     pub fn with_records_in(self, folder: impl Into<PathBuf>) -> Self {
-        Settings { folder: Some(folder.into()), ..self }
+        Options { folder: Some(folder.into()), ..self }
     }
 
     pub(crate) fn from_env() -> Result<Self> {
         let folder = std::env::var_os("WARPLOOM_TUNING_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
         let mode = std::env::var_os("WARPLOOM_TUNE").unwrap_or_default();
-        Settings { folder, ..Settings::default() }.with_mode(&mode.to_string_lossy())
+        Options { folder, ..Options::default() }.with_mode(&mode.to_string_lossy())
     }
 
     fn with_mode(self, mode: &str) -> Result<Self> {
@@ -57,14 +57,14 @@ impl Settings {
 }
 
 impl Device {
-    /// A handle to the same stream that tunes as `settings` say.
-    pub fn with_tuning(&self, settings: Settings) -> Self {
-        Device { tuning: Ok(Arc::new(settings)), ..self.clone() }
+    /// A handle to the same stream that tunes as `options` say.
+    pub fn with_tuning(&self, options: Options) -> Self {
+        Device { tuning: Ok(Arc::new(options)), ..self.clone() }
     }
 
     /// A mistake in the environment is reported by [`Device::may_tune`].
-    pub(super) fn tuning(&self) -> &Settings {
-        static DEFAULT: Settings = Settings { is_off: false, budget: None, folder: None };
+    pub(super) fn tuning(&self) -> &Options {
+        static DEFAULT: Options = Options { is_off: false, budget: None, folder: None };
         self.tuning.as_deref().unwrap_or(&DEFAULT)
     }
 
@@ -93,8 +93,8 @@ mod tests {
 
     #[test]
     fn the_variable_is_read_as_people_type_it() {
-        let parse = |mode| Settings::default().with_mode(mode);
-        assert_eq!(parse(" OFF\n").unwrap(), Settings::default().off());
+        let parse = |mode| Options::default().with_mode(mode);
+        assert_eq!(parse(" OFF\n").unwrap(), Options::default().off());
         assert_eq!(parse("2.5 s").unwrap().budget, Some(Duration::from_millis(2500)));
         for unclear in ["1", "-1s", "nans", "fast"] {
             assert!(parse(unclear).unwrap_err().to_string().contains("a budget such as 2.5s"), "{unclear}");
