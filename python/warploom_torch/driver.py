@@ -26,7 +26,7 @@ _MAP_DTYPES = {
     "bf16": 9,
 }
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
-_PROMOTE_256_BYTES = 3
+_PROMOTE_128_BYTES = 2
 _HOST_ALLOC_MAPPED = 2
 _PORTABLE_CLUSTER = 8
 
@@ -129,7 +129,7 @@ class Module:
                 (c_uint * rank)(*[1] * rank),
                 0,
                 _SWIZZLES[tensor_map["swizzle_bytes"]],
-                _PROMOTE_256_BYTES,
+                _PROMOTE_128_BYTES,
                 0,
             )
         return ctypes.string_at(aligned, 128)

@@ -139,22 +139,29 @@ impl GemmConfig {
         self.tile[0] * self.tile[1] / (WARPGROUP * self.parts())
     }
 
+    fn registers_at_launch(&self) -> usize {
+        REGISTERS_PER_SM / self.threads() / self.blocks_per_sm.max(1) / 8 * 8
+    }
+
     /// The registers that a consumer thread has for sums and results.
-    pub(super) fn max_sums(&self) -> usize {
+    fn max_registers(&self) -> usize {
         let warpgroups = self.threads() / WARPGROUP;
-        let at_launch = REGISTERS_PER_SM / self.threads() / self.blocks_per_sm.max(1) / 8 * 8;
-        let each = (at_launch * warpgroups).saturating_sub(self.producer_registers()) / (warpgroups - 1);
-        // ptxas also wants the widest instruction to fit in what a thread starts with.
-        (each.min(232) / 8 * 8).saturating_sub(OTHER_REGISTERS).min(if self.blocks_per_sm > 1 {
-            at_launch.saturating_sub(32)
-        } else {
-            usize::MAX
-        })
+        let shared = (self.registers_at_launch() * warpgroups).saturating_sub(self.producer_registers());
+        ((shared / (warpgroups - 1)).min(232) / 8 * 8).saturating_sub(OTHER_REGISTERS)
+    }
+
+    /// Whether a result of this width has room in the registers beside the next tile's sums. Splits need those
+    /// registers, and ping-pong overlaps its stores already.
+    pub(super) fn defers(&self, result_bytes: usize) -> bool {
+        self.max_registers() * 4 >= self.sums() * (4 + result_bytes) && self.splits == 1 && !self.is_ping_pong
     }
 
     /// The most elements that a tile can have, where each takes `copies` registers.
     fn max_elements(&self, copies: usize) -> usize {
-        self.max_sums() * WARPGROUP * self.parts() / copies
+        // ptxas also wants one instruction's sums to fit in what a thread starts with.
+        let instructions = self.tile[0].div_ceil(WARPGROUP_ROWS * self.parts()).clamp(1, 4);
+        let sums = (self.max_registers() / copies).min(self.registers_at_launch().saturating_sub(32) * instructions);
+        sums * WARPGROUP * self.parts()
     }
 
     pub(super) fn is_valid(&self, copies: usize) -> bool {

@@ -3,8 +3,9 @@
 use warploom::prelude::*;
 use warploom::{Result, View, ViewMut};
 
-use super::choice::{self, Choice, Shape};
+use super::choice::{self, Choice};
 use super::repack::Packed;
+use super::shape::Shape;
 use super::{Engine, Epilogue, FusionArgs, GemmConfig};
 use super::{grouped_gemm, hopper_gemm, multistage_gemm, multistage_grouped_gemm, tmem_gemm};
 
@@ -45,12 +46,11 @@ impl<A: Element, B: Element, D: Element, const N: usize> Problem<'_, A, B, D, N>
     }
 
     pub(super) fn candidates(&self, device: &Device) -> Vec<GemmConfig> {
-        self.shape(device).favourites(device.sm_count())
+        choice::favourites(&self.shape(device)).to_vec()
     }
 
     fn shape(&self, device: &Device) -> Shape {
-        let target = (self.engine, device.arch());
-        Shape::new(&self.a, &self.b.transposed(), &self.d, self.counts.is_some(), &self.epilogue, target)
+        Shape::new((&self.a, &self.b.transposed(), &self.d), self.counts.is_some(), &self.epilogue, self.engine, device)
     }
 }
 

@@ -14,6 +14,7 @@ pub mod epilogues;
 mod fusion;
 mod grouped;
 mod hopper;
+mod hopper_choices;
 mod main_loop;
 mod model;
 mod multistage;
@@ -23,6 +24,7 @@ mod output;
 mod quantized;
 mod repack;
 mod scales;
+mod shape;
 mod tmem;
 mod warp_product;
 

@@ -1,71 +1,135 @@
-//! A model of the time that Hopper's GEMM takes with a config, in cycles. It only has to rank configs.
+//! A model of the nanoseconds that Hopper's GEMM takes with a config. It only has to rank configs.
+//!
+//! The constants are a least-squares fit to times on an H100, of about 30 configs on each of 250 shapes.
 
 use super::GemmConfig;
-use super::choice::Shape;
 use super::config::WARPGROUP_ROWS;
+use super::shape::{LINE_BYTES, Shape};
 
-/// Bytes that a multiprocessor takes in, and that L2 and memory give to each when all ask, in a cycle.
-const PORT_BYTES: f32 = 56.0;
-const L2_BYTES: f32 = 28.0;
-const MEMORY_BYTES: f32 = 16.0;
-/// Fewer steps than this do not pay for a split.
-const MIN_SPLIT_STEPS: usize = 4;
+/// One cycle of the tensor cores, and the part of that by which power slows them when all are busy.
+const CYCLE: f32 = 0.502;
+const THROTTLING: f32 = 0.225;
+/// One row of a stage: into its multiprocessor, and out of L2 when every multiprocessor asks for one.
+const ROW_DELIVERY: f32 = 0.476;
+const ROW_REQUEST: f32 = 1.92;
+/// The part of the requests' time that nothing hides.
+const CONTENTION: f32 = 0.03;
+/// What a row costs more if it straddles two lines, and more again if it starts inside a sector.
+const STRADDLING: [f32; 2] = [0.0732, 0.675];
+/// What a row costs if it lies past the edge, and if L2 can merge it with other blocks' requests for the same line.
+const ROW_OF_ZEROS: f32 = 3.73;
+const MERGED_ROW: f32 = 0.673;
+const LATENCY: f32 = 276.0;
+const MEMORY_BYTES: f32 = 3260.0;
+/// Storing two bytes of the result, and what it costs more: in narrow parts, transposed, off the lines, or fused.
+const STORE: f32 = 0.023;
+const NARROW_STORE: f32 = 1.21;
+const TRANSPOSED_STORE: f32 = 0.0539;
+const STRADDLING_STORE: f32 = 0.405;
+const HEAVY_EPILOGUE: f32 = 1.92;
+/// The part of a store that still shows when it is deferred, and when it is the last of a ping-pong.
+const DEFERRED_STORE: f32 = 0.239;
+const LAST_TURN_STORE: f32 = 0.823;
+/// A split: in all, for each sum of each share, for each sum of a whole wave, and for each sum if registers spill.
+const MEETING: [f32; 4] = [687.0, 0.043, 0.0895, 0.0573];
+const MAX_UNSPILLED_SUMS: usize = 96;
+/// Starting clusters, and more where their multicast saves less than it seems to.
+const CLUSTER_START: [f32; 2] = [126.0, 109.0];
+/// Starting only once the kernel before has ended, and more for clusters.
+const LATE_START: [f32; 2] = [257.0, 286.0];
 
-/// The tiles, each as large as a cluster's.
-fn cluster_tiles(shape: &Shape, config: GemmConfig) -> usize {
-    let ([m, n, _], [tile_m, tile_n, _]) = (shape.sizes, config.tile);
-    let [down, across] = config.cluster;
-    let (rows, columns) = (m.div_ceil(tile_m * down), n.div_ceil(tile_n * across));
-    // A group's last tile is half empty on average.
-    if shape.is_grouped { (rows + shape.batches.min(m) / 2) * columns } else { rows * columns * shape.batches }
+/// The clusters of a product, each with its tiles.
+pub(super) struct Waves {
+    /// Those that run at once.
+    resident: usize,
+    pub(super) full: usize,
+    /// The clusters of a last wave that is not full.
+    last: usize,
 }
 
-fn resident_clusters(config: GemmConfig, sm_count: usize) -> usize {
-    (sm_count / config.cluster()).max(1)
-}
-
-/// The most shares that a tile of the last wave can usefully be cut into.
-pub(super) fn useful_splits(shape: &Shape, config: GemmConfig, sm_count: usize) -> usize {
-    let resident = resident_clusters(config, sm_count);
-    let room = resident.checked_div(cluster_tiles(shape, config) % resident).unwrap_or(1);
-    room.min(shape.sizes[2] / config.tile[2] / MIN_SPLIT_STEPS)
-}
-
-/// The cycles of one step while `busy` of the multiprocessors, as a fraction, take steps.
-fn step_cost(shape: &Shape, config: GemmConfig, busy: f32) -> f32 {
-    let ([m, n, _], [tile_m, tile_n, tile_k]) = (shape.sizes, config.tile);
-    let step_bytes = (tile_k * shape.operand_bytes) as f32;
-    // Each wgmma reads 64 rows of A and all of B from shared memory, which bounds a narrow one.
-    let instructions = (tile_m / WARPGROUP_ROWS) as f32 * step_bytes / 32.0;
-    let multiply = instructions * (tile_n as f32 / 2.0).max((WARPGROUP_ROWS + tile_n) as f32 / 4.0);
-    let (a_rows, b_rows, cluster) = (tile_m.min(m) as f32, tile_n.min(n) as f32, config.cluster() as f32);
-    let fetched = if config.cluster[1] > 1 { a_rows / cluster + b_rows } else { a_rows + b_rows / cluster };
-    let load = step_bytes * ((tile_m + tile_n) as f32 / PORT_BYTES).max(busy * fetched / L2_BYTES);
-    multiply.max(load) + 0.1 * multiply.min(load) + 20.0
-}
-
-pub(super) fn cost(shape: &Shape, config: GemmConfig, sm_count: usize) -> f32 {
-    let ([m, n, k], [tile_m, tile_n, tile_k]) = (shape.sizes, config.tile);
-    let (tiles, resident, steps) =
-        (cluster_tiles(shape, config), resident_clusters(config, sm_count), k.div_ceil(tile_k));
-    let (waves, last_wave) = (tiles / resident, tiles % resident);
-    let splits = (resident / last_wave.max(1)).min(config.splits).min(steps);
-
-    let elements = (tile_m * tile_n) as f32;
-    let passes = 1.0 + f32::from(shape.has_heavy_epilogue) + 2.0 * f32::from(!shape.has_aligned_result);
-    let store = 400.0 + passes * elements * shape.result_bytes as f32 / 64.0;
-    let tile = steps as f32 * step_cost(shape, config, 1.0);
-    let mut total =
-        waves as f32 * if config.is_ping_pong { tile.max((tile + 2.0 * store) / 2.0) } else { tile + store };
-    if last_wave > 0 {
-        total +=
-            steps.div_ceil(splits) as f32 * step_cost(shape, config, (last_wave * splits) as f32 / resident as f32);
-        total += if config.is_ping_pong { 0.0 } else { store };
+impl Waves {
+    pub(super) fn new(shape: &Shape, config: GemmConfig) -> Self {
+        let [rows, columns] = [0, 1].map(|mode| shape.sizes[mode].div_ceil(config.tile[mode] * config.cluster[mode]));
+        // A group's last tile is half empty on average.
+        let rows = if shape.is_grouped { rows + shape.batches.min(shape.sizes[0]) / 2 } else { rows * shape.batches };
+        // Large clusters leave some of each group of multiprocessors over.
+        let reached = if config.cluster() > 2 { shape.sm_count * 10 / 11 } else { shape.sm_count };
+        let (tiles, resident) = (rows * columns, (reached / config.cluster()).max(1));
+        Waves { resident, full: tiles / resident, last: tiles % resident }
     }
-    let (m, n, k, batches) = (m as f32, n as f32, k as f32, shape.batches as f32);
-    let bytes = batches * ((m + n) * k * shape.operand_bytes as f32 + m * n * shape.result_bytes as f32);
-    let memory = if shape.is_grouped { 0.0 } else { bytes / (MEMORY_BYTES * sm_count as f32) };
-    let meeting = if last_wave > 0 && splits > 1 { 2000.0 + splits as f32 * (600.0 + elements / 16.0) } else { 0.0 };
-    let ends = if config.is_ping_pong { 2.0 * store } else { 0.0 } + 400.0 * (config.cluster() - 1) as f32;
-    total.max(memory) + 0.1 * total.min(memory) + meeting + ends
+
+    /// The most shares that there are blocks for, of each tile of the last wave.
+    pub(super) fn room(&self) -> usize {
+        self.resident.checked_div(self.last).unwrap_or(1)
+    }
+}
+
+fn when(condition: bool, cost: f32) -> f32 {
+    if condition { cost } else { 0.0 }
+}
+
+/// The part of rows with this alignment that straddle two lines.
+fn straddlers(align_bytes: usize) -> f32 {
+    1.0 - align_bytes as f32 / LINE_BYTES as f32
+}
+
+/// The time of one step, and of its requests alone, while `busy` of the multiprocessors, as a fraction, take steps.
+fn step_time(shape: &Shape, config: GemmConfig, busy: f32) -> [f32; 2] {
+    let [tile_m, tile_n, _] = config.tile;
+    let (mut delivered, mut requested, mut useful) = (0.0, 0.0, 1.0);
+    for mode in 0..2 {
+        let (size, align_bytes) = (shape.sizes[mode], shape.line_align_bytes[mode]);
+        let inside = size as f32 / size.next_multiple_of(config.tile[mode] * config.cluster[mode]) as f32;
+        let row = 1.0 + STRADDLING[0] * straddlers(align_bytes) + when(align_bytes < 32, STRADDLING[1]);
+        let rows = config.tile[mode] as f32 * (inside * row + (1.0 - inside) * ROW_OF_ZEROS);
+        let share = match config.cluster[1 - mode] {
+            1 if align_bytes == LINE_BYTES => MERGED_ROW,
+            sharers => 1.0 / sharers as f32,
+        };
+        (delivered, requested, useful) = (delivered + rows, requested + rows * share, useful * inside);
+    }
+    // Each of a step's four wgmmas reads 64 rows of A and all of B from shared memory, which bounds a narrow one.
+    let cycles = (tile_m / WARPGROUP_ROWS * (2 * tile_n).max(WARPGROUP_ROWS + tile_n)) as f32;
+    let requests = busy * requested * ROW_REQUEST;
+    let multiplying = cycles * CYCLE * (1.0 + THROTTLING * busy * useful);
+    let bounds = [multiplying, delivered * ROW_DELIVERY, requests, LATENCY / (config.stages - 1) as f32];
+    // A soft maximum: bounds that are close get in each other's way.
+    [bounds.map(|bound| bound.powi(4)).iter().sum::<f32>().sqrt().sqrt(), requests]
+}
+
+/// `is_swapped` aside, `config` describes `shape` as it is.
+pub(super) fn time(shape: &Shape, config: GemmConfig) -> f32 {
+    let (waves, [tile_m, tile_n, tile_k]) = (Waves::new(shape, config), config.tile);
+    let (steps, sums) = (shape.sizes[2].div_ceil(tile_k), (tile_m * tile_n) as f32);
+    let splits = waves.room().min(config.splits).min(steps);
+    let busy = |clusters: usize| (clusters * config.cluster()) as f32 / shape.sm_count as f32;
+    let wave = |steps: usize, clusters| step_time(shape, config, busy(clusters)).map(|time| time * steps as f32);
+    let full = wave(steps, waves.resident);
+    let last = if waves.last > 0 { wave(steps.div_ceil(splits), waves.last * splits) } else { [0.0; 2] };
+    let [stepping, requests] = [0, 1].map(|it| waves.full as f32 * full[it] + last[it]);
+
+    let result_weight = 1.0 + STRADDLING_STORE * straddlers(shape.line_align_bytes[2]);
+    let part_bytes = (1 << (tile_n * shape.result_bytes).trailing_zeros()).min(LINE_BYTES);
+    let awkward = if config.is_swapped { TRANSPOSED_STORE } else { NARROW_STORE * straddlers(part_bytes) };
+    let store = sums * STORE * shape.result_bytes as f32 / 2.0 * (1.0 + awkward) * result_weight;
+    let epilogue = when(shape.has_heavy_epilogue, sums * STORE * HEAVY_EPILOGUE);
+    let defers = config.defers(shape.result_bytes) && !shape.promotes;
+    let (between, end) = match config.is_ping_pong {
+        true => ((store + epilogue - full[0] / 2.0).max(0.0), (store + epilogue) * LAST_TURN_STORE),
+        false => (store * if defers { DEFERRED_STORE } else { 1.0 } + epilogue, store + epilogue),
+    };
+    let working = stepping + (waves.full + usize::from(waves.last > 0) - 1) as f32 * between + end;
+
+    let ([m, n, k], batches) = (shape.sizes.map(|size| size as f32), shape.batches as f32);
+    let m = if shape.is_grouped { m / batches } else { m };
+    let bytes = (m + n) * k * shape.operand_bytes as f32 + m * n * shape.result_bytes as f32 * result_weight;
+    let spills = when(config.sums() > MAX_UNSPILLED_SUMS, MEETING[3]);
+    let meeting = MEETING[0] + sums * (splits as f32 * MEETING[1] + busy(waves.last * splits) * MEETING[2] + spills);
+
+    let is_cluster = config.cluster() > 1;
+    let is_aligned = shape.line_align_bytes[..2] == [LINE_BYTES; 2];
+    let is_late = 2.0 * busy(waves.full * waves.resident + waves.last * splits) > config.blocks_per_sm as f32;
+    let start = when(is_cluster, CLUSTER_START[0] + when(is_aligned, CLUSTER_START[1]))
+        + when(is_late, LATE_START[0] + when(is_cluster, LATE_START[1]));
+    start + working.hypot(batches * bytes / MEMORY_BYTES) + CONTENTION * requests + when(splits > 1, meeting)
 }

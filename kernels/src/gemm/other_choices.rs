@@ -1,7 +1,7 @@
 //! The configs that suit a shape on the engines other than wgmma, each with a rough cost that only has to rank them.
 
-use super::choice::Shape;
 use super::multistage_loop::warp_grid;
+use super::shape::Shape;
 use super::tmem::TMEM_ROWS;
 use super::{Engine, GemmConfig};
 
@@ -19,7 +19,8 @@ const LOAD_BYTES: usize = 32;
 const MIN_SPLIT_STEPS: usize = 4;
 const MAX_SPLITS: usize = 8;
 
-pub(super) fn for_each_candidate(shape: &Shape, sm_count: usize, mut visit: impl FnMut(GemmConfig, f32)) {
+pub(super) fn for_each_candidate(shape: &Shape, mut visit: impl FnMut(GemmConfig, f32)) {
+    let sm_count = shape.sm_count;
     for [m, n] in TILES {
         // The widest swizzle, if there is room. The CUDA cores take long enough over half of that.
         let step_bytes = if shape.engine == Engine::Fma { &[64][..] } else { &[128, 64] };

@@ -37,9 +37,7 @@ impl<D: Element> Output<D> {
         let sums = consumer.sums();
         let [rows, columns] = sums.shape();
         let store = TileStore::new(consumer.group(), &matrix_of(d, 0.into()), (rows, columns));
-        // Other uses of registers come first, and ping-pong overlaps its stores already.
-        let has_room = config.max_sums() * 4 >= config.sums() * (4 + size_of::<D>()) && !fusion.is_hungry();
-        let held = (has_room && config.splits == 1 && !config.is_ping_pong).then(|| {
+        let held = (config.defers(size_of::<D>()) && !fusion.is_hungry()).then(|| {
             let (result, round) = (sums.cast(), Var::new(store.rounds() as u32));
             Held { result, round, place: [0u32; 3].map(Var::new), grain: [1, row_grain, columns] }
         });

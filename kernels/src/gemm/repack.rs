@@ -6,7 +6,7 @@ use warploom::{DType, Result, View, wait_for_previous_kernel};
 use super::batch::sizes;
 use super::{Corner, Fusion};
 
-const ALIGN_BYTES: usize = 16;
+pub(super) const ALIGN_BYTES: usize = 16;
 /// Padded rows start on a line of the cache.
 const LINE_BYTES: usize = 128;
 const THREADS: usize = 256;

@@ -3,7 +3,7 @@
 use warploom::Result;
 use warploom::cudarc::driver::{CudaGraph, sys};
 use warploom::prelude::*;
-use warploom_kernels::{Gemm, GemmConfig, gemm, gemm_with};
+use warploom_kernels::{Gemm, GemmConfig, elementwise, gemm, gemm_with};
 
 use super::gemm::{grouped_product, product};
 use super::small_integers;
@@ -49,10 +49,12 @@ fn takes_rows_that_are_a_billion_elements_apart() -> Result<()> {
     let (device, pitch) = (gpu(), 1 << 30);
     let (values, mut storage) = (small_integers::<bf16>(16, 1), device.uninit::<bf16>((3, pitch))?);
     let (mut a, rest) = storage.view_mut().split_at(1, 4)?;
-    device.write(&mut a, &values[..12])?;
+    elementwise(&device, [&device.upload(&values[..12], (3, 4))?], &mut a, |[value]| value)?;
     let (b, mut d) = (device.upload(&values, (4, 4))?, rest.narrow(1, 4, 4)?);
     gemm(&device, &a, &b, &mut d)?;
-    assert!(product(&values, &values, [3, 4, 4]).into_iter().map(bf16::from_f32).eq(device.download(&d)?));
+    let mut dense = device.zeros::<f32>((3, 4))?;
+    elementwise(&device, [&d], &mut dense, |[value]| value.cast())?;
+    assert_eq!(device.download(&dense)?, product(&values, &values, [3, 4, 4]));
     Ok(())
 }
 

@@ -19,8 +19,9 @@ pub fn prune_count<'a, T: Real, I: Integer>(
     x: &'a DeviceTensor<T>,
     threshold: T,
     (counts, marks): (&'a mut DeviceTensor<I>, Option<&'a mut DeviceTensor<u8>>),
+    totals: &'a mut DeviceTensor<usize>,
 ) -> Call<impl Kernel> {
-    count_spans(x, threshold, counts, marks, Tiling::of(x))
+    count_spans(x, threshold, counts, marks, totals, Tiling::of(x))
 }
 
 /// The last kernel of a [`Pruner`](super::Pruner), which gives it its arguments.
@@ -32,22 +33,29 @@ pub fn prune_fill<'a, T: Real, I: Integer>(
     (columns, values): (&'a mut DeviceTensor<I>, &'a mut DeviceTensor<T>),
     base: IndexBase,
 ) -> Call<impl Kernel> {
-    fill_spans(x, threshold, (starts, marks), (columns, values), base, Tiling::of(x))
+    let tiling = if marks.is_some() { Tiling::of(x) } else { Tiling::of(x).without_bands() };
+    fill_spans(x, threshold, (starts, marks), (columns, values), base, tiling)
 }
 
-/// `marks` has a byte for each thread of each tile.
+/// `marks` has a byte for each thread of each tile. `totals` is cleared for the scan that follows.
 #[kernel]
 fn count_spans<T: Real, I: Integer>(
     x: In<T>,
     threshold: Val<T>,
     counts: Out<I>,
     marks: Option<Out<u8>>,
+    totals: Out<usize>,
     tiling: Tiling,
 ) {
     let (i, j) = tiling.grid(&x, false);
     let block = threads(THREADS);
     blocks_per_sm(BLOCKS_PER_SM);
     wait_for_previous_kernel();
+    if (i == 0) & (j == 0) {
+        for range in (block.thread()..totals.dim(0)).step_by(THREADS) {
+            totals[range] = 0;
+        }
+    }
     let keeps = block.load(&tiling.tile(&x, (i, j))).map(|value| (value.abs() > threshold) as u32);
     if let Some(marks) = &marks {
         let own = keeps.fragment().values();

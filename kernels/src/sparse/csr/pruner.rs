@@ -11,6 +11,8 @@ use crate::sparse::{IndexBase, largest};
 
 /// The bytes of the matrix for each byte of marks. Whole tiles need half as many marks.
 const BYTES_PER_MARK: usize = 64;
+/// With more entries, nearly every sector holds one, and the marks save no reads.
+const MIN_ELEMENTS_PER_ENTRY: usize = 4;
 
 /// Prunes matrices of one shape to CSR with indices of type `I`: [`count`](Self::count), allocate for the
 /// [`total`](Self::total), then [`fill`](Self::fill). Only `total` waits, so a graph can capture the other two.
@@ -107,10 +109,10 @@ impl<T: Real, I: Integer> Pruner<T, I> {
             None => (&mut self.row_pointers, None),
         };
         if x.is_empty() {
-            *starts = device.zeros(starts.len())?;
+            (*starts, self.totals) = (device.zeros(starts.len())?, device.zeros(self.totals.len())?);
         } else {
             let mut counts = starts.view_mut().narrow(0, 0, rows * spans)?.reshape((rows, spans))?;
-            prune_count(x, threshold, (&mut counts, marks.as_deref_mut())).launch(device)?;
+            prune_count(x, threshold, (&mut counts, marks.as_deref_mut()), &mut self.totals).launch(device)?;
         }
         sum_counts(device, starts, &mut self.totals, (row_pointers, spans), self.base)?;
         self.counted = Some(Counted { threshold, storage: storage_of(x) });
@@ -135,7 +137,8 @@ impl<T: Real, I: Integer> Pruner<T, I> {
         let (rows, spans) = (self.shape.0, self.spans);
         let starts = self.span_starts.as_ref().unwrap_or(&self.row_pointers).narrow(0, 0, rows * spans)?;
         let starts = starts.reshape((rows, spans))?;
-        let Some(shape) = self.marks_shape(x).filter(|_| storage == storage_of(x)) else {
+        let can_skip = storage == storage_of(x) && values.len() < x.len() / MIN_ELEMENTS_PER_ENTRY;
+        let Some(shape) = self.marks_shape(x).filter(|_| can_skip) else {
             return prune_fill(x, threshold, (&starts, None), (columns, values), self.base).launch(&self.device);
         };
         // Reading the marks first delays the loads, which pays only if enough of them are saved.

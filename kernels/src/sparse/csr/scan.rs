@@ -1,7 +1,9 @@
 //! Summing the spans' counts into their starts, in a fixed order.
 //!
-//! Each block takes one range of the counts. One kernel totals the ranges, and a second scans each from the total of
-//! those before it.
+//! Each block takes one range of the counts. It posts its range's total, waits for those of the blocks before it,
+//! and scans from their sum.
+
+use std::sync::atomic::Ordering;
 
 use warploom::prelude::*;
 use warploom::{Readable, Result, Tensor, wait_for_previous_kernel};
@@ -19,7 +21,7 @@ pub(super) fn totals_for(len: usize) -> usize {
 }
 
 /// Replaces each count with the sum of the base and those before it. The last is not read, and gets the whole sum.
-/// The sums at multiples of `spans` also go to `row_pointers`.
+/// The sums at multiples of `spans` also go to `row_pointers`. `totals` must be zero.
 pub(super) fn sum_counts<I: Integer>(
     device: &Device,
     counts: &mut DeviceTensor<I>,
@@ -28,7 +30,6 @@ pub(super) fn sum_counts<I: Integer>(
     base: IndexBase,
 ) -> Result<()> {
     let chunks = counts.len().div_ceil(CHUNK).div_ceil(totals.len() + 1);
-    total_ranges(counts, totals, chunks).launch(device)?;
     scan_ranges(counts, totals, row_pointers, spans, chunks, base).launch(device)
 }
 
@@ -41,25 +42,28 @@ fn counts_at<I: Integer, A: Readable>(
     counts.narrow(0, 0, counts.dim(0).max(1) - 1).tile(PER_THREAD, part).load().cast()
 }
 
-#[kernel]
-fn total_ranges<I: Integer>(counts: In<I>, totals: Out<usize>, chunks: Val<usize>) {
-    let range = grid(totals.dim(0));
-    let block = threads(THREADS);
-    wait_for_previous_kernel();
+/// Posts `own`, this range's total, and returns the sum of those before it. A post is one more than its total.
+#[device]
+fn exchange(block: &Group, totals: &InOut<usize>, range: Val<usize>, own: Val<usize>) -> Val<usize> {
+    let post = |range: Val<usize>| totals.atomic(range).ordered(Ordering::Relaxed, Scope::Device);
+    if block.thread() == 0 && range < totals.dim(0) {
+        post(range).store(own + 1);
+    }
     let mut sum = 0usize;
-    for chunk in range * chunks..(range + 1) * chunks {
-        sum += counts_at(&counts, chunk * THREADS + block.thread()).reduce_all(|a, b| a + b);
+    for earlier in (block.thread()..range).step_by(THREADS) {
+        let mut posted = 0usize;
+        while posted == 0 {
+            posted = post(earlier).load();
+        }
+        sum += posted - 1;
     }
-    let total = block.reduce(sum, |a, b| a + b);
-    if block.thread() == 0 {
-        totals[range] = total;
-    }
+    block.reduce(sum, |a, b| a + b)
 }
 
 #[kernel]
 fn scan_ranges<I: Integer>(
     counts: InOut<I>,
-    totals: In<usize>,
+    totals: InOut<usize>,
     row_pointers: Option<Out<I>>,
     spans: Val<usize>,
     chunks: Val<usize>,
@@ -68,8 +72,11 @@ fn scan_ranges<I: Integer>(
     let range = grid(totals.dim(0) + 1);
     let block = threads(THREADS);
     wait_for_previous_kernel();
-    let earlier = totals.narrow(0, 0, range).tile(MAX_RANGES / THREADS, block.thread()).load();
-    let mut carried = block.reduce(earlier.reduce_all(|a, b| a + b), |a, b| a + b) + base.first();
+    let mut sum = 0usize;
+    for chunk in range * chunks..(range + 1) * chunks {
+        sum += counts_at(&counts, chunk * THREADS + block.thread()).reduce_all(|a, b| a + b);
+    }
+    let mut carried = base.first() + exchange(&block, &totals, range, block.reduce(sum, |a, b| a + b));
     for chunk in range * chunks..(range + 1) * chunks {
         let part = chunk * THREADS + block.thread();
         let own = counts_at(&counts, part);

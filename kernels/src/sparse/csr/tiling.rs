@@ -48,6 +48,11 @@ impl Tiling {
         Tiling { rows, span, spans, band: if is_column_major && height >= 4 * BAND * rows { BAND } else { 1 } }
     }
 
+    /// For a pass that writes about as much as it reads.
+    pub(super) fn without_bands(self) -> Self {
+        Tiling { band: 1, ..self }
+    }
+
     /// The tiles down and across a matrix of `shape`.
     pub(super) fn counts(self, (rows, columns): (usize, usize)) -> [usize; 2] {
         [rows.div_ceil(self.rows), columns.div_ceil(self.span * self.spans)]

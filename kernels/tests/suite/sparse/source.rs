@@ -34,7 +34,7 @@ fn pruning(arch: Arch) -> Result<[Specialized; 2]> {
     let (x, mut starts, mut marks) =
         (square::<f32>(), Buffer::<i32>::stand_in((4096, 16))?, Buffer::stand_in((2048, 1, 256))?);
     let (mut columns, mut values) = (Buffer::stand_in(1000)?, Buffer::stand_in(1000)?);
-    let count = prune_count(&x, 0.5, (&mut starts, Some(&mut marks))).specialize(arch)?;
+    let count = prune_count(&x, 0.5, (&mut starts, Some(&mut marks)), &mut Buffer::stand_in(31)?).specialize(arch)?;
     Ok([
         count,
         prune_fill(&x, 0.5, (&starts, Some(&marks)), (&mut columns, &mut values), IndexBase::Zero).specialize(arch)?,

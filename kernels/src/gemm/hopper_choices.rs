@@ -1,0 +1,91 @@
+//! The configs that suit a shape on Hopper's tensor cores.
+
+use super::GemmConfig;
+use super::config::WARPGROUP;
+use super::fusion::fits_blocks;
+use super::model::{self, Waves};
+use super::shape::{LINE_BYTES, Shape};
+
+/// A tile's rows, whether it is for ping-pong, and its choices of columns.
+const TILES: [(usize, bool, &[usize]); 6] = [
+    (128, false, &[256, 224, 208, 192, 176, 160, 144, 128, 112, 96, 80, 64, 48, 32, 16]),
+    (256, false, &[192, 176, 160, 128]),
+    (192, false, &[192, 160, 128, 64]),
+    (64, false, &[256, 192, 160, 128, 112, 96, 80, 64, 48, 32, 16, 8]),
+    (128, true, &[192, 160, 128, 96, 64]),
+    (64, true, &[256, 192, 128]),
+];
+const CLUSTERS: [[usize; 2]; 7] = [[1, 1], [2, 1], [1, 2], [4, 1], [1, 4], [4, 2], [2, 4]];
+const SPLITS: [usize; 5] = [1, 2, 4, 8, 16];
+/// Fewer steps than this do not pay for a split.
+const MIN_SPLIT_STEPS: usize = 4;
+/// With more sums than this in a thread, a split or a group's ragged edge has too few registers.
+const MAX_PLAIN_SUMS: usize = 128;
+/// The largest tile of which two blocks fit on a multiprocessor with enough stages.
+const MAX_LIGHT_TILE: [usize; 2] = [64, 96];
+/// The rows over which a swizzle repeats.
+const ATOM_ROWS: usize = 8;
+const STORE_BUFFER_BYTES: usize = 8 << 10;
+/// For barriers, and for what the driver keeps of each block's shared memory.
+const SPARE_BYTES: usize = 2 << 10;
+
+fn with_most_stages(shape: &Shape, config: GemmConfig) -> GemmConfig {
+    let result_bytes = config.sums() * WARPGROUP * shape.result_bytes;
+    let buffer_bytes = if result_bytes <= STORE_BUFFER_BYTES { result_bytes } else { 2 * STORE_BUFFER_BYTES };
+    let reserved = SPARE_BYTES + buffer_bytes * (config.threads() / WARPGROUP - 1);
+    let room = shape.arch.max_shared_bytes() / config.blocks_per_sm - reserved;
+    let most = if config.blocks_per_sm == 1 { 12 } else { 8 };
+    config.with_stages((room / ((config.tile[0] + config.tile[1]) * LINE_BYTES)).min(most))
+}
+
+fn tiles(shape: &Shape) -> impl Iterator<Item = GemmConfig> {
+    let plain = TILES.into_iter().flat_map(move |(m, is_ping_pong, widths)| {
+        let config = GemmConfig::default().with_ping_pong(is_ping_pong);
+        widths.iter().map(move |&n| config.with_tile(m, n, LINE_BYTES / shape.operand_bytes))
+    });
+    let is_light = |config: &GemmConfig| config.tile[0] <= MAX_LIGHT_TILE[0] && config.tile[1] <= MAX_LIGHT_TILE[1];
+    let light = plain.clone().filter(is_light).map(|config| config.with_blocks_per_sm(2));
+    plain.chain(light).map(move |config| with_most_stages(shape, config)).filter(move |&config| {
+        // Rows narrower than the widest swizzle would take many small copies.
+        let (n, is_crowded) = (config.tile[1], shape.is_grouped || shape.has_heavy_epilogue);
+        (shape.is_k_major[1] || n.is_multiple_of(64) || (n.is_power_of_two() && n > ATOM_ROWS))
+            && (!is_crowded || config.sums() <= MAX_PLAIN_SUMS)
+            && config.is_valid(1 + usize::from(shape.promotes))
+            && fits_blocks(config, shape.block_rows)
+    })
+}
+
+fn fits_cluster(shape: &Shape, config: GemmConfig) -> bool {
+    let has_tiles = |mode: usize| shape.sizes[mode] > config.tile[mode] * (config.cluster[mode] - 1);
+    // Two blocks to a multiprocessor are for making room for the next kernel, not for sharing it.
+    let is_spread = config.blocks_per_sm == 1 || (Waves::new(shape, config).full == 0 && config.cluster() <= 4);
+    let is_within_groups = !shape.is_grouped || config.cluster[0] == 1;
+    (0..2).all(has_tiles)
+        && config.tile[1].is_multiple_of(ATOM_ROWS * config.cluster[0])
+        && is_spread
+        && is_within_groups
+}
+
+fn useful_splits(shape: &Shape, config: GemmConfig) -> usize {
+    let max_sums = if config.is_ping_pong { MAX_PLAIN_SUMS / 2 } else { MAX_PLAIN_SUMS };
+    if shape.is_grouped || config.sums() > max_sums {
+        return 1;
+    }
+    Waves::new(shape, config).room().min(shape.sizes[2] / config.tile[2] / MIN_SPLIT_STEPS)
+}
+
+/// Calls `visit` with each config that is worth a thought, and its time by the model.
+pub(super) fn for_each_candidate(shape: &Shape, mut visit: impl FnMut(GemmConfig, f32)) {
+    let ways = [(*shape, false), (shape.swapped(), true)];
+    for (shape, is_swapped) in &ways[..if shape.is_grouped { 1 } else { 2 }] {
+        let clustered =
+            tiles(shape).flat_map(|tile| CLUSTERS.map(|[down, across]| tile.with_cluster_shape(down, across)));
+        for config in clustered.filter(|&config| fits_cluster(shape, config)) {
+            let useful = useful_splits(shape, config);
+            for splits in SPLITS.into_iter().take_while(|&splits| splits == 1 || splits / 2 < useful) {
+                let config = config.with_splits(splits).with_swapped_operands(*is_swapped);
+                visit(config, model::time(shape, config));
+            }
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! All that the choice of a config depends on.
+
+use warploom::prelude::*;
+
+use super::repack::{ALIGN_BYTES, stays_transposed};
+use super::{Engine, Epilogue};
+
+/// Of the cache. It is also a step along K, which fills the widest swizzle.
+pub(super) const LINE_BYTES: usize = 128;
+
+/// Pairs are for A and B.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Shape {
+    pub(super) engine: Engine,
+    pub(super) arch: Arch,
+    pub(super) sm_count: usize,
+    pub(super) operands: DType,
+    /// Or groups.
+    pub(super) batches: usize,
+    pub(super) sizes: [usize; 3],
+    pub(super) operand_bytes: usize,
+    pub(super) result_bytes: usize,
+    pub(super) is_k_major: [bool; 2],
+    /// Of the pitches of A, B and D, up to a line.
+    pub(super) line_align_bytes: [usize; 3],
+    pub(super) block_rows: [Option<usize>; 2],
+    pub(super) is_grouped: bool,
+    pub(super) promotes: bool,
+    /// A result that TMA cannot store counts too.
+    pub(super) has_heavy_epilogue: bool,
+}
+
+fn pitch_align_bytes<T: Element>(matrices: &DeviceTensor<T>) -> usize {
+    let pitches = matrices.strides().iter().filter(|&&stride| stride != 1);
+    1 << pitches.fold(LINE_BYTES, |all, pitch| all | (pitch * size_of::<T>())).trailing_zeros()
+}
+
+impl Shape {
+    /// Both operands have K as their last mode.
+    pub(super) fn new<A: Element, B: Element, D: Element, const N: usize>(
+        (a, b, d): (&DeviceTensor<A>, &DeviceTensor<B>, &DeviceTensor<D>),
+        is_grouped: bool,
+        epilogue: &Epilogue<D, N>,
+        engine: Engine,
+        device: &Device,
+    ) -> Self {
+        let (m, n, k) = (a.shape()[a.rank() - 2], b.shape()[b.rank() - 2], a.shape()[a.rank() - 1]);
+        // A repacked operand's rows start on lines.
+        let packed = |pitch: usize, rows: usize| if rows < ALIGN_BYTES { LINE_BYTES } else { pitch };
+        let (a_align, b_align) =
+            (packed(pitch_align_bytes(a), a.row_align_bytes()), packed(pitch_align_bytes(b), b.row_align_bytes()));
+        Shape {
+            engine,
+            arch: device.arch(),
+            sm_count: device.sm_count(),
+            operands: A::DTYPE,
+            batches: if is_grouped { b.shape()[0] } else { d.len() / (m * n) },
+            sizes: [m, n, k],
+            operand_bytes: size_of::<A>(),
+            result_bytes: size_of::<D>(),
+            // A group can start at any row, which along a contiguous mode would not be aligned.
+            is_k_major: [is_grouped || !stays_transposed(a), !stays_transposed(b)],
+            line_align_bytes: [a_align, b_align, pitch_align_bytes(d)],
+            block_rows: epilogue.scales.map(|scales| scales.block_rows()),
+            is_grouped,
+            promotes: epilogue.promotes,
+            has_heavy_epilogue: epilogue.is_heavy() || d.row_align_bytes() < ALIGN_BYTES,
+        }
+    }
+
+    /// Of the transposed product.
+    pub(super) fn swapped(mut self) -> Self {
+        self.sizes.swap(0, 1);
+        self.line_align_bytes.swap(0, 1);
+        self.is_k_major.reverse();
+        self.block_rows.reverse();
+        self
+    }
+}
