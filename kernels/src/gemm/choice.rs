@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use warploom::prelude::*;
-use warploom::{DType, Error, Result};
+use warploom::{Error, Result};
 
 use super::shape::Shape;
 use super::{Engine, GemmConfig, hopper_choices, other_choices};

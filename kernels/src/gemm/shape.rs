@@ -1,5 +1,6 @@
 //! All that the choice of a config depends on.
 
+use warploom::DType;
 use warploom::prelude::*;
 
 use super::repack::{ALIGN_BYTES, stays_transposed};

@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering;
 
 use warploom::prelude::*;
-use warploom::{Readable, Result, Tensor, wait_for_previous_kernel};
+use warploom::{Readable, Result, Scope, Tensor, wait_for_previous_kernel};
 
 use crate::sparse::{IndexBase, largest};
 
