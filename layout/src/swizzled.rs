@@ -151,6 +151,13 @@ impl From<Layout> for SwizzledLayout {
     }
 }
 
+/// So many elements, one after another.
+impl From<usize> for SwizzledLayout {
+    fn from(len: usize) -> Self {
+        Layout::col_major(len).into()
+    }
+}
+
 impl From<&Layout> for SwizzledLayout {
     fn from(layout: &Layout) -> Self {
         layout.clone().into()

@@ -157,3 +157,24 @@ fn a_tile_reduces_along_either_mode_and_knows_its_coordinates() {
         assert!(device.download(&y).unwrap().into_iter().eq(expected), "{rows} by {columns} along {mode}");
     }
 }
+
+#[kernel]
+fn tile_and_fragment_arithmetic(x: In<u32>, y: Out<u32>, visits: InOut<u32>) {
+    let tile = threads(64).load(&x.tile((2, 4), (0, 0)));
+    let result = (&tile * 3 + &tile) / 2 - tile.reduce(1, Val::min);
+    result += tile.clone();
+    result.store(&y.tile((2, 4), (0, 0)));
+    tile.for_each(|[i, j], value| {
+        let pair = Fragment::filled(2, value);
+        visits.atomic((i, j)).fetch_add((&pair * 2 - &pair + 100)[1]);
+    });
+}
+
+#[test]
+fn operators_leave_their_operands_and_each_element_is_visited_once() {
+    let device = device();
+    let (mut y, mut visits) = (device.zeros((2, 4)).unwrap(), device.zeros((2, 4)).unwrap());
+    run(&device, tile_and_fragment_arithmetic(&counting(&device, &[2, 4]), &mut y, &mut visits));
+    assert_eq!(device.download(&y).unwrap(), [0, 3, 6, 9, 8, 11, 14, 17]);
+    assert_eq!(device.download(&visits).unwrap(), [100, 101, 102, 103, 104, 105, 106, 107]);
+}

@@ -5,6 +5,7 @@ mod groups;
 mod matrices;
 mod mistakes;
 mod narrow;
+mod padding;
 mod tensors;
 mod tmem;
 

@@ -50,6 +50,18 @@ refused! {
         let tile = threads(32).load(&x.tile((16, 16), (0, 0)));
         tile.zip(&tile.transposed(), |a, b| a + b);
     }
+    padding_that_only_the_device_knows(x) on Sm90: "padding must be a plain number" => {
+        x.padded(x.dim(0));
+    }
+    padding_below_zero(x) on Sm90: "padding must be a plain number" => {
+        x.padded((1, -1));
+    }
+    a_gather_of_a_padded_mode(x) on Sm90: "a padded mode cannot gather" => {
+        x.padded(1).gather(0, &Fragment::filled(2, 0u32));
+    }
+    padding_for_tma(x) on Sm90: "it is padded" => {
+        instr::tma_store(&smem(Layout::row_major((8, 8))), &x.padded((8, 8)).tile((8, 8), (0, 0)));
+    }
     roles_that_leave_threads_out(_x) on Sm90: "the roles take 32 of 64 threads" => {
         threads(64).roles(|roles| roles.role(32, |_| {}));
     }

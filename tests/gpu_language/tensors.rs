@@ -51,7 +51,7 @@ fn copy_range(x: In<u32>, range: In<i32>, y: Out<u32>) {
 fn narrowing_by_device_values_masks_what_lies_outside() {
     let device = device();
     let (x, mut y) = (counting(&device, &[6, 4]), device.zeros::<u32>((4, 4)).unwrap());
-    for (start, len, rows) in [(1, 2, 1..3), (4, 9, 4..6), (2, 0, 0..0), (-1, 3, 0..0), (7, 1, 0..0)] {
+    for (start, len, rows) in [(1, 2, 1..3), (4, 9, 4..6), (2, 0, 0..0), (i32::MAX, 3, 0..0), (7, 1, 0..0)] {
         run(&device, copy_range(&x, &device.upload(&[start, len], 2).unwrap(), &mut y));
         let expected: Vec<u32> = (4 * rows.start..4 * rows.end).chain([0; 16]).take(16).collect();
         assert_eq!(device.download(&y).unwrap(), expected, "{len} rows from {start}");

@@ -4,6 +4,7 @@ mod advice;
 mod bundles;
 mod language;
 mod meaning;
+mod newcomer;
 mod planted;
 mod printing;
 mod recorded;

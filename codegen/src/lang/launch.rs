@@ -70,7 +70,7 @@ fn declare(what: &str, flag: impl FnOnce(&mut Builder) -> &mut bool) {
     }
 }
 
-/// The extents of a [`grid`]: an integer of either stage, or a tuple of up to four.
+/// The extents of a [`grid`]: a `usize` of either stage, a `Val<u32>`, or a tuple of up to four.
 pub trait GridShape: Coordinate {
     /// A `Val<usize>` for each extent.
     type Position;
@@ -100,7 +100,8 @@ macro_rules! grid_shapes {
     )*};
 }
 
-grid_shapes!(single: usize, u32, i32, Val<usize>, Val<u32>);
+// With a second plain type, rustc would not know the position of `grid(2)` in time for `2 * i`.
+grid_shapes!(single: usize, Val<usize>, Val<u32>);
 grid_shapes!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
 
 /// Launches one block for each coordinate of `shape`, and returns this block's. In a kernel with clusters, it counts

@@ -98,6 +98,7 @@ impl Rewriter {
             Expr::While(repeat) => self.while_(repeat),
             Expr::Loop(repeat) => self.loop_(repeat),
             Expr::Block(block) if block.label.is_some() => self.labelled_block(block),
+            Expr::MethodCall(call) if !self.is_plain && operators::is_range_test(&call) => self.range_test(call),
             Expr::Call(_) | Expr::MethodCall(_) => self.call(expr),
             other if self.is_plain => return Err(Box::new(other)),
             Expr::Binary(binary) => self.binary(binary),

@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{BinOp, Expr, ExprBinary, ExprCast, ExprRange, Ident, RangeLimits, Type};
+use syn::{BinOp, Expr, ExprBinary, ExprCast, ExprMethodCall, ExprRange, Ident, RangeLimits, Type};
 
 use super::branches::tested;
 use super::exits::settled;
@@ -34,6 +34,12 @@ pub fn span_of(op: &impl ToTokens) -> proc_macro2::Span {
 fn is_primitive(name: &Ident) -> bool {
     const NAMES: &str = "u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64 char bool";
     NAMES.split(' ').any(|primitive| name == primitive)
+}
+
+/// Whether this is `(a..b).contains(item)`.
+pub fn is_range_test(call: &ExprMethodCall) -> bool {
+    let is_bounded = matches!(shape::bare(&call.receiver), Expr::Range(ExprRange { start: Some(_), end: Some(_), .. }));
+    is_bounded && call.method == "contains" && call.args.len() == 1 && call.turbofish.is_none()
 }
 
 impl Rewriter {
@@ -91,6 +97,24 @@ impl Rewriter {
             Type::Path(_) | Type::Infer(_) => quote_spanned!(span=> __stage::Cast(#value).to::<#ty>(#rusts_own)),
             _ => quote_spanned!(span=> (#value #as_token #ty)),
         }
+    }
+
+    /// The two comparisons that Rust's `contains` makes, since it takes no `Val`.
+    pub(super) fn range_test(&mut self, mut call: ExprMethodCall) -> TokenStream {
+        let span = call.method.span();
+        let (Expr::Range(ExprRange { start: Some(start), limits, end: Some(end), .. }), Some(item)) =
+            (shape::into_bare(*call.receiver), call.args.pop())
+        else {
+            unreachable!("`is_range_test` holds");
+        };
+        let below = Ident::new(if matches!(limits, RangeLimits::Closed(_)) { "AtMost" } else { "Less" }, span);
+        let [start, end, item] = [*start, *end, item.into_value()].map(|operand| self.expr(operand));
+        quote_spanned!(span=> (match (#start, #end, #item) {
+            (__start, __end, __item) => {
+                __stage::Compare(&__start, &*__item).compare(__stage::AtMost)
+                    & __stage::Compare(&*__item, &__end).compare(__stage::#below)
+            }
+        }))
     }
 
     pub(super) fn range(&mut self, range: ExprRange) -> TokenStream {

@@ -116,9 +116,7 @@ impl<T: Element> Tile<T> {
         let _call = enter();
         let (from, to) = (&self.spread.shape, tensor.extents());
         require(*from == to, format_args!("a tile of shape {from:?} cannot be stored to one of shape {to:?}"));
-        let repeats = self.thread_digits().filter(|(step, _)| step.by == 0);
-        let is_first = repeats.fold(Val::from(true), |is_first, (_, digit)| is_first & digit.eq(0));
-        trace::when(is_first.node(), || {
+        trace::when(self.is_first_holder().node(), || {
             match matrices(&self.group, &self.spread, tensor).filter(|_| target() >= Arch::Sm90) {
                 Some(Matrices { rows, is_transposed, .. }) => {
                     let instructions = rows.extents()[1];

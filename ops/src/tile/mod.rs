@@ -11,7 +11,7 @@ use spread::count_of;
 pub(crate) use spread::{Spread, Step};
 use warploom_codegen::lang::stage::{CompoundAssign, Named, operator::Operator};
 use warploom_codegen::lang::{Fragment, IntoVal, Val, require};
-use warploom_codegen::trace::or_fail;
+use warploom_codegen::trace::{self, or_fail};
 use warploom_layout::{Element, Layout};
 
 use crate::{Group, enter};
@@ -19,8 +19,10 @@ use crate::{Group, enter};
 /// A tile of constant shape, spread over the registers of a group's threads.
 ///
 /// It knows which thread holds which element, so its operations speak of rows and columns and never of lanes. Where
-/// two tiles meet, a mode of extent 1 in the second is broadcast. `*=` and the like take a scalar or a tile, and work
-/// inside device loops. A clone is another view of the same registers.
+/// two tiles meet, a mode of extent 1 in the second is broadcast. `+`, `-`, `*` and `/` take a scalar or a tile on the
+/// right and make a new tile; `*=` and the like change this one, and work inside device loops.
+///
+/// A clone is another view of the same registers.
 #[derive(Clone)]
 pub struct Tile<T> {
     pub(crate) group: Group,
@@ -99,6 +101,19 @@ impl<T: Element> Tile<T> {
             let position = positions.next().unwrap_or_default();
             f(std::array::from_fn(|mode| first[mode] + position[mode]), value)
         })
+    }
+
+    /// Runs `f` once on each element's coordinate and value, in a thread that holds it. That includes the elements
+    /// that were masked when the tile was loaded, which [`Tensor::contains`](warploom_codegen::lang::Tensor::contains) tells.
+    #[track_caller]
+    pub fn for_each<const RANK: usize>(&self, f: impl Fn([Val<usize>; RANK], Val<T>)) {
+        let _call = enter();
+        trace::when(self.is_first_holder().node(), || {
+            self.map_indexed(|coord, value| {
+                f(coord, value);
+                value
+            });
+        });
     }
 
     /// A new tile with `f` of each element and the one at the same coordinate of `other`.
@@ -206,6 +221,12 @@ impl<T: Element> Tile<T> {
         })
     }
 
+    /// Whether this thread is the first of those that hold the same elements.
+    fn is_first_holder(&self) -> Val<bool> {
+        let repeats = self.thread_digits().filter(|(step, _)| step.by == 0);
+        repeats.fold(Val::from(true), |is_first, (_, digit)| is_first & digit.eq(0))
+    }
+
     /// The tile, broadcast and reordered within each thread to have the spread `wanted`.
     #[track_caller]
     pub(crate) fn arranged(&self, wanted: &Spread) -> Self {
@@ -222,7 +243,7 @@ impl<T: Element> Tile<T> {
         let values = wanted.value_positions().into_iter().map(find).collect::<Option<Vec<_>>>().filter(|_| is_local);
         let values = or_fail(values.ok_or_else(|| {
             let (has, needs) = (self.spread.layout(), wanted.layout());
-            format!("other threads hold the elements of this tile: it is {has} where {needs} is needed; pass it through shared memory")
+            format!("other threads hold the elements of this tile: it is {has} where {needs} is needed; load it with the other tile's `load_alike`, or pass it through shared memory")
         }));
         Tile::new(&self.group, wanted.clone(), &Fragment::from_values(values))
     }
@@ -255,3 +276,12 @@ impl<T: Element, O: Operator<Val<T>, Val<T>, Output = Val<T>>> CompoundAssign<O,
         self.assign(&self.zip(other, |a, b| operator.apply(a, b)));
     }
 }
+
+impl<T: Element, O: Operator<Val<T>, Val<T>, Output = Val<T>>> CompoundAssign<O, Tile<T>> for Tile<T> {
+    #[track_caller]
+    fn compound_assign(&self, operator: O, other: Tile<T>) {
+        self.compound_assign(operator, &other);
+    }
+}
+
+warploom_codegen::elementwise_operators!(Tile);

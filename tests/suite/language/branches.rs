@@ -34,6 +34,19 @@ same_meaning! {
         y[20] = log;
     }
 
+    fn ranges_contain_values_of_either_stage(x, y, n) {
+        let mut count = 0;
+        for i in 0..n {
+            let v = x[i];
+            let tests = [(0..4).contains(&v), (-3..=x[0]).contains(&v), (v..7).contains(&4), (2..y_len()).contains(&i)];
+            y[i] = tests[0] as i32 + 2 * tests[1] as i32 + 4 * tests[2] as i32 + 8 * tests[3] as i32;
+            if (1..9).contains(&count) || ('a'..='z').contains(&'A') {
+                y[i] += 16;
+            }
+            count += v;
+        }
+    }
+
     fn matches_on_numbers(x, y, n) {
         const SPECIAL: i32 = 7;
         for i in 0..n {

@@ -107,6 +107,7 @@ fn bulk_run(global: &View, shared: &View) -> (BulkGlobal, Address, Val<u32>) {
         is_plain,
         "a bulk copy needs one contiguous mode, not swizzled, that starts and ends at multiples of 16 bytes",
     );
+    require(!global.is_padded(), "a bulk copy cannot take a padded view");
     let (place, unit) = (global.first_place(), global.unit_axis().unwrap_or(0));
     let len = global.dim(0).val().min(global.limit[unit].val() - global.origin[unit].val());
     let bytes = place.guard.select((len * global.ty.bits() as usize / 8).cast::<u32>(), 0u32);

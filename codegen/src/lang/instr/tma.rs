@@ -112,6 +112,7 @@ fn obstacle(view: &View, stores: bool) -> Option<&'static str> {
     let rows_are_aligned = global.strides.iter().enumerate().all(|(axis, &stride)| axis == unit || aligned(stride));
     let obstacles = [
         (global.gathers.iter().any(Option::is_some), "it is gathered through indices"),
+        (view.is_padded(), "it is padded"),
         (global.strides.len() > MAX_RANK, "it has more than 5 modes"),
         (!view.ty.bits().is_power_of_two(), "its elements straddle bytes"),
         (

@@ -41,7 +41,7 @@ impl<T: Element, A: sealed::Rights> Tensor<T, Gmem, A> {
             })
             .unzip();
         let (gathers, align_bytes) = (vec![None; extents.len()], facts.align_bytes.max(1).into());
-        let root = Global { buffer, strides, gathers, align_bytes, wide: facts.wide };
+        let root = Global { buffer, strides, gathers, paddings: Vec::new(), align_bytes, wide: facts.wide };
         Tensor::new(View::global(root, T::DTYPE, extents))
     }
 }
@@ -85,6 +85,6 @@ fn allocate<T: Element>(shape: &Tree<Index>, contents: ScratchContents) -> InOut
     let source = BufferSource::Scratch { elements: from_host(elements.val(), "the shape of scratch"), contents };
     let buffer = add_buffer(Buffer { name: UNNAMED, ty: T::DTYPE, writable: true, source });
     let (gathers, wide) = (vec![None; extents.len()], elements.range().1 >= 1 << 31);
-    let root = Global { buffer, strides, gathers, align_bytes: SCRATCH_ALIGN_BYTES, wide };
+    let root = Global { buffer, strides, gathers, paddings: Vec::new(), align_bytes: SCRATCH_ALIGN_BYTES, wide };
     Tensor::new(View::global(root, T::DTYPE, extents))
 }

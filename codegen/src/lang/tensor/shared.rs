@@ -13,6 +13,9 @@ use crate::trace::{self, or_fail};
 
 /// A new tensor in shared memory, with nothing written in it. It lasts to the end of the kernel or of the enclosing
 /// [`smem_scope`].
+///
+/// It takes a length, `smem::<u32>(256)`, or a layout, `smem::<f32>(Layout::row_major((18, 18)))`. A shape alone would
+/// not say which mode is contiguous.
 #[track_caller]
 pub fn smem<T: Element>(layout: impl Into<SwizzledLayout>) -> Shared<T> {
     Tensor::new(allocate_shared(T::DTYPE, layout.into(), false))

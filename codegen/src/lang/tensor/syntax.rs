@@ -79,3 +79,41 @@ impl<T, S, A> Named for Tensor<T, S, A> {
         }
     }
 }
+
+/// Gives a type that takes `+=` and the like the operators too, each making a new one. `map` must copy it.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! elementwise_operators {
+    ($name:ident) => {
+        $crate::elementwise_operators!($name: Add add, Sub sub, Mul mul, Div div);
+    };
+    ($name:ident: $($op:ident $method:ident),*) => {$(
+        impl<T: Element, R> ::core::ops::$op<R> for &$name<T>
+        where
+            $name<T>: CompoundAssign<$crate::lang::stage::operator::$op, R>,
+        {
+            type Output = $name<T>;
+
+            #[track_caller]
+            fn $method(self, right: R) -> $name<T> {
+                let result = self.map(|value| value);
+                result.compound_assign($crate::lang::stage::operator::$op, right);
+                result
+            }
+        }
+
+        impl<T: Element, R> ::core::ops::$op<R> for $name<T>
+        where
+            $name<T>: CompoundAssign<$crate::lang::stage::operator::$op, R>,
+        {
+            type Output = $name<T>;
+
+            #[track_caller]
+            fn $method(self, right: R) -> $name<T> {
+                ::core::ops::$op::$method(&self, right)
+            }
+        }
+    )*};
+}
+
+elementwise_operators!(Fragment);

@@ -35,7 +35,7 @@ impl<T, S, A> Tensor<T, S, A> {
     }
 
     /// The `len` elements of a mode from `start` on, which may both be device values. In global memory what the mode
-    /// does not have is masked; elsewhere it fails the launch.
+    /// lacks at its end is masked; elsewhere it fails the launch. For a start below zero, see [`Tensor::padded`].
     #[track_caller]
     pub fn narrow(&self, mode: usize, start: impl Coordinate, len: impl Coordinate) -> Self {
         let _call = trace::enter();
@@ -49,7 +49,8 @@ impl<T, S, A> Tensor<T, S, A> {
         Tensor::new(self.view.narrow(mode, integer(count), None))
     }
 
-    /// The view with its first two modes swapped.
+    /// The view with its first two modes swapped. Matrices lead in a kernel, whereas the host's `transposed` swaps the
+    /// last two.
     #[track_caller]
     pub fn transposed(&self) -> Self {
         self.permuted(&[1, 0].into_iter().chain(2..self.rank()).collect::<Vec<_>>())
@@ -65,7 +66,8 @@ impl<T, S, A> Tensor<T, S, A> {
         self.with_layout(Tree::Tuple(order.iter().map(|&mode| self.view.layout.modes()[mode].clone()).collect()))
     }
 
-    /// The same elements in another shape, both counted with the leftmost mode fastest.
+    /// The same elements in another shape, both counted with the leftmost mode fastest, as in CuTe. The host's
+    /// `reshape` counts row by row.
     #[track_caller]
     pub fn reshape(&self, shape: impl Coordinate) -> Self {
         let _call = trace::enter();
@@ -123,6 +125,20 @@ impl<T, A> Tensor<T, Gmem, A> {
             trace::fail(Error::new(format!("the indices have {} modes, and must have one", indices.rank())));
         }
         Tensor::new(self.view.gather(mode, &indices.view))
+    }
+
+    /// The view with masked elements round this one: for each leading mode, its plain count at both ends.
+    ///
+    /// Element `(i, j)` of `x.padded((1, 2))` is `x[(i - 1, j - 2)]`, or reads as zero where there is none. For a tile
+    /// with a halo, [`narrow`](Tensor::narrow) it. TMA cannot copy it.
+    #[track_caller]
+    pub fn padded(&self, counts: impl Coordinate) -> Self {
+        let _call = trace::enter();
+        let mut view = self.view.clone();
+        for (mode, count) in indices(counts).into_iter().enumerate() {
+            view = view.padded(mode, count.unwrap_or(Index::ZERO));
+        }
+        Tensor::new(view)
     }
 
     /// The view whose accesses carry a hint for the caches.

@@ -7,7 +7,7 @@ use super::{Global, Index, Position, Root, SharedRoot, View, check_below};
 use crate::Error;
 use crate::ir::{Address, DType, Memory};
 use crate::lang::{Integer, Val};
-use crate::trace::{self, Node, or_fail};
+use crate::trace::{self, or_fail};
 
 pub(crate) struct Place {
     pub(crate) address: Address,
@@ -48,6 +48,9 @@ impl View {
         let mut inside = Val::from_node(trace::simplified_here(self.valid.node()));
         for ((&origin, &step), limit) in self.origin.iter().zip(step).zip(&self.limit) {
             inside &= Val::from_node(trace::simplified_here((origin + step).val().lt(limit.val()).node()));
+        }
+        for padding in self.paddings() {
+            inside &= (self.origin[padding.axis] + step[padding.axis]).val().ge(padding.first.val());
         }
         inside
     }
@@ -119,8 +122,13 @@ fn global_offset<Width: Integer>(global: &Global, origin: &Position, step: &Posi
             sum + index.val().cast::<Width>() * stride.val().cast::<Width>()
         })
     };
-    let offset: Node = (sum_of(origin) + sum_of(step)).cast::<usize>().node();
-    (Val::from_node(offset), displacement)
+    let mut offset = sum_of(origin) + sum_of(step);
+    for padding in &global.paddings {
+        // Without the constant, an element that exists could have an offset below zero.
+        let constant = Val::from(std::mem::take(&mut displacement)).cast::<Width>();
+        offset = offset + constant - (global.strides[padding.axis].val() * padding.count).cast::<Width>();
+    }
+    (offset.cast(), displacement)
 }
 
 /// A swizzle repeats, so the whole periods stay outside it, where they can become a displacement.

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use warploom_layout::generic::{self, Coord, Leaf, Mode, Scaled, Tree};
 
-use super::{Gather, Index, Root, View, ViewLayout, size_of};
+use super::{Gather, Global, Index, Root, View, ViewLayout, size_of};
 use crate::Error;
-use crate::lang::Val;
+use crate::lang::{Val, require};
 use crate::trace::{self, or_fail};
 
 /// Checks `index < extent`, now if both are constants, and returns whether it holds.
@@ -79,8 +79,19 @@ impl View {
         (sharing == 1).then(|| (axis, *stride.value()))
     }
 
+    /// The axis of a mode that takes every position along it, and is not gathered.
+    #[track_caller]
+    pub(super) fn plain_axis(&self, mode_number: usize, purpose: &str) -> (usize, &Global) {
+        match self.own_axis(self.mode(mode_number)).zip(self.as_global()) {
+            Some(((axis, step), global)) if step.is(1) && global.gathers[axis].is_none() => (axis, global),
+            _ => trace::fail(Error::new(format!(
+                "mode {mode_number} is no plain mode of global memory, so it cannot {purpose}"
+            ))),
+        }
+    }
+
     /// Whether the axis's limit already masks everything past this mode's end.
-    fn ends_at_limit(&self, mode: &ViewLayout) -> bool {
+    pub(super) fn ends_at_limit(&self, mode: &ViewLayout) -> bool {
         self.own_axis(mode).is_some_and(|(axis, step)| {
             let (origin, limit, extent) = (self.origin[axis], self.limit[axis], size_of(mode));
             step.is(1) && extent == remaining(origin, limit)
@@ -89,7 +100,7 @@ impl View {
 
     /// Masks what lies past the first `len` elements of `mode`.
     #[track_caller]
-    fn end_at(&mut self, (axis, step): (usize, Index), len: Index) {
+    pub(super) fn end_at(&mut self, (axis, step): (usize, Index), len: Index) {
         self.limit[axis] = self.limit[axis].val().min((self.origin[axis] + len * step).val()).into();
     }
 
@@ -145,6 +156,11 @@ impl View {
             if !ends_at_limit {
                 view.end_at(axis, size);
             }
+            if len.is_some() && start.range().1 == i64::MAX {
+                // Masking would hide the elements that such a range does have.
+                let is_natural = start.val().le(i64::MAX as usize).node();
+                trace::check(is_natural, || format!("a range starts before {}; see `padded`", self.describe()));
+            }
             let start = if start.range().1 < 1 << 48 { start } else { start.val().min(size.val()).into() };
             view.advance(mode, start, true.into());
             let len = len.inspect(|len| view.end_at(axis, len.val().min(size.val()).into()));
@@ -188,14 +204,10 @@ impl View {
     #[track_caller]
     pub(crate) fn gather(&self, mode_number: usize, indices: &View) -> View {
         let mode = self.mode(mode_number);
-        let plain = self.own_axis(mode).filter(|(_, step)| step.is(1)).zip(self.as_global());
-        let Some(((axis, step), global)) = plain.filter(|((axis, _), global)| global.gathers[*axis].is_none()) else {
-            trace::fail(Error::new(format!(
-                "mode {mode_number} is no plain mode of global memory, so it cannot gather"
-            )));
-        };
+        let (axis, global) = self.plain_axis(mode_number, "gather");
+        require(self.paddings().iter().all(|padding| padding.axis != axis), "a padded mode cannot gather");
         let (mut view, mut global, len) = (self.clone(), global.clone(), size_of(&indices.layout));
-        view.end_at((axis, step), size_of(mode));
+        view.end_at((axis, Index::Constant(1)), size_of(mode));
         global.gathers[axis] =
             Some(Gather { indices: indices.clone(), origin: view.origin[axis], limit: view.limit[axis] });
         (view.origin[axis], view.limit[axis]) = (Index::ZERO, len);
@@ -210,7 +222,7 @@ fn remaining(start: Index, end: Index) -> Index {
     (end.val() - start.val().min(end.val())).into()
 }
 
-fn with_extent(leaf: &ViewLayout, extent: Index) -> ViewLayout {
+pub(super) fn with_extent(leaf: &ViewLayout, extent: Index) -> ViewLayout {
     leaf.map_leaves(|leaf| Mode { extent: Scaled::Plain(extent), stride: leaf.stride })
 }
 

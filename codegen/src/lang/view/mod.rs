@@ -9,6 +9,7 @@ mod access;
 mod address;
 mod cut;
 mod index;
+mod padding;
 mod realign;
 mod registers;
 mod retype;
@@ -23,6 +24,7 @@ use warploom_layout::generic::{self, Leaf, Mode, Scaled, Tree};
 pub(crate) use access::{pack_words, unpack_words};
 pub(crate) use cut::check_below;
 pub use index::Index;
+use padding::Padding;
 pub(crate) use registers::{field_from_bits, field_to_bits, word_type};
 
 use super::Val;
@@ -67,6 +69,7 @@ pub(crate) struct Global {
     pub(crate) strides: Position,
     /// For each axis, the indices that its positions go through.
     pub(crate) gathers: Vec<Option<Gather>>,
+    pub(crate) paddings: Vec<Padding>,
     /// Of the buffer's address.
     pub(crate) align_bytes: u32,
     /// Whether offsets need 64 bits.

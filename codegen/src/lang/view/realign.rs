@@ -39,7 +39,7 @@ impl View {
 
     /// The length of the vectors that are worth a test: what the layout allows, if that is more than is proven.
     pub(super) fn hoped_vector_len(&self) -> Option<usize> {
-        let unit = self.unit_axis().filter(|_| self.tests_alignment && self.ty.bits() >= 8)?;
+        let unit = self.unit_axis().filter(|_| self.tests_alignment && !self.is_padded() && self.ty.bits() >= 8)?;
         let along =
             self.layout.leaves().into_iter().filter(|leaf| leaf.stride.axis() == Some(unit) && !leaf.extent.is(1));
         let (runs, others): (Vec<&Mode<_>>, Vec<_>) = along.partition(|leaf| leaf.stride.value().is(1));

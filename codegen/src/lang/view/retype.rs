@@ -21,6 +21,9 @@ impl View {
         if from == to {
             return View { ty, ..self.clone() };
         }
+        if self.is_padded() {
+            trace::fail(refuse("it is padded"));
+        }
         let Some((unit, layout)) = self.unit_axis().and_then(|unit| Some((unit, self.with_run_along(unit)?))) else {
             trace::fail(refuse("no mode is contiguous"));
         };

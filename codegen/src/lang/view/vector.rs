@@ -29,6 +29,10 @@ impl View {
             let positions = moving.fold(origin.divisor(), |common, leaf| gcd(common, leaf.stride.value().divisor()));
             grain = gcd(grain, self.offset_divisor(axis, positions));
         }
+        for padding in self.paddings() {
+            let edge = if padding.axis == unit { padding.first.divisor() } else { 0 };
+            grain = gcd(grain, gcd(edge, self.offset_divisor(padding.axis, padding.count as u64)));
+        }
         self.longest_run().min(1 << grain.trailing_zeros().min(MAX_VECTOR_BITS.ilog2()))
     }
 
