@@ -48,20 +48,30 @@ pub mod __private {
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
-    #[doc = include_str!("../docs/tensors.md")]
-    struct Tensors;
-    #[doc = include_str!("../docs/targets.md")]
-    struct Targets;
-    #[doc = include_str!("../docs/runtime.md")]
-    struct Runtime;
-    #[doc = include_str!("../docs/tuning.md")]
-    struct Tuning;
     #[doc = include_str!("../docs/attention.md")]
     struct Attention;
     #[doc = include_str!("../docs/deployment.md")]
     struct Deployment;
+    #[doc = include_str!("../docs/emulator.md")]
+    struct Emulator;
+    #[doc = include_str!("../docs/language.md")]
+    struct Language;
+    #[doc = include_str!("../docs/layouts.md")]
+    struct Layouts;
+    #[doc = include_str!("../docs/numbers.md")]
+    struct Numbers;
     #[doc = include_str!("../docs/quantized.md")]
     struct Quantized;
+    #[doc = include_str!("../docs/runtime.md")]
+    struct Runtime;
+    #[doc = include_str!("../docs/targets.md")]
+    struct Targets;
+    #[doc = include_str!("../docs/tensors.md")]
+    struct Tensors;
+    #[doc = include_str!("../docs/tuning.md")]
+    struct Tuning;
+    #[doc = include_str!("../docs/tutorial.md")]
+    struct Tutorial;
 }
 
 /// The check is made when code is generated, which trybuild's `cargo check` does not reach.
