@@ -59,6 +59,11 @@ refused! {
     a_gather_of_a_padded_mode(x) on Sm90: "a padded mode cannot gather" => {
         x.padded(1).gather(0, &Fragment::filled(2, 0u32));
     }
+    padding_under_masks_from_before_the_loop(x) on Sm80: "a padded view must be copied with the tests" => {
+        let (source, staged) = (x.padded((0, 8)).tile((1, 8), (0, 0)), smem(Layout::row_major((1, 8))));
+        // SAFETY: the condition never holds.
+        unsafe { instr::cp_async_if(false.into(), &source, &staged) };
+    }
     padding_for_tma(x) on Sm90: "it is padded" => {
         instr::tma_store(&smem(Layout::row_major((8, 8))), &x.padded((8, 8)).tile((8, 8), (0, 0)));
     }

@@ -70,3 +70,27 @@ fn a_range_that_starts_below_zero_fails_the_launch() {
     let error = error_of(&device, halo_with_no_padding(&counting(&device, &[4]), &mut device.zeros(2).unwrap()));
     assert!(error.contains("a range starts before `x`; see `padded`"), "{error}");
 }
+
+#[kernel]
+fn pad_with_cp_async(x: In<u32>, y: Out<u32>, count: usize) {
+    let (block, staged) = (threads(32), smem(Layout::row_major((4, 16))));
+    block.copy_async(&x.padded((1, count)).tile((4, 16), (0, 0)), &staged);
+    instr::cp_async_commit();
+    instr::cp_async_wait(0);
+    block.sync();
+    block.copy(&staged, &y.tile((4, 16), (0, 0)));
+}
+
+#[test]
+fn asynchronous_copies_fill_padding_with_zeros() {
+    let device = device();
+    for count in [1, 4] {
+        let mut y = device.upload(&[99; 64], (4, 16)).unwrap();
+        run(&device, pad_with_cp_async(&counting(&device, &[2, 8]), &mut y, count));
+        let element = |n: usize| match ((n / 16).wrapping_sub(1), (n % 16).wrapping_sub(count)) {
+            (i @ ..2, j @ ..8) => (8 * i + j) as u32,
+            _ => 0,
+        };
+        assert_eq!(device.download(&y).unwrap(), (0..64).map(element).collect::<Vec<_>>(), "padded by {count}");
+    }
+}

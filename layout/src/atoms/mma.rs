@@ -10,6 +10,7 @@ use crate::{
 
 /// A matrix of `C += A * B`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Operand {
     /// `(M, K)`.
     A,

@@ -54,6 +54,7 @@ pub unsafe fn cp_async_if<T: Element, A: Readable>(
     let _call = trace::enter();
     let (from, to, bits) = (&source.view, &destination.view, T::DTYPE.bits() as usize);
     from.require_same_shape(to);
+    require(!from.is_padded(), "a padded view must be copied with the tests of its edges");
     let (len, edgeless) = (from.len(), View { limit: Default::default(), ..from.clone() });
     let is_run = [&edgeless, to].iter().all(|view| view.vector_len(&view.layout) == len);
     let unit = from.unit_axis().filter(|_| is_run && bits >= 8 && [32, 64, 128].contains(&(len * bits)));
