@@ -3,6 +3,7 @@
 mod advice;
 mod bundles;
 mod language;
+mod manual;
 mod meaning;
 mod newcomer;
 mod planted;
