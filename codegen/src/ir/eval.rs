@@ -22,7 +22,7 @@ pub fn eval(op: Scalar, ty: DType, operand_ty: DType, operands: &[u64]) -> u64 {
     }
 }
 
-/// Whether [`eval`] gives a value for `count` operands of these types. It may panic where this is false.
+/// Whether [`eval`] gives a value for any `count` operands of these types. It may panic where this is false.
 pub fn is_defined(op: Scalar, ty: DType, operand_ty: DType, count: usize) -> bool {
     use Scalar::*;
     match op {
@@ -54,7 +54,7 @@ fn integer(op: Scalar, ty: DType, a: u64, b: u64) -> u64 {
         Scalar::Add => a.wrapping_add(b),
         Scalar::Sub => a.wrapping_sub(b),
         Scalar::Mul => a.wrapping_mul(b),
-        Scalar::Div | Scalar::Rem if b == 0 => 0,
+        Scalar::Div | Scalar::Rem if y == 0 => 0,
         Scalar::Div if ty.is_signed() => (x as i64).wrapping_div(y as i64) as u64,
         Scalar::Rem if ty.is_signed() => (x as i64).wrapping_rem(y as i64) as u64,
         Scalar::Div => a / b,
@@ -199,4 +199,39 @@ fn approximate(function: Approximate, operand: f32) -> f32 {
         // `tanh.approx` has no form that flushes.
         Approximate::Tanh => return operand.tanh(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ir::Paired;
+
+    #[test]
+    fn a_divisor_that_is_zero_in_its_type_gives_zero() {
+        for op in [Scalar::Div, Scalar::Rem] {
+            assert_eq!(eval(op, DType::I32, DType::I32, &[7, 1 << 32]), 0);
+        }
+    }
+
+    /// A stored plan may pair any operation with any types, and pass it values that are wider than those.
+    #[test]
+    fn a_defined_operation_has_a_value_for_any_bits() {
+        use Scalar::*;
+        let plain = [Add, Sub, Mul, Div, Rem, MulHigh, MulAdd, Neg, Abs, Min, Max, And, Or, Xor, Not, Shl, Shr];
+        let bitwise = [CountOnes, LeadingZeros, ReverseBits, Eq, Ne, Lt, Le, Select, Cast, Bitcast, Pack, Extract(7)];
+        let bits = [0, 1 << 32, 1 << 63, u64::MAX];
+        for (&ty, &other) in DType::ALL.iter().flat_map(|ty| DType::ALL.iter().map(move |other| (ty, other))) {
+            let typed = [CastPair(other), Paired(self::Paired::MulAdd, other)];
+            let functions = [Math(self::Math::Pow), Approximate(self::Approximate::Rcp)];
+            for op in plain.into_iter().chain(bitwise).chain(typed).chain(functions) {
+                for count in [0, 1, 2, 3, 11].into_iter().filter(|&count| is_defined(op, ty, other, count)) {
+                    for (first, rest) in bits.into_iter().flat_map(|first| bits.map(|rest| (first, rest))) {
+                        let mut operands = [rest; 11];
+                        operands[0] = first;
+                        eval(op, ty, other, &operands[..count]);
+                    }
+                }
+            }
+        }
+    }
 }
