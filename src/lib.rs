@@ -54,6 +54,8 @@ mod manual {
     struct Deployment;
     #[doc = include_str!("../docs/emulator.md")]
     struct Emulator;
+    #[doc = include_str!("../docs/installing.md")]
+    struct Installing;
     #[doc = include_str!("../docs/language.md")]
     struct Language;
     #[doc = include_str!("../docs/layouts.md")]
