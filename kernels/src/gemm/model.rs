@@ -1,42 +1,49 @@
 //! A model of the nanoseconds that Hopper's GEMM takes with a config. It only has to rank configs.
 //!
-//! The constants are a least-squares fit to times on an H100, of about 30 configs on each of 250 shapes.
+//! The constants are fitted to times on an H100, of about 30 configs on each of 200 shapes: first by least squares, and
+//! then for the least loss from taking each shape's favourite, with common shapes counting more.
 
 use super::GemmConfig;
 use super::config::WARPGROUP_ROWS;
 use super::shape::{LINE_BYTES, Shape};
 
 /// One cycle of the tensor cores, and the part of that by which power slows them when all are busy.
-const CYCLE: f32 = 0.502;
-const THROTTLING: f32 = 0.225;
+const CYCLE: f32 = 0.559;
+const THROTTLING: f32 = 0.0627;
+/// What a step costs more for each row of A, which makes a tall tile slower than a wide one.
+const ROW_OF_A: f32 = 0.141;
 /// One row of a stage: into its multiprocessor, and out of L2 when every multiprocessor asks for one.
-const ROW_DELIVERY: f32 = 0.476;
-const ROW_REQUEST: f32 = 1.92;
-/// The part of the requests' time that nothing hides.
-const CONTENTION: f32 = 0.03;
+const ROW_DELIVERY: f32 = 0.515;
+const ROW_REQUEST: f32 = 1.94;
+/// The part of the requests' time that nothing hides, and more if all the bytes that move are the result's.
+const CONTENTION: [f32; 2] = [0.0105, 0.124];
 /// What a row costs more if it straddles two lines, and more again if it starts inside a sector.
-const STRADDLING: [f32; 2] = [0.0732, 0.675];
-/// What a row costs if it lies past the edge, and if L2 can merge it with other blocks' requests for the same line.
-const ROW_OF_ZEROS: f32 = 3.73;
-const MERGED_ROW: f32 = 0.673;
-const LATENCY: f32 = 276.0;
-const MEMORY_BYTES: f32 = 3260.0;
+const STRADDLING: [f32; 2] = [0.0523, 0.815];
+/// What a row costs if it lies past the edge, and if L2 can merge it with other blocks' requests for the same line, in A
+/// and in B.
+const ROW_OF_ZEROS: f32 = 4.64;
+const MERGED_ROW: [f32; 2] = [0.657, 0.578];
+const LATENCY: f32 = 758.0;
+const MEMORY_BYTES: f32 = 3140.0;
+/// What memory takes longer over writes in the shortest runs than in the longest.
+const SCATTERED_WRITES: f32 = 0.08;
 /// Storing two bytes of the result, and what it costs more: in narrow parts, transposed, off the lines, or fused.
-const STORE: f32 = 0.023;
-const NARROW_STORE: f32 = 1.21;
-const TRANSPOSED_STORE: f32 = 0.0539;
-const STRADDLING_STORE: f32 = 0.405;
-const HEAVY_EPILOGUE: f32 = 1.92;
-/// The part of a store that still shows when it is deferred, and when it is the last of a ping-pong.
-const DEFERRED_STORE: f32 = 0.239;
-const LAST_TURN_STORE: f32 = 0.823;
+const STORE: f32 = 0.0386;
+const NARROW_STORE: f32 = 0.88;
+const TRANSPOSED_STORE: f32 = 0.0479;
+const STRADDLING_STORE: f32 = 0.24;
+const HEAVY_EPILOGUE: f32 = 1.53;
+/// The part of a store that still shows when it is deferred.
+const DEFERRED_STORE: f32 = 0.199;
+/// The part that still shows in a ping-pong whose turns are too short to hide it, and at its end.
+const TURN_STORE: [f32; 2] = [0.753, 0.0253];
 /// A split: in all, for each sum of each share, for each sum of a whole wave, and for each sum if registers spill.
-const MEETING: [f32; 4] = [687.0, 0.043, 0.0895, 0.0573];
+const MEETING: [f32; 4] = [716.0, 0.041, 0.159, 0.0583];
 const MAX_UNSPILLED_SUMS: usize = 96;
 /// Starting clusters, and more where their multicast saves less than it seems to.
-const CLUSTER_START: [f32; 2] = [126.0, 109.0];
+const CLUSTER_START: [f32; 2] = [108.0, 116.0];
 /// Starting only once the kernel before has ended, and more for clusters.
-const LATE_START: [f32; 2] = [257.0, 286.0];
+const LATE_START: [f32; 2] = [214.0, 326.0];
 
 /// The clusters of a product, each with its tiles.
 pub(super) struct Waves {
@@ -56,6 +63,11 @@ impl Waves {
         let reached = if config.cluster() > 2 { shape.sm_count * 10 / 11 } else { shape.sm_count };
         let (tiles, resident) = (rows * columns, (reached / config.cluster()).max(1));
         Waves { resident, full: tiles / resident, last: tiles % resident }
+    }
+
+    /// Whether some cluster has a second tile.
+    pub(super) fn are_several(&self) -> bool {
+        self.full + usize::from(self.last > 0) > 1
     }
 
     /// The most shares that there are blocks for, of each tile of the last wave.
@@ -83,7 +95,7 @@ fn step_time(shape: &Shape, config: GemmConfig, busy: f32) -> [f32; 2] {
         let row = 1.0 + STRADDLING[0] * straddlers(align_bytes) + when(align_bytes < 32, STRADDLING[1]);
         let rows = config.tile[mode] as f32 * (inside * row + (1.0 - inside) * ROW_OF_ZEROS);
         let share = match config.cluster[1 - mode] {
-            1 if align_bytes == LINE_BYTES => MERGED_ROW,
+            1 if align_bytes == LINE_BYTES => MERGED_ROW[mode],
             sharers => 1.0 / sharers as f32,
         };
         (delivered, requested, useful) = (delivered + rows, requested + rows * share, useful * inside);
@@ -91,7 +103,7 @@ fn step_time(shape: &Shape, config: GemmConfig, busy: f32) -> [f32; 2] {
     // Each of a step's four wgmmas reads 64 rows of A and all of B from shared memory, which bounds a narrow one.
     let cycles = (tile_m / WARPGROUP_ROWS * (2 * tile_n).max(WARPGROUP_ROWS + tile_n)) as f32;
     let requests = busy * requested * ROW_REQUEST;
-    let multiplying = cycles * CYCLE * (1.0 + THROTTLING * busy * useful);
+    let multiplying = (cycles * CYCLE + tile_m as f32 * ROW_OF_A) * (1.0 + THROTTLING * busy * useful);
     let bounds = [multiplying, delivered * ROW_DELIVERY, requests, LATENCY / (config.stages - 1) as f32];
     // A soft maximum: bounds that are close get in each other's way.
     [bounds.map(|bound| bound.powi(4)).iter().sum::<f32>().sqrt().sqrt(), requests]
@@ -115,14 +127,18 @@ pub(super) fn time(shape: &Shape, config: GemmConfig) -> f32 {
     let epilogue = when(shape.has_heavy_epilogue, sums * STORE * HEAVY_EPILOGUE);
     let defers = config.defers(shape.result_bytes) && !shape.promotes;
     let (between, end) = match config.is_ping_pong {
-        true => ((store + epilogue - full[0] / 2.0).max(0.0), (store + epilogue) * LAST_TURN_STORE),
-        false => (store * if defers { DEFERRED_STORE } else { 1.0 } + epilogue, store + epilogue),
+        true => (((store + epilogue) * TURN_STORE[0] - full[0] / 2.0).max(0.0), (store + epilogue) * TURN_STORE[1]),
+        false if defers => ((store * DEFERRED_STORE).max(store - full[0] / 2.0) + epilogue, store + epilogue),
+        false => (store + epilogue, store + epilogue),
     };
     let working = stepping + (waves.full + usize::from(waves.last > 0) - 1) as f32 * between + end;
 
     let ([m, n, k], batches) = (shape.sizes.map(|size| size as f32), shape.batches as f32);
     let m = if shape.is_grouped { m / batches } else { m };
-    let bytes = (m + n) * k * shape.operand_bytes as f32 + m * n * shape.result_bytes as f32 * result_weight;
+    let run = if config.is_swapped { tile_m } else { tile_n };
+    let write_weight = result_weight + SCATTERED_WRITES * (1.0 - run as f32 / 256.0);
+    let bytes = (m + n) * k * shape.operand_bytes as f32 + m * n * shape.result_bytes as f32 * write_weight;
+    let contention = (CONTENTION[0] + CONTENTION[1] * m * n / ((m + n) * k + m * n)) * requests;
     let spills = when(config.sums() > MAX_UNSPILLED_SUMS, MEETING[3]);
     let meeting = MEETING[0] + sums * (splits as f32 * MEETING[1] + busy(waves.last * splits) * MEETING[2] + spills);
 
@@ -131,5 +147,5 @@ pub(super) fn time(shape: &Shape, config: GemmConfig) -> f32 {
     let is_late = 2.0 * busy(waves.full * waves.resident + waves.last * splits) > config.blocks_per_sm as f32;
     let start = when(is_cluster, CLUSTER_START[0] + when(is_aligned, CLUSTER_START[1]))
         + when(is_late, LATE_START[0] + when(is_cluster, LATE_START[1]));
-    start + working.hypot(batches * bytes / MEMORY_BYTES) + CONTENTION * requests + when(splits > 1, meeting)
+    start + working.hypot(batches * bytes / MEMORY_BYTES) + contention + when(splits > 1, meeting)
 }
