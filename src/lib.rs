@@ -74,6 +74,12 @@ mod manual {
     struct Tuning;
     #[doc = include_str!("../docs/tutorial.md")]
     struct Tutorial;
+    #[doc = include_str!("../docs/gemm.md")]
+    struct Gemm;
+    #[doc = include_str!("../docs/sparse.md")]
+    struct Sparse;
+    #[doc = include_str!("../docs/rows.md")]
+    struct Rows;
 }
 
 /// The check is made when code is generated, which trybuild's `cargo check` does not reach.

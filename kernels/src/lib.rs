@@ -8,9 +8,33 @@ mod rows;
 pub mod sparse;
 mod transpose;
 
-pub use attention::*;
+pub use attention::{
+    AttentionConfig, DecodeConfig, PagedAttention, PagedCacheArgs, ScoreArgs, ScoreFn, ScorePlace, attention, scores,
+};
 pub use elementwise::elementwise;
-pub use gemm::*;
+pub use gemm::{
+    Engine, Epilogue, EpilogueFn, Gemm, GemmConfig, QuantizedGemm, QuantizedWeights, Scales, WeightFormat, epilogues,
+    gemm,
+};
 pub use rope::rope_append;
-pub use rows::{Norm, RowConfig, layer_norm, normalize_rows, rms_norm, softmax, softmax_rows};
+pub use rows::{layer_norm, rms_norm, softmax};
 pub use transpose::transpose;
+
+/// The kernels under the calls that choose a config and launch. Each gives a [`Call`](warploom::Call), to read, prepare
+/// or export.
+pub mod raw {
+    pub use crate::attention::{PagedCache, Score, hopper_attention};
+    pub use crate::gemm::{
+        FusionArgs, PackedWeights, PackedWeightsArgs, grouped_gemm, hopper_gemm, multistage_gemm,
+        multistage_grouped_gemm, quantized_gemm, tmem_gemm,
+    };
+    pub use crate::rows::{Norm, RowConfig, normalize_rows, softmax_rows};
+    pub use crate::sparse::csr::{prune_count, prune_fill};
+    pub use crate::sparse::ell::{EllOperand, EllOperandArgs, ell_gather, ell_rows, ell_stream};
+    pub use crate::sparse::two_four::two_four_hopper;
+}
+
+/// What Hopper's GEMMs are made of, for writing another.
+pub mod parts {
+    pub use crate::gemm::{Consumer, Corner, Fusion, MainLoop, Output, matrix_of, product_sizes};
+}

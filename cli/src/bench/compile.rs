@@ -14,7 +14,8 @@ use cudarc::nvrtc::Ptx;
 use warploom::cache;
 use warploom::nvrtc::{self, Options};
 use warploom::prelude::*;
-use warploom_kernels::{FusionArgs, GemmConfig, hopper_gemm};
+use warploom_kernels::GemmConfig;
+use warploom_kernels::raw::{FusionArgs, hopper_gemm};
 
 use super::race::{stream, take_turns};
 use super::{Case, Measurement};

@@ -19,7 +19,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result, bail, ensure};
 use warploom::Device;
-use warploom_kernels::Norm;
+use warploom_kernels::raw::Norm;
 
 use crate::choices::{Config, sizes};
 use crate::tune::{Ranked, Search};

@@ -4,7 +4,8 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use warploom::Float;
 use warploom::prelude::*;
-use warploom_kernels::{Norm, RowConfig, normalize_rows, softmax_rows, transpose};
+use warploom_kernels::raw::{Norm, RowConfig, normalize_rows, softmax_rows};
+use warploom_kernels::transpose;
 
 use super::data::{fresh_seed, poison, random, relative_error, rounding_error};
 use super::race::{Runner, race, rotation, stream};

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result};
 use warploom::Specialized;
 use warploom::prelude::*;
-use warploom_kernels::{AttentionConfig, ScoreArgs, hopper_attention};
+use warploom_kernels::raw::hopper_attention;
+use warploom_kernels::{AttentionConfig, ScoreArgs};
 
 use super::{Request, Shipped};
 use crate::choices::{Config, sizes, with_precision};

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result};
 use warploom::Specialized;
 use warploom::prelude::*;
-use warploom_kernels::{Engine, FusionArgs, Gemm, GemmConfig, hopper_gemm, multistage_gemm, tmem_gemm};
+use warploom_kernels::raw::{FusionArgs, hopper_gemm, multistage_gemm, tmem_gemm};
+use warploom_kernels::{Engine, Gemm, GemmConfig};
 
 use super::{Request, Shipped};
 use crate::choices::{Config, sizes, with_precision};

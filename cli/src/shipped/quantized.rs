@@ -4,7 +4,8 @@ use anyhow::{Context, Result};
 use warploom::Specialized;
 use warploom::prelude::*;
 use warploom_kernels::WeightFormat::Int4;
-use warploom_kernels::{FusionArgs, GemmConfig, QuantizedGemm, QuantizedWeights, quantized_gemm};
+use warploom_kernels::raw::{FusionArgs, quantized_gemm};
+use warploom_kernels::{GemmConfig, QuantizedGemm, QuantizedWeights};
 
 use super::{Request, Shipped};
 use crate::choices::{sizes, with_precision};

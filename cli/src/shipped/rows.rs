@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use warploom::Specialized;
 use warploom::prelude::*;
-use warploom_kernels::{Norm, RowConfig, normalize_rows, softmax_rows};
+use warploom_kernels::raw::{Norm, RowConfig, normalize_rows, softmax_rows};
 
 use super::{Request, Shipped};
 use crate::choices::{sizes, with_precision};

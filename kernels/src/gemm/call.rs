@@ -172,14 +172,3 @@ pub fn gemm<T: Element, D: Element>(
 ) -> Result<()> {
     Gemm::new(a, b, d).launch(device)
 }
-
-/// [`gemm`] with a config of the caller's choice.
-pub fn gemm_with<T: Element, D: Element>(
-    device: &Device,
-    a: &DeviceTensor<T>,
-    b: &DeviceTensor<T>,
-    d: &mut DeviceTensor<D>,
-    config: GemmConfig,
-) -> Result<()> {
-    Gemm::new(a, b, d).config(config).launch(device)
-}

@@ -10,7 +10,7 @@ use super::scales::Scaling;
 /// `function(alpha * product + beta * c, operands)`, computed in f32 and rounded once. The default changes nothing.
 ///
 /// `c` and the operands broadcast to the result's shape as in NumPy: a bias is a vector of N.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Epilogue<'a, D, const N: usize = 0> {
     alpha: f32,

@@ -48,6 +48,9 @@ pub fn grouped_gemm<A: Element, B: Element, D: Element, const N: usize>(
             tiles.for_each(|tile| {
                 let corner = Corner { batch: tile.group, row: tile.first_row, column: tile.column * tile_n };
                 let store_more = || output.advance();
+                if config.parts() > 1 && tile.first_row + consumer.part() * shape[0] >= tile.end_row {
+                    return consumer.pass(steps, store_more);
+                }
                 consumer.multiply_overlapping(&fusion, corner, (0.into(), steps), store_more, |corner| {
                     let own_rows = d.narrow(0, 0, tile.end_row);
                     let result = fusion.apply(sums, corner, &own_rows);

@@ -60,11 +60,15 @@ fn fits_cluster(shape: &Shape, config: GemmConfig) -> bool {
     let has_tiles = |mode: usize| shape.sizes[mode] > config.tile[mode] * (config.cluster[mode] - 1);
     // Two blocks to a multiprocessor are for making room for the next kernel, not for sharing it.
     let is_spread = config.blocks_per_sm == 1 || (waves.full == 0 && config.cluster() <= 4);
+    // Over several waves, only rows that straddle lines repay the multiprocessors that large clusters leave idle.
+    let pays = config.cluster() <= 2 || !waves.are_several() || !shape.has_whole_lines();
     let is_within_groups = !shape.is_grouped || config.cluster[0] == 1;
     (0..2).all(has_tiles)
         && config.tile[1].is_multiple_of(ATOM_ROWS * config.cluster[0])
         && is_spread
-        && is_within_groups && (!config.is_ping_pong || waves.are_several())
+        && pays
+        && is_within_groups
+        && (!config.is_ping_pong || waves.are_several())
 }
 
 fn useful_splits(shape: &Shape, config: GemmConfig) -> usize {

@@ -29,7 +29,7 @@ mod tmem;
 mod warp_product;
 
 pub use batch::{Corner, matrix_of, product_sizes};
-pub use call::{Gemm, gemm, gemm_with};
+pub use call::{Gemm, gemm};
 pub use config::GemmConfig;
 pub use engine::Engine;
 pub use epilogue::Epilogue;

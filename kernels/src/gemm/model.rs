@@ -22,7 +22,7 @@ const STRADDLING: [f32; 2] = [0.0523, 0.815];
 /// What a row costs if it lies past the edge, and if L2 can merge it with other blocks' requests for the same line, in A
 /// and in B.
 const ROW_OF_ZEROS: f32 = 4.64;
-const MERGED_ROW: [f32; 2] = [0.657, 0.578];
+const MERGED_ROW: [f32; 2] = [0.62, 0.61];
 const LATENCY: f32 = 758.0;
 const MEMORY_BYTES: f32 = 3140.0;
 /// What memory takes longer over writes in the shortest runs than in the longest.
@@ -89,13 +89,13 @@ fn straddlers(align_bytes: usize) -> f32 {
 fn step_time(shape: &Shape, config: GemmConfig, busy: f32) -> [f32; 2] {
     let [tile_m, tile_n, _] = config.tile;
     let (mut delivered, mut requested, mut useful) = (0.0, 0.0, 1.0);
-    for mode in 0..2 {
+    for (mode, merged_row) in MERGED_ROW.into_iter().enumerate() {
         let (size, align_bytes) = (shape.sizes[mode], shape.line_align_bytes[mode]);
         let inside = size as f32 / size.next_multiple_of(config.tile[mode] * config.cluster[mode]) as f32;
         let row = 1.0 + STRADDLING[0] * straddlers(align_bytes) + when(align_bytes < 32, STRADDLING[1]);
         let rows = config.tile[mode] as f32 * (inside * row + (1.0 - inside) * ROW_OF_ZEROS);
         let share = match config.cluster[1 - mode] {
-            1 if align_bytes == LINE_BYTES => MERGED_ROW[mode],
+            1 if align_bytes == LINE_BYTES => merged_row,
             sharers => 1.0 / sharers as f32,
         };
         (delivered, requested, useful) = (delivered + rows, requested + rows * share, useful * inside);
@@ -143,9 +143,8 @@ pub(super) fn time(shape: &Shape, config: GemmConfig) -> f32 {
     let meeting = MEETING[0] + sums * (splits as f32 * MEETING[1] + busy(waves.last * splits) * MEETING[2] + spills);
 
     let is_cluster = config.cluster() > 1;
-    let is_aligned = shape.line_align_bytes[..2] == [LINE_BYTES; 2];
     let is_late = 2.0 * busy(waves.full * waves.resident + waves.last * splits) > config.blocks_per_sm as f32;
-    let start = when(is_cluster, CLUSTER_START[0] + when(is_aligned, CLUSTER_START[1]))
+    let start = when(is_cluster, CLUSTER_START[0] + when(shape.has_whole_lines(), CLUSTER_START[1]))
         + when(is_late, LATE_START[0] + when(is_cluster, LATE_START[1]));
     start + working.hypot(batches * bytes / MEMORY_BYTES) + contention + when(splits > 1, meeting)
 }

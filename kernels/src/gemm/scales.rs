@@ -7,7 +7,7 @@ use super::fusion::SCALE_BLOCK;
 
 /// Which elements of an operand share a scale. The shapes are for A, of M by K; those for B have N in place of M.
 /// Each may have a batch mode in front.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Scales<'a> {
     /// One for all: a vector of 1.
@@ -21,7 +21,7 @@ pub enum Scales<'a> {
 }
 
 /// Scales as a kernel takes them.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Scaling<'a> {
     None,
     /// They are the same all along K, so they can wait for the result, to whose shape they are broadcast.

@@ -69,6 +69,11 @@ impl Shape {
         }
     }
 
+    /// Whether each row of both operands starts on a line.
+    pub(super) fn has_whole_lines(&self) -> bool {
+        self.line_align_bytes[..2] == [LINE_BYTES; 2]
+    }
+
     /// Of the transposed product.
     pub(super) fn swapped(mut self) -> Self {
         self.sizes.swap(0, 1);

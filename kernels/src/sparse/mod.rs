@@ -1,16 +1,13 @@
 //! Sparse matrices: pruning to CSR, and products with Blocked-ELL and 2:4 operands.
 
-mod csr;
-mod ell;
+pub(crate) mod csr;
+pub(crate) mod ell;
 mod product;
-mod two_four;
+pub(crate) mod two_four;
 
-pub use csr::{Csr, Pruner, csr_to_dense, percentile_threshold, prune, prune_count, prune_fill};
-pub use ell::{
-    BlockedEll, EllConfig, EllOperand, EllOperandArgs, EllView, Keep, ell_gather, ell_gemm, ell_gemm_with, ell_rows,
-    ell_stream, gemm_ell,
-};
-pub use two_four::{TwoFour, two_four_candidates, two_four_gemm, two_four_gemm_with, two_four_hopper};
+pub use csr::{Csr, Pruner, csr_to_dense, percentile_threshold, prune};
+pub use ell::{BlockedEll, EllConfig, EllView, Keep, dense_ell_gemm, ell_gemm, ell_gemm_with};
+pub use two_four::{TwoFour, two_four_candidates, two_four_gemm, two_four_gemm_with};
 use warploom::prelude::*;
 use warploom::{Error, Result};
 

@@ -5,7 +5,8 @@ use std::fmt::Debug;
 use warploom::prelude::*;
 use warploom::{Constant, DType, Error, Result};
 
-use crate::{Corner, Epilogue, Gemm};
+use crate::parts::Corner;
+use crate::{Epilogue, Gemm};
 
 /// Checks `d = epilogue(a * b)` for an `a` of `shape`, and does it if there is nothing to multiply. Returns whether
 /// there is.

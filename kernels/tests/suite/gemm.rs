@@ -1,6 +1,7 @@
 use warploom::prelude::*;
 use warploom::{Float, View};
-use warploom_kernels::{FusionArgs, Gemm, GemmConfig, gemm, gemm_with, hopper_gemm};
+use warploom_kernels::raw::{FusionArgs, hopper_gemm};
+use warploom_kernels::{Gemm, GemmConfig, gemm};
 
 use super::small_integers;
 
@@ -24,7 +25,7 @@ pub fn grouped_product<T: Float>(a: &[T], b: &[T], counts: &[u32], [n, k]: [usiz
 }
 
 #[track_caller]
-fn check<T: Float, D: Float>([m, n, k]: [usize; 3], column_major: [bool; 3], config: GemmConfig) {
+pub fn check<T: Float, D: Float>([m, n, k]: [usize; 3], column_major: [bool; 3], config: GemmConfig) {
     let device = Device::from_env().unwrap();
     let stored = |(rows, columns), flipped| if flipped { (columns, rows) } else { (rows, columns) };
     let a = device.upload(&small_integers::<T>(m * k, 1), stored((m, k), column_major[0])).unwrap();
@@ -32,7 +33,7 @@ fn check<T: Float, D: Float>([m, n, k]: [usize; 3], column_major: [bool; 3], con
     let (a, b) = (matrix(&a, column_major[0]), matrix(&b, column_major[1]));
     let mut d = device.upload(&vec![D::from_f32(f32::NAN); m * n], stored((m, n), column_major[2])).unwrap();
     let mut view = if column_major[2] { d.view_mut().transposed() } else { d.view_mut() };
-    gemm_with(&device, &a, &b, &mut view, config).unwrap_or_else(|error| panic!("{config:?}: {error}"));
+    Gemm::new(&a, &b, &mut view).config(config).launch(&device).unwrap_or_else(|error| panic!("{config:?}: {error}"));
     let expected = product(&device.download(&a).unwrap(), &device.download(&b).unwrap(), [m, n, k]);
     let expected: Vec<_> = expected.into_iter().map(D::from_f32).collect();
     assert!(device.download(&view).unwrap() == expected, "{m}x{n}x{k}, {column_major:?}, {config:?}");
@@ -116,7 +117,7 @@ fn repeated_runs_of_a_split_product_are_identical() {
     let (a, mut d) = (device.upload(&values, (64, k)).unwrap(), device.zeros::<f32>((64, 64)).unwrap());
     let config = GemmConfig::default().with_tile(64, 64, 16).with_cluster(1).with_splits(16);
     let mut run = || {
-        gemm_with(&device, &a, &a.transposed(), &mut d, config).unwrap();
+        Gemm::new(&a, &a.transposed(), &mut d).config(config).launch(&device).unwrap();
         device.download(&d).unwrap()
     };
     let first = run();
@@ -160,8 +161,14 @@ fn multiplies_each_group_of_rows_by_its_own_matrix() {
     let (a_values, b_values) = (small_integers::<bf16>(m * k, 1), small_integers::<bf16>(groups * k * n, 2));
     let (a, b) = (device.upload(&a_values, (m, k)).unwrap(), device.upload(&b_values, (groups, k, n)).unwrap());
     let small = GemmConfig::default().with_tile(64, 64, 32);
-    let configs = [None, Some(small), Some(small.with_cluster_shape(1, 2).with_ping_pong(true))];
-    for (config, counts) in configs.into_iter().zip([[0, 131, 1, 0, 150], [64, 0, 3, 233, 0], [0, 0, 200, 7, 70]]) {
+    let configs = [
+        None,
+        Some(small),
+        Some(small.with_cluster_shape(1, 2).with_ping_pong(true)),
+        Some(small.with_tile(128, 32, 16).with_stages(2)),
+    ];
+    let all_counts = [[0, 131, 1, 0, 150], [64, 0, 3, 233, 0], [0, 0, 200, 7, 70], [64, 129, 0, 65, 40]];
+    for (config, counts) in configs.into_iter().zip(all_counts) {
         let mut d = device.upload(&vec![-7.5f32; m * n], (m, n)).unwrap();
         let on_device = device.upload::<u32>(&counts, groups).unwrap();
         let call = Gemm::new(&a, &b, &mut d).grouped(&on_device);
@@ -230,7 +237,8 @@ fn refuses_shapes_and_configs_that_cannot_work() {
         .unwrap_err()
         .to_string();
     assert!(mismatch.contains("must be M×K, K×N and M×N"), "{mismatch}");
-    let mut error = |config| gemm_with(&device, &a, &a.transposed(), &mut d, config).unwrap_err().to_string();
+    let mut error =
+        |config| Gemm::new(&a, &a.transposed(), &mut d).config(config).launch(&device).unwrap_err().to_string();
     assert!(error(GemmConfig::default().with_tile(100, 256, 64)).contains("cannot have the tile 100x256x64"));
     let too_large = error(GemmConfig::default().with_stages(7));
     assert!(too_large.contains("bytes of shared memory") && too_large.contains("main_loop.rs"), "{too_large}");

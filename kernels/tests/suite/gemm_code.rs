@@ -2,7 +2,8 @@
 
 use warploom::prelude::*;
 use warploom::{Call, Kernel};
-use warploom_kernels::{Epilogue, FusionArgs, GemmConfig, epilogues, grouped_gemm, hopper_gemm};
+use warploom_kernels::raw::{FusionArgs, grouped_gemm, hopper_gemm};
+use warploom_kernels::{Epilogue, GemmConfig, epilogues};
 
 fn matrix<T: Element>(columns: usize) -> Buffer<T> {
     Buffer::stand_in((4096, columns)).unwrap()
@@ -24,6 +25,7 @@ fn no_variant_spills_or_serialises_its_products() {
         );
     };
     plain("default", 4096, config);
+    plain("cluster", 4096, config.with_cluster_shape(2, 4));
     plain("unaligned", 4095, config);
     plain("split", 4096, config.with_splits(4));
     plain("split128", 4096, config.with_tile(128, 128, 64).with_splits(4));

@@ -3,7 +3,7 @@
 use warploom::Result;
 use warploom::cudarc::driver::{CudaGraph, sys};
 use warploom::prelude::*;
-use warploom_kernels::{Gemm, GemmConfig, elementwise, gemm, gemm_with};
+use warploom_kernels::{Gemm, GemmConfig, elementwise, gemm};
 
 use super::gemm::{grouped_product, product};
 use super::small_integers;
@@ -32,7 +32,7 @@ fn takes_tensors_of_over_two_billion_elements_and_over_65535_tiles_on_one_axis()
     let small = GemmConfig::default().with_tile(64, 64, 16);
     for config in [small, small.with_swapped_operands(true)] {
         let (mut d, mut e) = (device.zeros::<f16>((m, n))?, device.zeros::<f32>((m, k))?);
-        gemm_with(&device, &a, &b, &mut d, config)?;
+        Gemm::new(&a, &b, &mut d).config(config).launch(&device)?;
         gemm(&device, &d, &b.transposed(), &mut e)?;
         let then = product(&expected, &device.download(&b.transposed())?, [PERIOD, k, n]);
         for start in starts {
@@ -85,13 +85,9 @@ fn a_chain_of_split_repacked_and_tuned_products_can_be_captured_cold() -> Result
     let a = device.upload(&values, (m, k))?;
     let (mut first, mut second) = (device.zeros::<f32>((m, m))?, device.zeros::<f32>((m, m))?);
     let graph = capture(&device, || {
-        gemm_with(
-            &device,
-            &a,
-            &a.transposed(),
-            &mut first,
-            GemmConfig::default().with_tile(64, 24, 64).with_cluster(1).with_splits(5),
-        )?;
+        Gemm::new(&a, &a.transposed(), &mut first)
+            .config(GemmConfig::default().with_tile(64, 24, 64).with_cluster(1).with_splits(5))
+            .launch(&device)?;
         Gemm::new(&a, &a.transposed(), &mut second).tuned().launch(&device)
     })?;
     let expected = product(&values, &device.download(&a.transposed())?, [m, m, k]);

@@ -2,6 +2,7 @@
 
 mod attention;
 mod gemm;
+mod gemm_choice;
 mod gemm_code;
 mod gemm_fusion;
 mod gemm_on_gpu;

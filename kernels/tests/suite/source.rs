@@ -1,5 +1,6 @@
 use warploom::prelude::*;
-use warploom_kernels::{FusionArgs, GemmConfig, hopper_gemm, transpose};
+use warploom_kernels::raw::{FusionArgs, hopper_gemm};
+use warploom_kernels::{GemmConfig, transpose};
 
 fn square<T: Element>() -> Buffer<T> {
     Buffer::stand_in((4096, 4096)).unwrap()

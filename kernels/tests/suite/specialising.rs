@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use warploom::prelude::*;
-use warploom_kernels::{FusionArgs, GemmConfig, hopper_gemm};
+use warploom_kernels::GemmConfig;
+use warploom_kernels::raw::{FusionArgs, hopper_gemm};
 
 /// The least of several runs, which is the one that other processes disturbed least.
 fn shortest(runs: usize, mut source: impl FnMut() -> warploom::Result<String>) -> Duration {

@@ -1,6 +1,8 @@
 //! Encodes TMA descriptors.
 
-use cudarc::driver::sys::{self, CUtensorMapDataType as DataType, CUtensorMapSwizzle as Swizzle};
+use cudarc::driver::sys::{
+    self, CUtensorMapDataType as DataType, CUtensorMapL2promotion as Promotion, CUtensorMapSwizzle as Swizzle,
+};
 use warploom_layout::DType;
 
 use super::Gpu;
@@ -9,6 +11,8 @@ use crate::Result;
 use crate::plan::TensorMap;
 
 const MAX_RANK: usize = 5;
+/// Fetching two lines at a miss speeds up the reading of a tensor larger than this, and delays the start of a smaller one.
+const STREAMED_BYTES: u64 = 16 << 20;
 
 pub(super) fn encode(gpu: &Gpu, map: &TensorMap, buffer_address: u64, values: &[u64]) -> Result<sys::CUtensorMap> {
     let mut address = buffer_address.wrapping_add(values[map.offset_bytes]);
@@ -27,6 +31,13 @@ pub(super) fn encode(gpu: &Gpu, map: &TensorMap, buffer_address: u64, values: &[
         _ => Swizzle::CU_TENSOR_MAP_SWIZZLE_NONE,
     };
     let (mut encoded, rank, steps) = (sys::CUtensorMap { opaque: [0; 16] }, map.extents.len(), [1; MAX_RANK]);
+    let is_streamed =
+        extents[1..rank].iter().zip(strides).any(|(extent, stride)| extent.saturating_mul(stride) > STREAMED_BYTES);
+    let promotion = if is_streamed {
+        Promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+    } else {
+        Promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B
+    };
     // SAFETY: each array has at least `rank` entries, and the driver only writes the descriptor.
     let status = unsafe {
         sys::cuTensorMapEncodeTiled(
@@ -40,7 +51,7 @@ pub(super) fn encode(gpu: &Gpu, map: &TensorMap, buffer_address: u64, values: &[
             steps.as_ptr(),
             sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
             swizzle,
-            sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            promotion,
             sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     };

@@ -3,7 +3,7 @@
 use warploom::__private::ir::{BulkGlobal, CopyOp, MatrixOp, MemoryOp, Op, SyncOp, WarpOp};
 use warploom::emulator::FindingKind::{self, *};
 use warploom::prelude::{Device, bf16};
-use warploom_kernels::{GemmConfig, gemm_with, transpose};
+use warploom_kernels::{Gemm, GemmConfig, transpose};
 
 use super::edits::Edit::{self, Delete};
 use super::edits::{Mutation, Pick, bits_of, change, constant, is_full, pick};
@@ -11,8 +11,10 @@ use super::edits::{Mutation, Pick, bits_of, change, constant, is_full, pick};
 /// Each cluster has several tiles, and each tile takes more steps than there are stages.
 fn multiply(device: &Device) -> warploom::Result<()> {
     let (m, n, k) = (512, 512, 256);
-    let (a, b, mut d) = (device.zeros::<bf16>((m, k))?, device.zeros((k, n))?, device.zeros::<bf16>((m, n))?);
-    gemm_with(device, &a, &b, &mut d, GemmConfig::default().with_tile(128, 256, 64).with_stages(3).with_cluster(2))
+    let (a, b, mut d) = (device.zeros::<bf16>((m, k))?, device.zeros::<bf16>((k, n))?, device.zeros::<bf16>((m, n))?);
+    Gemm::new(&a, &b, &mut d)
+        .config(GemmConfig::default().with_tile(128, 256, 64).with_stages(3).with_cluster(2))
+        .launch(device)
 }
 
 fn mutation(name: &'static str, at: Pick, edit: Edit, kind: FindingKind, blames: Option<Pick>) -> Mutation {

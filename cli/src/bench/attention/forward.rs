@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use warploom::Float;
 use warploom::prelude::*;
-use warploom_kernels::{ScoreArgs, attention, hopper_attention};
+use warploom_kernels::raw::hopper_attention;
+use warploom_kernels::{ScoreArgs, attention};
 
 use super::{KeysArgs, WIDTH, error_of, in_f32, random_flat};
 use crate::bench::data::{fresh_seed, poison};

@@ -6,7 +6,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use warploom::prelude::*;
-use warploom_kernels::{Gemm, GemmConfig, gemm_with};
+use warploom_kernels::{Gemm, GemmConfig};
 
 use super::Pick;
 use super::product::Product;
@@ -58,7 +58,8 @@ impl Sample {
         let next = || queue.lock().ok()?.next();
         let compile = || {
             let (a, mut d) = (gpu.zeros::<bf16>((64, 64))?, gpu.zeros::<bf16>((64, 64))?);
-            std::iter::from_fn(next).try_for_each(|config| gemm_with(gpu, &a, &a.transposed(), &mut d, config))
+            std::iter::from_fn(next)
+                .try_for_each(|config| Gemm::new(&a, &a.transposed(), &mut d).config(config).launch(gpu))
         };
         thread::scope(|scope| {
             let workers: Vec<_> = (0..thread::available_parallelism()?.get()).map(|_| scope.spawn(compile)).collect();

@@ -7,8 +7,9 @@ use super::PackedWeights;
 use super::choice::{Types, require_config};
 use super::main_loop::MainLoop;
 use super::packing::BLOCK;
+use crate::GemmConfig;
 use crate::gemm::config::WARPGROUP;
-use crate::{Corner, Fusion, GemmConfig};
+use crate::parts::{Corner, Fusion};
 
 /// `d = fusion(a * weights)`, for `a` of M by K with K positive.
 ///

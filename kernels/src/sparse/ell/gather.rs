@@ -4,8 +4,9 @@ use warploom::prelude::*;
 use warploom::{TileScheduler, TileStore, wait_for_previous_kernel};
 
 use super::EllOperand;
+use crate::GemmConfig;
+use crate::parts::{Fusion, MainLoop};
 use crate::sparse::product::corner;
-use crate::{Fusion, GemmConfig, MainLoop};
 
 /// How many tiles the producer may be ahead of the consumers.
 const TILES_AHEAD: usize = 4;

@@ -36,7 +36,7 @@ pub fn ell_gemm<T: Element, I: Integer, D: Element, const N: usize>(
 }
 
 /// [`ell_gemm`] for a dense `a` and a Blocked-ELL B, which is stored as its transpose: N by K.
-pub fn gemm_ell<T: Element, I: Integer, D: Element, const N: usize>(
+pub fn dense_ell_gemm<T: Element, I: Integer, D: Element, const N: usize>(
     device: &Device,
     a: &DeviceTensor<T>,
     b_transposed: EllView<T, I>,

@@ -8,7 +8,7 @@ use warploom::prelude::*;
 use warploom::{operand_layout, wait_for_previous_kernel};
 
 use super::EllOperand;
-use crate::Fusion;
+use crate::parts::Fusion;
 use crate::sparse::product::corner;
 
 const WARPS: usize = 4;

@@ -8,8 +8,9 @@ use warploom::prelude::*;
 use warploom::{Readable, Tensor, TileScheduler, operand_layout, wait_for_previous_kernel};
 
 use super::EllOperand;
+use crate::GemmConfig;
+use crate::parts::Fusion;
 use crate::sparse::product::corner;
-use crate::{Fusion, GemmConfig};
 
 const MAX_WARP_ROWS: usize = 32;
 /// The dense operand passes through the registers this many columns at a time.

@@ -4,8 +4,9 @@ use warploom::prelude::*;
 use warploom::{TileScheduler, TileStore, wait_for_previous_kernel};
 
 use super::compress::WORD_COLUMNS;
+use crate::GemmConfig;
+use crate::parts::Fusion;
 use crate::sparse::product::corner;
-use crate::{Fusion, GemmConfig};
 
 /// `d = fusion(a * b)` for the `values` and `metadata` of a [`TwoFour`](super::TwoFour), and a `b` that is aligned to
 /// 16 bytes and not empty. Of the config, the tile, stages, cluster and bands count.

@@ -1,6 +1,7 @@
 use warploom::prelude::*;
 use warploom::{Float, Result, Specialized};
-use warploom_kernels::{AttentionConfig, ScoreArgs, ScorePlace, attention, hopper_attention, scores};
+use warploom_kernels::raw::hopper_attention;
+use warploom_kernels::{AttentionConfig, ScoreArgs, ScorePlace, attention, scores};
 
 use super::{assert_close, assert_compiles_cleanly, attend, device, noise, widened};
 

@@ -3,7 +3,8 @@
 use warploom::Specialized;
 use warploom::prelude::*;
 use warploom_kernels::WeightFormat::{self, E2m1, Int4};
-use warploom_kernels::{FusionArgs, GemmConfig, QuantizedGemm, QuantizedWeights, quantized_gemm};
+use warploom_kernels::raw::{FusionArgs, quantized_gemm};
+use warploom_kernels::{GemmConfig, QuantizedGemm, QuantizedWeights};
 
 /// With the config that is given, or else the one that is chosen for `m` rows.
 fn specialized(arch: Arch, m: usize, format: WeightFormat, group: usize, config: Option<GemmConfig>) -> Specialized {

@@ -1,6 +1,7 @@
 use warploom::Float;
 use warploom::prelude::*;
-use warploom_kernels::{Norm, RowConfig, layer_norm, normalize_rows, rms_norm, softmax, softmax_rows};
+use warploom_kernels::raw::{Norm, RowConfig, normalize_rows, softmax_rows};
+use warploom_kernels::{layer_norm, rms_norm, softmax};
 
 use super::{assert_close, device, wavy};
 

@@ -1,7 +1,9 @@
 use fastrand::Rng;
 use warploom::Float;
 use warploom::prelude::*;
-use warploom_kernels::sparse::{BlockedEll, EllConfig, EllView, IndexBase, Keep, ell_gemm, ell_gemm_with, gemm_ell};
+use warploom_kernels::sparse::{
+    BlockedEll, EllConfig, EllView, IndexBase, Keep, dense_ell_gemm, ell_gemm, ell_gemm_with,
+};
 use warploom_kernels::{Epilogue, GemmConfig};
 
 use super::{Product, assert_fails, ok, small_integers};
@@ -134,7 +136,7 @@ fn either_operand_can_be_sparse_when_tuned() {
     for block in [24, 128] {
         let a = Random::<bf16, i64>::new(device, (136, 200), block, rng);
         Product::<_, f32>::new(device, [136, 40, 200], rng).check(device, &a.dense, block, |b, c, epilogue| {
-            gemm_ell(device, &b.transposed(), a.view(), &mut c.view_mut().transposed(), epilogue)
+            dense_ell_gemm(device, &b.transposed(), a.view(), &mut c.view_mut().transposed(), epilogue)
         });
     }
 }
@@ -178,7 +180,7 @@ fn refuses_shapes_that_do_not_match() {
     let (a, mut c) =
         (ok(EllView::new(&values, &indices, 64, 16, IndexBase::Zero)), device.zeros::<f32>((32, 16)).unwrap());
     assert_fails(ell_gemm(&device, a, &values, &mut c, Epilogue::default()), "[32, 64] times [32, 16]");
-    assert_fails(gemm_ell(&device, &values, a, &mut c, Epilogue::default()), "[32, 16] times [64, 32]");
+    assert_fails(dense_ell_gemm(&device, &values, a, &mut c, Epilogue::default()), "[32, 16] times [64, 32]");
 }
 
 #[test]

@@ -2,8 +2,10 @@
 
 use warploom::prelude::*;
 use warploom::{Result, Specialized};
+use warploom_kernels::GemmConfig;
+use warploom_kernels::raw::FusionArgs;
+use warploom_kernels::raw::{ell_gather, ell_rows, ell_stream, prune_count, prune_fill, two_four_hopper};
 use warploom_kernels::sparse::*;
-use warploom_kernels::{FusionArgs, GemmConfig};
 
 fn square<T: Element>() -> Buffer<T> {
     Buffer::stand_in((4096, 4096)).unwrap()

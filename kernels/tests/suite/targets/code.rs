@@ -2,7 +2,8 @@
 
 use warploom::prelude::*;
 use warploom::{Specialized, e4m3, tf32};
-use warploom_kernels::{Engine, FusionArgs, Gemm, GemmConfig, multistage_gemm, multistage_grouped_gemm, tmem_gemm};
+use warploom_kernels::raw::{FusionArgs, multistage_gemm, multistage_grouped_gemm, tmem_gemm};
+use warploom_kernels::{Engine, Gemm, GemmConfig};
 
 fn square<T: Element>() -> Buffer<T> {
     Buffer::stand_in((4096, 4096)).unwrap()

@@ -1,0 +1,51 @@
+//! The configs that a GEMM chooses among, on a card of full size.
+
+use warploom::emulator::Options;
+use warploom::prelude::*;
+use warploom::{Float, e4m3};
+use warploom_kernels::{Gemm, GemmConfig};
+
+use super::gemm::check;
+
+fn candidates<T: Float, D: Float>([m, n, k]: [usize; 3], column_major: [bool; 3]) -> Vec<GemmConfig> {
+    fn stored<T: Float>((rows, columns): (usize, usize), is_flipped: bool) -> Buffer<T> {
+        Buffer::stand_in(if is_flipped { (columns, rows) } else { (rows, columns) }).unwrap()
+    }
+    let card = Device::emulator_with(Arch::Sm90, Options::default().with_sm_count(132));
+    let (a, b) = (stored::<T>((m, k), column_major[0]), stored::<T>((k, n), column_major[1]));
+    let [a, b] = [(&a, 0), (&b, 1)].map(|(x, it)| if column_major[it] { x.transposed() } else { x.view() });
+    let mut d = stored::<D>((m, n), column_major[2]);
+    let mut d = if column_major[2] { d.view_mut().transposed() } else { d.view_mut() };
+    Gemm::new(&a, &b, &mut d).candidates(&card).unwrap()
+}
+
+/// Sizes are run-time values, so a small product with the same alignments runs the same kernel.
+fn check_some_candidate<T: Float, D: Float>(rng: &mut fastrand::Rng) {
+    let grain = rng.choice([1, 8, 8, 64]).unwrap();
+    let sizes = [(); 3].map(|()| (2f64.powf(14.0 * rng.f64()) as usize).next_multiple_of(grain));
+    let column_major = [(); 3].map(|()| rng.bool());
+    let all = candidates::<T, D>(sizes, column_major);
+    check::<T, D>(
+        sizes.map(|size| size.min(64 + size % 64)),
+        column_major,
+        all[rng.usize(..all.len()) * rng.usize(..2)],
+    );
+}
+
+#[test]
+fn candidates_for_any_shape_type_and_majors_multiply() {
+    let rng = &mut fastrand::Rng::with_seed(1);
+    for _ in 0..12 {
+        check_some_candidate::<bf16, bf16>(rng);
+        check_some_candidate::<f16, f32>(rng);
+        check_some_candidate::<e4m3, bf16>(rng);
+    }
+}
+
+#[test]
+fn rows_that_straddle_lines_get_large_clusters_and_few_rows_are_swapped() {
+    let first = |sizes| candidates::<bf16, bf16>(sizes, [false, true, false])[0];
+    assert_eq!(first([6144, 6144, 6144 + 8]).cluster(), 8);
+    assert!(first([6144; 3]).cluster() <= 2);
+    assert_eq!(first([16, 12288, 4096]).tile()[1], 16);
+}
