@@ -1,5 +1,7 @@
 //! The call that users reach for.
 
+use std::fmt;
+
 use warploom::prelude::*;
 use warploom::{Error, Result, View, ViewMut, tf32};
 
@@ -43,6 +45,12 @@ struct Options<'a> {
     accumulates_fast: bool,
     choice: Choice,
     engine: Option<Engine>,
+}
+
+impl<A: Element, B: Element, D: Element, const N: usize> fmt::Debug for Gemm<'_, A, B, D, N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gemm").field("a", &self.a).field("b", &self.b).field("d", &self.d).finish_non_exhaustive()
+    }
 }
 
 impl<'a, A: Element, B: Element, D: Element> Gemm<'a, A, B, D> {

@@ -1,5 +1,7 @@
 //! On the host: what a GEMM does with its product before it stores it.
 
+use std::fmt;
+
 use warploom::prelude::*;
 use warploom::{Error, Result, View};
 
@@ -10,7 +12,7 @@ use super::scales::Scaling;
 /// `function(alpha * product + beta * c, operands)`, computed in f32 and rounded once. The default changes nothing.
 ///
 /// `c` and the operands broadcast to the result's shape as in NumPy: a bias is a vector of N.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 #[must_use]
 pub struct Epilogue<'a, D, const N: usize = 0> {
     alpha: f32,
@@ -20,6 +22,12 @@ pub struct Epilogue<'a, D, const N: usize = 0> {
     operands: [View<'a, D>; N],
     pub(super) scales: [Scaling<'a>; 2],
     pub(super) promotes: bool,
+}
+
+impl<D, const N: usize> fmt::Debug for Epilogue<'_, D, N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Epilogue").field("alpha", &self.alpha).field("beta", &self.beta).finish_non_exhaustive()
+    }
 }
 
 impl<D: Element> Default for Epilogue<'_, D> {

@@ -21,7 +21,7 @@ pub enum Scales<'a> {
 }
 
 /// Scales as a kernel takes them.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub(super) enum Scaling<'a> {
     None,
     /// They are the same all along K, so they can wait for the result, to whose shape they are broadcast.

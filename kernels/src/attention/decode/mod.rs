@@ -67,6 +67,7 @@ impl DecodeConfig {
 /// assert_eq!(device.download(&out)?, [bf16::ONE; 2 * 4 * 64]);
 /// # Ok::<(), warploom::Error>(())
 /// ```
+#[derive(Debug)]
 pub struct PagedAttention {
     config: DecodeConfig,
     shares: usize,

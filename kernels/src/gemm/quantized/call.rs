@@ -1,5 +1,7 @@
 //! The call that users reach for.
 
+use std::fmt;
+
 use warploom::prelude::*;
 use warploom::{Error, Float, Result, View, ViewMut};
 
@@ -87,5 +89,11 @@ impl<'a, T: Real + Float, D: Element, const N: usize> QuantizedGemm<'a, T, D, N>
             }
             _ => Err(Error::argument(format!("{a:?} times {weights:?} is no matrix of shape {d:?}"))),
         }
+    }
+}
+
+impl<T: Element, D: Element, const N: usize> fmt::Debug for QuantizedGemm<'_, T, D, N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QuantizedGemm").field("a", &self.a).field("d", &self.d).finish_non_exhaustive()
     }
 }
