@@ -13,6 +13,7 @@ pub struct GemmConfig {
     pub(super) splits: usize,
     pub(crate) is_swapped: bool,
     pub(super) blocks_per_sm: usize,
+    pub(super) defers_stores: bool,
 }
 
 pub(super) const WARP: usize = 32;
@@ -33,6 +34,7 @@ impl Default for GemmConfig {
             splits: 1,
             is_swapped: false,
             blocks_per_sm: 1,
+            defers_stores: false,
         }
     }
 }
@@ -83,6 +85,12 @@ impl GemmConfig {
     /// two, a small product starts while the kernel before it still runs.
     pub fn with_blocks_per_sm(self, blocks_per_sm: usize) -> Self {
         GemmConfig { blocks_per_sm, ..self }
+    }
+
+    /// Whether a tile's result waits in registers, where there is room, and goes out during the next tile's main loop.
+    /// It pays if K is short, and takes a third longer to compile.
+    pub fn with_deferred_stores(self, defers_stores: bool) -> Self {
+        GemmConfig { defers_stores, ..self }
     }
 
     /// `[m, n, k]`.
@@ -152,7 +160,7 @@ impl GemmConfig {
 
     /// Whether a result of this width has room in the registers beside the next tile's sums. Splits need those
     /// registers, and ping-pong overlaps its stores already.
-    pub(super) fn defers(&self, result_bytes: usize) -> bool {
+    pub(super) fn can_defer(&self, result_bytes: usize) -> bool {
         self.max_registers() * 4 >= self.sums() * (4 + result_bytes) && self.splits == 1 && !self.is_ping_pong
     }
 
@@ -193,6 +201,7 @@ impl fmt::Debug for GemmConfig {
             self.is_ping_pong.then(|| "ping-pong".to_owned()),
             (self.splits != 1).then(|| format!("{} splits", self.splits)),
             (self.blocks_per_sm != 1).then(|| format!("{} per SM", self.blocks_per_sm)),
+            self.defers_stores.then(|| "deferred".to_owned()),
             self.is_swapped.then(|| "swapped".to_owned()),
         ];
         settings.into_iter().flatten().try_for_each(|setting| write!(f, ", {setting}"))

@@ -19,6 +19,8 @@ const CLUSTERS: [[usize; 2]; 7] = [[1, 1], [2, 1], [1, 2], [4, 1], [1, 4], [4, 2
 const SPLITS: [usize; 5] = [1, 2, 4, 8, 16];
 /// Fewer steps than this do not pay for a split.
 const MIN_SPLIT_STEPS: usize = 4;
+/// With more steps than this, a store is too small a part of a tile's time to defer.
+const MAX_DEFERRING_STEPS: usize = 48;
 /// With more sums than this in a thread, a split or a group's ragged edge has too few registers.
 const MAX_PLAIN_SUMS: usize = 128;
 /// The largest tile of which two blocks fit on a multiprocessor with enough stages.
@@ -79,6 +81,11 @@ fn useful_splits(shape: &Shape, config: GemmConfig) -> usize {
     Waves::new(shape, config).room().min(shape.sizes[2] / config.tile[2] / MIN_SPLIT_STEPS)
 }
 
+fn should_defer(shape: &Shape, config: GemmConfig) -> bool {
+    let is_worthwhile = shape.sizes[2] <= MAX_DEFERRING_STEPS * config.tile[2] || shape.has_heavy_epilogue;
+    is_worthwhile && config.can_defer(shape.result_bytes) && !shape.promotes && Waves::new(shape, config).are_several()
+}
+
 /// Calls `visit` with each config that is worth a thought, and its time by the model.
 pub(super) fn for_each_candidate(shape: &Shape, mut visit: impl FnMut(GemmConfig, f32)) {
     let ways = [(*shape, false), (shape.swapped(), true)];
@@ -89,6 +96,7 @@ pub(super) fn for_each_candidate(shape: &Shape, mut visit: impl FnMut(GemmConfig
             let useful = useful_splits(shape, config);
             for splits in SPLITS.into_iter().take_while(|&splits| splits == 1 || splits / 2 < useful) {
                 let config = config.with_splits(splits).with_swapped_operands(*is_swapped);
+                let config = config.with_deferred_stores(should_defer(shape, config));
                 visit(config, model::time(shape, config));
             }
         }

@@ -125,9 +125,10 @@ pub(super) fn time(shape: &Shape, config: GemmConfig) -> f32 {
     let awkward = if config.is_swapped { TRANSPOSED_STORE } else { NARROW_STORE * straddlers(part_bytes) };
     let store = sums * STORE * shape.result_bytes as f32 / 2.0 * (1.0 + awkward) * result_weight;
     let epilogue = when(shape.has_heavy_epilogue, sums * STORE * HEAVY_EPILOGUE);
-    let defers = config.defers(shape.result_bytes) && !shape.promotes;
+    let defers = config.can_defer(shape.result_bytes) && !shape.promotes;
     let (between, end) = match config.is_ping_pong {
         true => (((store + epilogue) * TURN_STORE[0] - full[0] / 2.0).max(0.0), (store + epilogue) * TURN_STORE[1]),
+        // Where K is too long to bother deferring, either is a small part of the time.
         false if defers => ((store * DEFERRED_STORE).max(store - full[0] / 2.0) + epilogue, store + epilogue),
         false => (store + epilogue, store + epilogue),
     };

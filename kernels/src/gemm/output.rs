@@ -37,7 +37,7 @@ impl<D: Element> Output<D> {
         let sums = consumer.sums();
         let [rows, columns] = sums.shape();
         let store = TileStore::new(consumer.group(), &matrix_of(d, 0.into()), (rows, columns));
-        let held = (config.defers(size_of::<D>()) && !fusion.is_hungry()).then(|| {
+        let held = (config.defers_stores && config.can_defer(size_of::<D>()) && !fusion.is_hungry()).then(|| {
             let (result, round) = (sums.cast(), Var::new(store.rounds() as u32));
             Held { result, round, place: [0u32; 3].map(Var::new), grain: [1, row_grain, columns] }
         });

@@ -90,7 +90,7 @@ fn every_schedule_gives_the_same_product() {
 
 #[test]
 fn stores_each_tile_during_the_next_however_few_its_steps() {
-    let config = GemmConfig::default().with_tile(64, 208, 16).with_cluster(1);
+    let config = GemmConfig::default().with_tile(64, 208, 16).with_cluster(1).with_deferred_stores(true);
     let rows = 64 * Device::from_env().unwrap().sm_count() + 8;
     for (n, k, column_major) in [(208, 16, false), (208, 80, true), (201, 32, false)] {
         check::<bf16, bf16>([rows, n, k], [false, true, column_major], config);
@@ -165,7 +165,7 @@ fn multiplies_each_group_of_rows_by_its_own_matrix() {
         None,
         Some(small),
         Some(small.with_cluster_shape(1, 2).with_ping_pong(true)),
-        Some(small.with_tile(128, 32, 16).with_stages(2)),
+        Some(small.with_tile(128, 32, 16).with_stages(2).with_deferred_stores(true)),
     ];
     let all_counts = [[0, 131, 1, 0, 150], [64, 0, 3, 233, 0], [0, 0, 200, 7, 70], [64, 129, 0, 65, 40]];
     for (config, counts) in configs.into_iter().zip(all_counts) {

@@ -17,14 +17,15 @@ fn assert_clean(name: &str, call: Call<impl Kernel>) {
 
 #[test]
 fn no_variant_spills_or_serialises_its_products() {
-    let (a, config) = (matrix::<bf16>(4096), GemmConfig::default());
+    let (a, config) = (matrix::<bf16>(4096), GemmConfig::default().with_deferred_stores(true));
     let plain = |name, columns, config| {
         assert_clean(
             name,
             hopper_gemm(&a, &a.transposed(), &mut matrix::<bf16>(columns), FusionArgs::default(), config),
         );
     };
-    plain("default", 4096, config);
+    plain("default", 4096, GemmConfig::default());
+    plain("deferred", 4096, config);
     plain("cluster", 4096, config.with_cluster_shape(2, 4));
     plain("unaligned", 4095, config);
     plain("split", 4096, config.with_splits(4));

@@ -33,7 +33,7 @@ pub fn prune_fill<'a, T: Real, I: Integer>(
     (columns, values): (&'a mut DeviceTensor<I>, &'a mut DeviceTensor<T>),
     base: IndexBase,
 ) -> Call<impl Kernel> {
-    let tiling = if marks.is_some() { Tiling::of(x) } else { Tiling::of(x).without_bands() };
+    let tiling = if values.len() < x.len() / 4 { Tiling::of(x) } else { Tiling::of(x).without_bands() };
     fill_spans(x, threshold, (starts, marks), (columns, values), base, tiling)
 }
 

@@ -11,8 +11,6 @@ use crate::sparse::{IndexBase, largest};
 
 /// The bytes of the matrix for each byte of marks. Whole tiles need half as many marks.
 const BYTES_PER_MARK: usize = 64;
-/// With more entries, nearly every sector holds one, and the marks save no reads.
-const MIN_ELEMENTS_PER_ENTRY: usize = 4;
 
 /// Prunes matrices of one shape to CSR with indices of type `I`: [`count`](Self::count), allocate for the
 /// [`total`](Self::total), then [`fill`](Self::fill). Only `total` waits, so a graph can capture the other two.
@@ -137,11 +135,10 @@ impl<T: Real, I: Integer> Pruner<T, I> {
         let (rows, spans) = (self.shape.0, self.spans);
         let starts = self.span_starts.as_ref().unwrap_or(&self.row_pointers).narrow(0, 0, rows * spans)?;
         let starts = starts.reshape((rows, spans))?;
-        let can_skip = storage == storage_of(x) && values.len() < x.len() / MIN_ELEMENTS_PER_ENTRY;
-        let Some(shape) = self.marks_shape(x).filter(|_| can_skip) else {
+        let Some(shape) = self.marks_shape(x).filter(|_| storage == storage_of(x)) else {
             return prune_fill(x, threshold, (&starts, None), (columns, values), self.base).launch(&self.device);
         };
-        // Reading the marks first delays the loads, which pays only if enough of them are saved.
+        // Reading the marks first delays the loads, but saves some.
         let marks = self.marks.narrow(0, 0, shape.iter().product())?.reshape(shape)?;
         let key = (bucket(rows), bucket(self.shape.1), (x.len() / values.len().max(1)).checked_ilog2());
         let mut work = Refill(|device: &Device, uses_marks: bool| {
