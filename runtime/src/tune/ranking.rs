@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::Record;
 use crate::{Error, Result};
 
+const NOISE: f64 = 0.01;
+
 /// How one candidate fared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
@@ -43,6 +45,15 @@ impl Outcome {
     /// Why it was rejected, if it was.
     pub fn rejection(&self) -> Option<&str> {
         if let Outcome::Rejected { reason } = self { Some(reason) } else { None }
+    }
+
+    /// The first that the noise of timing cannot tell from the best, so that a search tends to repeat its choice.
+    pub(super) fn winner(outcomes: &[Outcome]) -> usize {
+        let best = match outcomes.iter().min_by(|a, b| a.order(b)) {
+            Some(&Outcome::Timed { micros, samples }) => Outcome::Timed { micros: micros * (1.0 + NOISE), samples },
+            other => other.cloned().unwrap_or(Outcome::Untried),
+        };
+        outcomes.iter().position(|outcome| outcome.order(&best).is_le()).unwrap_or(0)
     }
 
     /// Better first. Times from different rounds do not compare, so those that stayed in longer lead.
@@ -123,5 +134,17 @@ impl<C: fmt::Debug> fmt::Display for Ranking<C> {
             writeln!(f)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_finalist_within_the_noise_of_the_best_wins() {
+        let timed = |micros, samples| Outcome::Timed { micros, samples };
+        assert_eq!(Outcome::winner(&[timed(99.0, 3), timed(101.5, 45), timed(100.9, 45), timed(100.0, 45)]), 2);
+        assert_eq!(Outcome::winner(&[Outcome::Untried, Outcome::Checked, Outcome::Checked]), 1);
     }
 }

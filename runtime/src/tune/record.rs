@@ -57,7 +57,7 @@ impl Record {
 
     /// Takes the outcomes and picks the winner, or says why there is none.
     pub fn conclude(&mut self, outcomes: Vec<Outcome>) -> Result<()> {
-        self.winner = (0..outcomes.len()).min_by(|&a, &b| outcomes[a].order(&outcomes[b])).unwrap_or(0);
+        self.winner = Outcome::winner(&outcomes);
         self.candidates.iter_mut().zip(outcomes).for_each(|(candidate, outcome)| candidate.outcome = outcome);
         if self.candidates[self.winner].outcome.rejection().is_none() {
             return Ok(());
