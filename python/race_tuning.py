@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from typing import Any
 
 import torch
 import triton
@@ -19,7 +18,15 @@ SIZE = 4096
 CASE = f"gemm/bf16/{SIZE}x{SIZE}x{SIZE}"
 
 
-def matmul(a: Any, b: Any, d: Any, size: Any, rows: tl.constexpr, cols: tl.constexpr, band: tl.constexpr) -> None:
+def matmul(
+    a: tl.tensor,
+    b: tl.tensor,
+    d: tl.tensor,
+    size: tl.tensor,
+    rows: tl.constexpr,
+    cols: tl.constexpr,
+    band: tl.constexpr,
+) -> None:
     """d = a @ b.T for square matrices that the tiles divide: no masks, which spares Triton compile time."""
     block = tl.program_id(0)
     per_band = band * (size // cols)

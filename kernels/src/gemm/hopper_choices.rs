@@ -82,7 +82,8 @@ fn useful_splits(shape: &Shape, config: GemmConfig) -> usize {
 }
 
 fn should_defer(shape: &Shape, config: GemmConfig) -> bool {
-    let is_worthwhile = shape.sizes[2] <= MAX_DEFERRING_STEPS * config.tile[2] || shape.has_heavy_epilogue;
+    let is_worthwhile =
+        shape.sizes[2] <= MAX_DEFERRING_STEPS * config.tile[2] || shape.has_heavy_epilogue || shape.is_grouped;
     is_worthwhile && config.can_defer(shape.result_bytes) && !shape.promotes && Waves::new(shape, config).are_several()
 }
 

@@ -40,8 +40,7 @@ fn no_variant_spills_or_serialises_its_products() {
     assert_clean("gelu", hopper_gemm(&a, &a.transposed(), &mut d, epilogue.fitted(&[4096; 2]).unwrap().args(), config));
 
     let (b, counts) = (Buffer::<bf16>::stand_in((8, 4096, 4096)).unwrap(), Buffer::stand_in(8).unwrap());
-    assert_clean(
-        "grouped",
-        grouped_gemm(&a, &b.transposed(), &counts, &mut d, FusionArgs::default(), config.with_cluster_shape(1, 2)),
-    );
+    for config in [config, config.with_deferred_stores(false)].map(|config| config.with_cluster_shape(1, 2)) {
+        assert_clean("grouped", grouped_gemm(&a, &b.transposed(), &counts, &mut d, FusionArgs::default(), config));
+    }
 }

@@ -1,7 +1,7 @@
 //! Calls into NVRTC. cudarc takes no library path and panics when it finds none, so the library is opened here first.
 
 use std::ffi::{CStr, CString, c_char, c_void};
-use std::ptr;
+use std::{ptr, thread};
 
 use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
 
@@ -71,6 +71,10 @@ mod link_mode {
     }
 }
 
+/// NVRTC recurses along chains of dependent values, and would overflow a caller's stack. Only what it uses is mapped.
+const LEAST_STACK_BYTES: usize = 16 << 20;
+const STACK_BYTES_PER_SOURCE_BYTE: usize = 256;
+
 impl Library {
     /// The NVRTC that cudarc's static or dynamic linking put into the program.
     pub fn linked() -> Option<Self> {
@@ -103,6 +107,16 @@ impl Library {
 
     /// Compiles, or returns the log.
     pub fn compile(&self, source: &CStr, flags: &[CString], with_ptx: bool) -> Result<Compiled, String> {
+        let stack_bytes = LEAST_STACK_BYTES + STACK_BYTES_PER_SOURCE_BYTE * source.count_bytes();
+        thread::scope(|scope| {
+            let compiler = thread::Builder::new().stack_size(stack_bytes);
+            let compiler = compiler.spawn_scoped(scope, || self.compile_here(source, flags, with_ptx));
+            let compiler = compiler.map_err(|cause| format!("cannot start a thread for it: {cause}"))?;
+            compiler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    fn compile_here(&self, source: &CStr, flags: &[CString], with_ptx: bool) -> Result<Compiled, String> {
         let mut program: nvrtcProgram = ptr::null_mut();
         let (name, no_headers) = (c"kernel.cu".as_ptr(), ptr::null::<*const c_char>());
         // SAFETY: the strings end in NUL and outlive the call. The program is used only between its creation and its

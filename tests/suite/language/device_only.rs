@@ -175,7 +175,7 @@ fn checks(y: InOut<i32>, case: Val<i32>) {
         ..=2 | 4.. => [5, 6][(case == 4) as usize * 2],
         _ => unreachable!("three"),
     };
-    for _ in (0..case).step_by((case - 5) as usize % 7) {}
+    for _ in (0..case).step_by((case != 5) as usize) {}
 }
 
 #[test]

@@ -55,9 +55,11 @@ fn alternate(x: InOut<f16>, turns: usize) {
 }
 
 #[test]
-fn a_long_chain_with_shared_operands_specialises() {
+fn a_long_chain_with_shared_operands_compiles_and_runs() {
     let device = device();
     let mut x = device.upload(&[f16::ONE, f16::ZERO], 2).unwrap();
+    // NVRTC needs more stack for this than a thread has.
+    alternate(&mut x, 1000).cubin(Arch::Sm90).unwrap();
     alternate(&mut x, 1000).launch(&device).unwrap();
     assert_eq!(device.download(&x).unwrap(), [-f16::ONE, f16::ZERO]);
 }
