@@ -252,16 +252,15 @@ impl Filling {
 #[track_caller]
 fn share_of<T, A>(team: Team, source: &Tensor<T, Gmem, A>, stage: &Shared<T>) -> (Tensor<T, Gmem, A>, Shared<T>) {
     let ([rows, columns], blocks, rank) = (source.shape(), team.size, team.index);
-    let cut = if source.contiguous_mode() == Some(0) { columns } else { rows };
+    let (cut, share, coord) = if source.contiguous_mode() == Some(0) {
+        (columns, [rows, columns / blocks], [0.into(), rank])
+    } else {
+        (rows, [rows / blocks, columns], [rank, 0.into()])
+    };
     require(
         cut.is_multiple_of(blocks),
         format_args!("{blocks} blocks cannot share the loads of {rows}×{columns} equally"),
     );
-    let (share, coord) = if source.contiguous_mode() == Some(0) {
-        ([rows, columns / blocks], [0.into(), rank])
-    } else {
-        ([rows / blocks, columns], [rank, 0.into()])
-    };
     (source.tile(share, coord), stage.tile(share, coord))
 }
 

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::rc::Rc;
 
 use warploom::prelude::*;
@@ -39,15 +40,25 @@ fn rank(shape: &Shape) -> Rc<[GemmConfig]> {
     all.into_iter().take(TUNED_CANDIDATES).map(|(config, _)| config).collect()
 }
 
-/// The model's favourites, after the one that is used without tuning. Ranking takes longer than a launch.
+/// One thread's favourite configs for the shapes that it has met. Ranking takes longer than a launch.
+pub(super) type Rankings<S> = RefCell<HashMap<S, Rc<[GemmConfig]>>>;
+
+pub(super) fn remembered<S: Eq + Hash>(
+    rankings: &Rankings<S>,
+    shape: S,
+    rank: impl FnOnce() -> Rc<[GemmConfig]>,
+) -> Rc<[GemmConfig]> {
+    let mut rankings = rankings.borrow_mut();
+    if rankings.len() >= REMEMBERED_SHAPES && !rankings.contains_key(&shape) {
+        rankings.clear();
+    }
+    rankings.entry(shape).or_insert_with(rank).clone()
+}
+
+/// The model's favourites, after the one that is used without tuning.
 pub(super) fn favourites(shape: &Shape) -> Rc<[GemmConfig]> {
-    thread_local!(static RANKED: RefCell<HashMap<Shape, Rc<[GemmConfig]>>> = RefCell::default());
-    RANKED.with_borrow_mut(|ranked| {
-        if ranked.len() >= REMEMBERED_SHAPES && !ranked.contains_key(shape) {
-            ranked.clear();
-        }
-        ranked.entry(*shape).or_insert_with(|| rank(shape)).clone()
-    })
+    thread_local!(static RANKINGS: Rankings<Shape> = Rankings::default());
+    RANKINGS.with(|rankings| remembered(rankings, *shape, || rank(shape)))
 }
 
 /// Calls `launch` with the config that `choice` gives for `shape`.

@@ -4,7 +4,8 @@ use super::GemmConfig;
 use super::config::WARPGROUP;
 use super::fusion::fits_blocks;
 use super::model::{self, Waves};
-use super::shape::{LINE_BYTES, Shape};
+use super::repack::LINE_BYTES;
+use super::shape::Shape;
 
 /// A tile's rows, whether it is for ping-pong, and its choices of columns.
 const TILES: [(usize, bool, &[usize]); 6] = [
@@ -16,7 +17,7 @@ const TILES: [(usize, bool, &[usize]); 6] = [
     (64, true, &[256, 192, 128]),
 ];
 const CLUSTERS: [[usize; 2]; 7] = [[1, 1], [2, 1], [1, 2], [4, 1], [1, 4], [4, 2], [2, 4]];
-const SPLITS: [usize; 5] = [1, 2, 4, 8, 16];
+pub(super) const SPLITS: [usize; 5] = [1, 2, 4, 8, 16];
 /// Fewer steps than this do not pay for a split.
 const MIN_SPLIT_STEPS: usize = 4;
 /// With more steps than this, a store is too small a part of a tile's time to defer.
@@ -29,7 +30,7 @@ const MAX_LIGHT_TILE: [usize; 2] = [64, 96];
 const ATOM_ROWS: usize = 8;
 const STORE_BUFFER_BYTES: usize = 8 << 10;
 /// For barriers, and for what the driver keeps of each block's shared memory.
-const SPARE_BYTES: usize = 2 << 10;
+pub(super) const SPARE_BYTES: usize = 2 << 10;
 
 fn with_most_stages(shape: &Shape, config: GemmConfig) -> GemmConfig {
     let result_bytes = config.sums() * WARPGROUP * shape.result_bytes;

@@ -9,7 +9,7 @@ use super::fusion::promote;
 use super::{Corner, Fusion, GemmConfig};
 
 /// More take bandwidth from the kernel before, and hold up the first real loads.
-const PREFETCHED_STEPS: usize = 2;
+pub(super) const PREFETCHED_STEPS: usize = 2;
 
 /// The stages of both operands, and the pipeline over them. A is `(M, K)` and B is `(N, K)`.
 pub struct MainLoop<A, B> {

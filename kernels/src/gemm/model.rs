@@ -5,7 +5,8 @@
 
 use super::GemmConfig;
 use super::config::WARPGROUP_ROWS;
-use super::shape::{LINE_BYTES, Shape};
+use super::repack::LINE_BYTES;
+use super::shape::Shape;
 
 /// One cycle of the tensor cores, and the part of that by which power slows them when all are busy.
 const CYCLE: f32 = 0.559;
@@ -65,9 +66,13 @@ impl Waves {
         Waves { resident, full: tiles / resident, last: tiles % resident }
     }
 
+    fn count(&self) -> usize {
+        self.full + usize::from(self.last > 0)
+    }
+
     /// Whether some cluster has a second tile.
     pub(super) fn are_several(&self) -> bool {
-        self.full + usize::from(self.last > 0) > 1
+        self.count() > 1
     }
 
     /// The most shares that there are blocks for, of each tile of the last wave.
@@ -132,7 +137,7 @@ pub(super) fn time(shape: &Shape, config: GemmConfig) -> f32 {
         false if defers => ((store * DEFERRED_STORE).max(store - full[0] / 2.0) + epilogue, store + epilogue),
         false => (store + epilogue, store + epilogue),
     };
-    let working = stepping + (waves.full + usize::from(waves.last > 0) - 1) as f32 * between + end;
+    let working = stepping + (waves.count() - 1) as f32 * between + end;
 
     let ([m, n, k], batches) = (shape.sizes.map(|size| size as f32), shape.batches as f32);
     let m = if shape.is_grouped { m / batches } else { m };

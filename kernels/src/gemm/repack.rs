@@ -7,8 +7,8 @@ use super::batch::sizes;
 use super::{Corner, Fusion};
 
 pub(super) const ALIGN_BYTES: usize = 16;
-/// Padded rows start on a line of the cache.
-const LINE_BYTES: usize = 128;
+/// A line of the cache, on which padded rows start. It is also a step along K, which fills the widest swizzle.
+pub(super) const LINE_BYTES: usize = 128;
 const THREADS: usize = 256;
 
 /// Matrices of rows along K that the tensor cores can be fed from: the caller's own, or a padded copy of them.

@@ -3,11 +3,8 @@
 use warploom::DType;
 use warploom::prelude::*;
 
-use super::repack::{ALIGN_BYTES, stays_transposed};
+use super::repack::{ALIGN_BYTES, LINE_BYTES, stays_transposed};
 use super::{Engine, Epilogue};
-
-/// Of the cache. It is also a step along K, which fills the widest swizzle.
-pub(super) const LINE_BYTES: usize = 128;
 
 /// Pairs are for A and B.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

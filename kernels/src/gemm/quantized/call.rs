@@ -8,7 +8,7 @@ use warploom::{Error, Float, Result, View, ViewMut};
 use super::choice::{Shape, Types};
 use super::{QuantizedWeights, quantized_gemm};
 use crate::gemm::choice::Choice;
-use crate::gemm::repack::{Packed, empty_product, stays_transposed};
+use crate::gemm::repack::{Packed, empty_product};
 use crate::{Epilogue, GemmConfig};
 
 /// `d = epilogue(a * weights)`, for `a` of M by K and 4-bit `weights` of K by N, summed in f32.
@@ -58,7 +58,7 @@ impl<'a, T: Real + Float, D: Element, const N: usize> QuantizedGemm<'a, T, D, N>
     /// The configs that [`QuantizedGemm::tuned`] would time. The first is the one that is used without tuning.
     pub fn candidates(self, device: &Device) -> Result<Vec<GemmConfig>> {
         let shape = self.shape()?;
-        Ok(if shape.sizes.contains(&0) { Vec::new() } else { shape.favourites(device) })
+        Ok(if shape.sizes.contains(&0) { Vec::new() } else { shape.favourites(device).to_vec() })
     }
 
     /// Queues the product on the device's stream.
@@ -69,15 +69,15 @@ impl<'a, T: Real + Float, D: Element, const N: usize> QuantizedGemm<'a, T, D, N>
             [_, _, 0] => return empty_product(&mut self.d, epilogue.args()).launch(device),
             _ => {}
         }
-        let packed = Packed::new(device, self.a, stays_transposed(&self.a))?;
+        let packed = Packed::in_own_major(device, self.a)?;
         let a = packed.view()?;
         let mut launch = |device: &Device, config| {
             quantized_gemm(&a, self.weights.args(), &mut self.d, epilogue.args(), config).launch(device)
         };
         match self.choice {
             Choice::Fixed(config) => launch(device, config),
-            Choice::Modelled => launch(device, shape.best(device)),
-            Choice::Tuned => device.autotune("quantized_gemm", shape, shape.favourites(device), launch).map(drop),
+            Choice::Modelled => launch(device, shape.favourites(device).first().copied().unwrap_or_default()),
+            Choice::Tuned => device.autotune("quantized_gemm", shape, &shape.favourites(device)[..], launch).map(drop),
         }
     }
 

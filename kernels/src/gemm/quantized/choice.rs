@@ -1,23 +1,23 @@
 //! Choosing a config: the ones that suit a shape, and the best of them by the model.
 
+use std::rc::Rc;
+
 use warploom::prelude::*;
 
 use super::{WeightFormat, model};
 use crate::GemmConfig;
-use crate::gemm::config::WARPGROUP;
+use crate::gemm::choice::{Rankings, remembered};
+use crate::gemm::hopper_choices::{SPARE_BYTES, SPLITS};
 
 const ROWS: [usize; 4] = [64, 128, 192, 256];
 /// The rows of activations in a tile, each with the longest step that leaves room for a few stages.
 const TOKENS: [(usize, usize); 9] =
     [(8, 256), (16, 256), (32, 256), (48, 256), (64, 256), (96, 128), (128, 128), (192, 64), (256, 64)];
 const DEPTHS: [usize; 3] = [64, 128, 256];
-const SPLITS: [usize; 5] = [1, 2, 4, 8, 16];
 /// With fewer rows, the activations are too small a part of the loads for a cluster to pay.
 const MIN_SHARED_TOKENS: usize = 128;
 const MIN_STAGES: usize = 3;
 const MAX_STAGES: usize = 8;
-/// For barriers, and for what the driver keeps of each block's shared memory.
-const SPARE_BYTES: usize = 2 << 10;
 const STORE_BYTES_PER_WARPGROUP: usize = 16 << 10;
 /// The sums leave this many registers to the packed and the unpacked weights.
 const MAX_SUMS: usize = 128;
@@ -38,10 +38,6 @@ pub(super) struct Types {
     format: WeightFormat,
     group_size: usize,
     result_bytes: usize,
-}
-
-fn sums_per_thread(config: GemmConfig) -> usize {
-    config.tile[0] * config.tile[1] / (config.parts() * WARPGROUP)
 }
 
 fn is_valid(config: GemmConfig) -> bool {
@@ -75,7 +71,7 @@ impl Types {
 
     /// The blocks that a multiprocessor runs. With room for two, a kernel starts while the one before it ends.
     pub(super) fn blocks_at_once(self, config: GemmConfig, arch: Arch) -> usize {
-        let is_light = arch == Arch::Sm90 && config.parts() <= 2 && sums_per_thread(config) <= MAX_SUMS_OF_TWO_BLOCKS;
+        let is_light = arch == Arch::Sm90 && config.parts() <= 2 && config.sums() <= MAX_SUMS_OF_TWO_BLOCKS;
         if is_light && config.stages <= self.stages_that_fit(config, 2, arch) { 2 } else { 1 }
     }
 }
@@ -89,7 +85,7 @@ impl Shape {
         let steps = tokens.flat_map(|(tokens, depth)| [(tokens, depth), (tokens, depth / 2)]);
         let tiles =
             steps.flat_map(|(tokens, depth)| ROWS.map(|rows| GemmConfig::default().with_tile(rows, tokens, depth)));
-        tiles.filter(|&config| is_valid(config) && sums_per_thread(config) <= MAX_SUMS)
+        tiles.filter(|&config| is_valid(config) && config.sums() <= MAX_SUMS)
     }
 
     /// Calls `visit` with each config that is worth a thought, and its time by the model.
@@ -109,17 +105,16 @@ impl Shape {
         }
     }
 
-    pub(super) fn best(&self, device: &Device) -> GemmConfig {
-        let mut best = (GemmConfig::default(), f32::INFINITY);
-        self.for_each_candidate(device, |config, time| best = if time < best.1 { (config, time) } else { best });
-        best.0
-    }
-
-    /// The model's favourites, best first.
-    pub(super) fn favourites(&self, device: &Device) -> Vec<GemmConfig> {
+    fn rank(&self, device: &Device) -> Rc<[GemmConfig]> {
         let mut all = Vec::new();
         self.for_each_candidate(device, |config, time| all.push((config, time)));
         all.sort_by(|a, b| a.1.total_cmp(&b.1));
         all.into_iter().take(TUNED_CANDIDATES).map(|(config, _)| config).collect()
+    }
+
+    /// The model's favourites, best first.
+    pub(super) fn favourites(&self, device: &Device) -> Rc<[GemmConfig]> {
+        thread_local!(static RANKINGS: Rankings<(Shape, Arch, usize)> = Rankings::default());
+        RANKINGS.with(|rankings| remembered(rankings, (*self, device.arch(), device.sm_count()), || self.rank(device)))
     }
 }

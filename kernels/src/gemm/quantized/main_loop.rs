@@ -8,9 +8,7 @@ use super::PackedWeights;
 use super::packing::{BLOCK, Strip};
 use crate::GemmConfig;
 use crate::gemm::config::WARPGROUP;
-
-/// More take bandwidth from the kernel before, and hold up the first real loads.
-const PREFETCHED_STEPS: usize = 2;
+use crate::gemm::main_loop::PREFETCHED_STEPS;
 
 /// The activations are M by K.
 pub(super) struct MainLoop<'a, T: Element> {
