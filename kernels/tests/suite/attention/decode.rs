@@ -171,7 +171,7 @@ fn one_graph_serves_changed_tables_and_lengths() {
 
 #[test]
 fn compiles_with_no_spills() {
-    for arch in [Arch::Sm80, Arch::Sm90] {
+    for &arch in Arch::ALL {
         kernels(arch, 128).iter().for_each(assert_compiles_cleanly);
     }
 }

@@ -63,7 +63,7 @@ fn defaults_compile_with_no_spills_and_no_warnings() -> Result<()> {
     let default = |block, arch| ell(block, EllConfig::candidates(block, arch)[0], arch);
     let mut kernels = vec![two_four(two_four_candidates()[0])?];
     kernels.extend([16, 32, 64, 128].map(|block| default(block, Arch::Sm90).unwrap()));
-    for arch in [Arch::Sm80, Arch::Sm90] {
+    for &arch in Arch::ALL {
         kernels.push(default(8, arch)?);
         kernels.extend(pruning(arch)?);
     }
