@@ -4,6 +4,7 @@
 //! of a device.
 
 mod agreement;
+mod ballast;
 mod helpers;
 pub(crate) mod intercept;
 mod memo;

@@ -1,6 +1,7 @@
 //! Times the candidates that passed their checks, in rounds that drop clear losers.
 
 use super::Outcome;
+use super::ballast::Ballast;
 use super::search::Search;
 use crate::Result;
 use crate::cuda::{Lane, Stopwatch};
@@ -14,7 +15,7 @@ impl Search<'_> {
         let mut running: Vec<_> =
             (0..self.outcomes.len()).filter(|&it| self.outcomes[it] == Outcome::Checked).collect();
         let mut samples = vec![Vec::new(); self.outcomes.len()];
-        let mut stopwatch = Stopwatch::new(lane)?;
+        let (mut stopwatch, mut ballast) = (Stopwatch::new(lane), Ballast::new(device, lane.gpu.l2_bytes)?);
         for (round, (repeats, margin)) in ROUNDS.into_iter().enumerate() {
             self.report("timing", round, ROUNDS.len());
             if running.is_empty() || (round > 0 && (running.len() == 1 || self.is_out_of_time())) {
@@ -25,7 +26,8 @@ impl Search<'_> {
             for candidate in turns.clone() {
                 self.outputs.restore_inputs(device)?;
                 self.job.reset(device)?;
-                stopwatch.time_cold(|| self.launch(candidate))?;
+                ballast.empty_cache(device)?;
+                stopwatch.time(|| self.launch(candidate))?;
             }
             turns.zip(stopwatch.take_micros()?).for_each(|(candidate, micros)| samples[candidate].push(micros));
             device.check()?;

@@ -60,7 +60,8 @@ fn a_second_process_compiles_and_times_nothing() -> Result<()> {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     };
-    assert!(child().contains("2 compiles"));
+    // The candidates, and the kernel that empties the cache.
+    assert!(child().contains("3 compiles"));
     // One dry run of each candidate, which launches nothing, and then the winner.
     assert!(child().contains("0 compiles, 3 runs"));
     Ok(())

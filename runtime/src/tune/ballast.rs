@@ -1,0 +1,97 @@
+//! Empties the L2 cache before a candidate is timed.
+//!
+//! It reads rather than writes. A cache full of written lines makes the candidate pay for their write-back, which hides
+//! the differences among those that are nearly bound by memory.
+
+use warploom_codegen::lang::instr::thread_index;
+use warploom_codegen::lang::{In, InOut, grid};
+
+use crate::kernel::{Access, facts_of};
+use crate::tensor::Pitched;
+use crate::{Buffer, Device, Result};
+
+/// The ballast's size in caches. Reading it also takes long enough for the host to queue the work behind it.
+const CACHES: usize = 3;
+const THREADS: usize = 256;
+const WORDS_PER_LOAD: usize = 4;
+const LOADS: usize = 4;
+
+pub(super) struct Ballast {
+    words: Buffer<u32>,
+    sink: Buffer<u32>,
+    /// Not without NVRTC, where the candidates come from a bundle.
+    can_read: bool,
+}
+
+impl Ballast {
+    pub fn new(device: &Device, l2_bytes: usize) -> Result<Self> {
+        Ok(Ballast { words: device.zeros(CACHES * l2_bytes / 4)?, sink: device.zeros(1)?, can_read: true })
+    }
+
+    pub fn empty_cache(&mut self, device: &Device) -> Result<()> {
+        self.can_read = self.can_read && self.read(device).is_ok();
+        if self.can_read {
+            return Ok(());
+        }
+        device.fill_rows(&self.words.raw, 0, Pitched::dense(self.words.raw.span_bytes()))
+    }
+
+    fn read(&mut self, device: &Device) -> Result<()> {
+        // SAFETY: both closures list the two tensors in one order, and the written one is borrowed mutably.
+        let call = unsafe {
+            crate::call::call(
+                "empty_cache",
+                (&*self.words, &mut *self.sink),
+                |(words, sink), arguments| {
+                    arguments.tensor(words, Access::Read);
+                    arguments.tensor(sink, Access::ReadWrite);
+                },
+                |(words, sink)| {
+                    read_all(In::parameter("words", facts_of(words)), InOut::parameter("sink", facts_of(sink)));
+                },
+            )
+        };
+        call.launch(device)
+    }
+}
+
+/// The words are zero, so nothing is stored; that something might be keeps the loads.
+fn read_all(words: In<u32>, sink: InOut<u32>) {
+    let block = grid(words.dim(0).div_ceil(LOADS * THREADS * WORDS_PER_LOAD));
+    let thread = thread_index(THREADS);
+    let load = |n: usize| words.tile(WORDS_PER_LOAD, (block * LOADS + n) * THREADS + thread).load();
+    let any = (1..LOADS).fold(load(0), |any, n| any.zip(&load(n), |a, b| a | b)).reduce_all(|a, b| a | b);
+    sink.tile(1, 0).masked(any.ne(0u32)).fill(any);
+}
+
+#[cfg(test)]
+mod tests {
+    use warploom_codegen::Arch;
+
+    use super::*;
+
+    #[test]
+    fn no_word_goes_unread() -> Result<()> {
+        let (device, len) = (Device::emulator(Arch::Sm90), CACHES * 2000);
+        let mut ballast = Ballast::new(&device, 8000)?;
+        for at in [0, 1023, 1024, 4095, 4098, len - 1] {
+            device.write(
+                &mut ballast.words,
+                &(0..len).map(|n| if n == at { n as u32 + 1 } else { 0 }).collect::<Vec<_>>(),
+            )?;
+            ballast.empty_cache(&device)?;
+            assert_eq!(device.download(&ballast.sink)?, [at as u32 + 1]);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_device_that_cannot_compile_writes_instead() -> Result<()> {
+        let device = Device::emulator(Arch::Sm90).frozen();
+        let mut ballast = Ballast::new(&device, 40)?;
+        device.write(&mut ballast.words, &[1; CACHES * 10])?;
+        ballast.empty_cache(&device)?;
+        assert_eq!(device.download(&ballast.words)?, [0; CACHES * 10]);
+        Ok(())
+    }
+}
