@@ -9,6 +9,7 @@ use warploom_codegen::Arch;
 
 use super::driver::{BesideCapture, During, describe, driver};
 use super::failure_words::FailureWords;
+use super::mailbox::Mailbox;
 use super::scratch::GraphScratch;
 use crate::lock::{lock, read, write};
 use crate::plan::Plan;
@@ -32,6 +33,8 @@ pub(crate) struct Gpu {
     plans: RwLock<Vec<Arc<Plan>>>,
     words_by_stream: Mutex<FxHashMap<usize, Arc<FailureWords>>>,
     pub(super) graph_scratch: Mutex<Vec<Arc<GraphScratch>>>,
+    /// Those that no download is using.
+    pub(super) mailboxes: Mutex<Vec<Mailbox>>,
     void: OnceLock<u64>,
 }
 
@@ -103,6 +106,7 @@ impl Gpu {
             plans: RwLock::default(),
             words_by_stream: Mutex::default(),
             graph_scratch: Mutex::default(),
+            mailboxes: Mutex::default(),
             void: OnceLock::new(),
         })
     }

@@ -7,6 +7,7 @@ use cudarc::driver::{CudaContext, CudaStream, result, sys};
 use super::allocation::free_dropped;
 use super::driver::{During, capture_of};
 use super::failure_words::FailureWords;
+use super::mailbox::Mailbox;
 use super::scratch::{Scratch, free_orphans};
 use super::{Allocation, Gpu, Module};
 use crate::error::ensure;
@@ -45,9 +46,14 @@ impl Lane {
         Ok(capture_of(&self.stream)?.is_some())
     }
 
+    fn ensure_may_wait(&self) -> Result<()> {
+        ensure!(!self.is_capturing()?, "a stream cannot be waited for or read from while a graph is captured on it");
+        Ok(())
+    }
+
     /// Waits for the stream, but leaves failed checks to [`Lane::check`].
     pub fn wait(&self) -> Result<()> {
-        ensure!(!self.is_capturing()?, "a stream cannot be waited for or read from while a graph is captured on it");
+        self.ensure_may_wait()?;
         self.stream.synchronize().during("running the stream's work")?;
         free_orphans(&self.gpu)?;
         free_dropped();
@@ -117,15 +123,29 @@ impl Lane {
 
     /// Copies the start of what a reachable tensor spans to the host, and waits.
     pub fn read(&self, tensor: &RawTensor, bytes: &mut [u8]) -> Result<()> {
-        // Waiting first keeps a capture valid, and spares other threads a copy that blocks inside the driver.
-        self.wait()?;
+        if bytes.len() > Mailbox::BYTES {
+            // Waiting first spares other threads a copy that blocks inside the driver.
+            self.wait()?;
+            return self.copy_to_host(tensor, bytes);
+        }
+        self.ensure_may_wait()?;
+        let spare = lock(&self.gpu.mailboxes).pop();
+        let mut mailbox = spare.map_or_else(Mailbox::new, Ok)?;
+        let received = &mut mailbox.bytes()[..bytes.len()];
+        self.copy_to_host(tensor, received)?;
+        bytes.copy_from_slice(received);
+        lock(&self.gpu.mailboxes).push(mailbox);
+        Ok(())
+    }
+
+    fn copy_to_host(&self, tensor: &RawTensor, bytes: &mut [u8]) -> Result<()> {
         self.claim(tensor, false)?;
         if !bytes.is_empty() {
             // SAFETY: the tensor spans these bytes, and the copy ends before `bytes` is given back.
             unsafe { result::memcpy_dtoh_async(bytes, tensor.address, self.stream.cu_stream()) }
                 .during("downloading")?;
         }
-        self.stream.synchronize().during("downloading")
+        self.wait()
     }
 
     /// Both tensors are reachable, and span the rows.

@@ -9,6 +9,7 @@ mod failure_words;
 mod gpu;
 mod lane;
 mod launch;
+mod mailbox;
 mod module;
 mod scratch;
 mod stopwatch;

@@ -43,6 +43,20 @@ fn threads_share_kernels_and_inputs() -> Result<()> {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_download_of_any_size_waits_for_the_kernel_before_it() -> Result<()> {
+    let device = gpu();
+    for len in [1, 1024, 1025, 3] {
+        let mut expected = counting(len);
+        let mut y = device.upload(&expected, len)?;
+        expected[0] = len as f32;
+        store_slowly(&mut y, expected[0], 300_000).launch(&device)?;
+        assert_eq!(device.download(&y)?, expected);
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn work_on_another_stream_waits_for_a_buffer() -> Result<()> {
     let (first, second) = (gpu(), gpu());
     let (mut x, mut y) = (first.zeros(1)?, second.zeros(1)?);
