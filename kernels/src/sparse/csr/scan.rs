@@ -39,7 +39,7 @@ fn counts_at<I: Integer, A: Readable>(
     counts: &Tensor<I, warploom::layout::Gmem, A>,
     part: Val<usize>,
 ) -> Fragment<usize> {
-    counts.narrow(0, 0, counts.dim(0).max(1) - 1).tile(PER_THREAD, part).load().cast()
+    counts.narrow(0, 0, counts.dim(0).max(1) - 1).tile(PER_THREAD, part).with_alignment_tests().load().cast()
 }
 
 /// Posts `own`, this range's total, and returns the sum of those before it. A post is one more than its total.
@@ -84,19 +84,20 @@ fn scan_ranges<I: Integer>(
         let end = carried + block.scan(own_total, |a, b| a + b);
         assert!(end <= largest::<I>(), "more entries are kept than the indices can count; use wider ones");
         let mut start = end - own_total;
-        let mut row = (part * PER_THREAD).div_ceil(spans.max(1));
+        let starts = registers::<I>(PER_THREAD);
         for n in 0..PER_THREAD {
-            let at = part * PER_THREAD + n;
-            if at < counts.dim(0) {
-                counts[at] = start as I;
-                if let Some(row_pointers) = &row_pointers {
-                    if at == row * spans {
-                        row_pointers[row] = start as I;
-                        row += 1;
-                    }
+            starts[n] = start as I;
+            start += own[n];
+        }
+        counts.tile(PER_THREAD, part).with_alignment_tests().store(&starts);
+        if let Some(row_pointers) = &row_pointers {
+            let mut row = (part * PER_THREAD).div_ceil(spans.max(1));
+            for n in 0..PER_THREAD {
+                if (part * PER_THREAD + n == row * spans) & (row < row_pointers.dim(0)) {
+                    row_pointers[row] = starts[n];
+                    row += 1;
                 }
             }
-            start += own[n];
         }
         carried += block.reduce(own_total, |a, b| a + b);
     }
