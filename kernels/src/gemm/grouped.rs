@@ -45,12 +45,11 @@ pub fn grouped_gemm<A: Element, B: Element, D: Element, const N: usize>(
             let consumer = main_loop.consumer(&consumers);
             let (sums, shape) = (consumer.sums(), consumer.sums().shape());
             let output = Output::new(&consumer, &d, &fusion, config, 1);
+            let store_more = || output.advance();
             tiles.for_each(|tile| {
                 let corner = Corner { batch: tile.group, row: tile.first_row, column: tile.column * tile_n };
-                let store_more = || output.advance();
-                if config.parts() > 1 && tile.first_row + consumer.part() * shape[0] >= tile.end_row {
-                    return consumer.pass(steps, store_more);
-                }
+                // A part past the group's end multiplies too. Sparing it lets its block run ahead of those that share
+                // its B in L2, which costs more than it saves.
                 consumer.multiply_overlapping(&fusion, corner, (0.into(), steps), store_more, |corner| {
                     let own_rows = d.narrow(0, 0, tile.end_row);
                     let result = fusion.apply(sums, corner, &own_rows);

@@ -64,7 +64,9 @@ fn fits_cluster(shape: &Shape, config: GemmConfig) -> bool {
     // Two blocks to a multiprocessor are for making room for the next kernel, not for sharing it.
     let is_spread = config.blocks_per_sm == 1 || (waves.full == 0 && config.cluster() <= 4);
     // Over several waves, only rows that straddle lines repay the multiprocessors that large clusters leave idle.
-    let pays = config.cluster() <= 2 || !waves.are_several() || !shape.has_whole_lines();
+    // Groups can only share A, which gains nothing.
+    let pays =
+        config.cluster() <= if shape.is_grouped { 1 } else { 2 } || !waves.are_several() || !shape.has_whole_lines();
     let is_within_groups = !shape.is_grouped || config.cluster[0] == 1;
     (0..2).all(has_tiles)
         && config.tile[1].is_multiple_of(ATOM_ROWS * config.cluster[0])
@@ -83,8 +85,7 @@ fn useful_splits(shape: &Shape, config: GemmConfig) -> usize {
 }
 
 fn should_defer(shape: &Shape, config: GemmConfig) -> bool {
-    let is_worthwhile =
-        shape.sizes[2] <= MAX_DEFERRING_STEPS * config.tile[2] || shape.has_heavy_epilogue || shape.is_grouped;
+    let is_worthwhile = shape.sizes[2] <= MAX_DEFERRING_STEPS * config.tile[2] || shape.has_heavy_epilogue;
     is_worthwhile && config.can_defer(shape.result_bytes) && !shape.promotes && Waves::new(shape, config).are_several()
 }
 

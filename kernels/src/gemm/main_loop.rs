@@ -148,18 +148,6 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
         }
     }
 
-    /// In place of [`Consumer::multiply_overlapping`] for a part that nobody wants, which leaves the tensor cores to
-    /// the other parts.
-    pub(super) fn pass(&self, steps: Val<usize>, meanwhile: impl Fn()) {
-        for _ in 0..steps {
-            self.main_loop.pipeline.wait();
-            // No wgmma keeps the warps together, and a warp that fell a lap behind would miss its phase.
-            self.warpgroup.sync();
-            self.main_loop.pipeline.release_if(self.releases());
-            meanwhile();
-        }
-    }
-
     /// Waits for the next stage, and starts its product.
     fn start(&self, sums: &Tile<f32>, accumulate: Val<bool>) {
         let MainLoop { a_stages, b_stages, pipeline, .. } = self.main_loop;
