@@ -4,13 +4,13 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use warploom::prelude::*;
-use warploom_kernels::gemm;
+use warploom_kernels::Gemm;
 
 use crate::bench::data::{random, rounding_error};
 use crate::bench::race::{Runner, race};
 use crate::choices::DeviceChoice;
 
-/// Multiply two random matrices and check the result, on the GPU or else on the emulator
+/// Multiply two random matrices with the tuned GEMM and check the result, on the GPU or else on the emulator
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -28,7 +28,8 @@ pub fn run(args: Args) -> Result<()> {
     writeln!(out, "Multiplying {m}×{k} by {k}×{n} in bf16 on {}", device.name())?;
     let (a, b) = (random::<bf16>(&device, (m, k), 1)?, random::<bf16>(&device, (n, k), 2)?);
     let mut c = device.zeros::<bf16>((m, n))?;
-    gemm(&device, &a, &b.transposed(), &mut c)?;
+    let multiply = |c: &mut DeviceTensor<bf16>| Gemm::new(&a, &b.transposed(), c).tuned().launch(&device);
+    multiply(&mut c)?;
 
     let (a_rows, b_cols, product) = (device.download(&a)?, device.download(&b)?, device.download(&c)?);
     let mut worst = 0f64;
@@ -43,7 +44,7 @@ pub fn run(args: Args) -> Result<()> {
     writeln!(out, "Correct: {checked} elements match an f64 product within bf16 rounding (worst error {worst:.1e})")?;
 
     if !device.is_emulator() {
-        let runner = Runner::capture(&device, 8, |_| Ok(gemm(&device, &a, &b.transposed(), &mut c)?))?;
+        let runner = Runner::capture(&device, 8, |_| Ok(multiply(&mut c)?))?;
         let micros = race(&[&runner])?[0];
         writeln!(out, "{micros:.1} µs: {:.0} TFLOP/s", 2e-6 * (m * n * k) as f64 / micros)?;
     }
