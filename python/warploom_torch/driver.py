@@ -27,6 +27,9 @@ _MAP_DTYPES = {
 }
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _PROMOTE_128_BYTES = 2
+_PROMOTE_256_BYTES = 3
+# Fetching two lines at a miss speeds up the reading of a tensor larger than this.
+_STREAMED_BYTES = 16 << 20
 _HOST_ALLOC_MAPPED = 2
 _PORTABLE_CLUSTER = 8
 
@@ -116,6 +119,7 @@ class Module:
         """The 128 bytes of a TMA descriptor."""
         room, rank = ctypes.create_string_buffer(128 + 64), len(extents)
         aligned = -(-ctypes.addressof(room) // 64) * 64
+        is_streamed = any(extents[mode] * strides[mode - 1] > _STREAMED_BYTES for mode in range(1, rank))
         with self._current():
             _call(
                 "cuTensorMapEncodeTiled",
@@ -129,7 +133,7 @@ class Module:
                 (c_uint * rank)(*[1] * rank),
                 0,
                 _SWIZZLES[tensor_map["swizzle_bytes"]],
-                _PROMOTE_128_BYTES,
+                _PROMOTE_256_BYTES if is_streamed else _PROMOTE_128_BYTES,
                 0,
             )
         return ctypes.string_at(aligned, 128)
