@@ -25,7 +25,7 @@ fn config(request: &Request) -> Result<GemmConfig> {
 fn specialize(request: &Request, arch: Arch) -> Result<Vec<Specialized>> {
     with_precision!(request.dtype, T => {
         let (a, mut d) = (Buffer::<T>::stand_in((4096, 4096))?, Buffer::<T>::stand_in((4096, 4096))?);
-        let weights = QuantizedWeights::stand_in([4096, 4096], Int4, GROUP_SIZE)?;
+        let weights = QuantizedWeights::stand_in((4096, 4096), Int4, GROUP_SIZE)?;
         Ok(vec![quantized_gemm(&a, weights.args(), &mut d, FusionArgs::default(), config(request)?).specialize(arch)?])
     })
 }

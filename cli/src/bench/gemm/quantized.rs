@@ -77,7 +77,7 @@ impl Operands {
     /// cuBLAS's product in f32 of the first set, whose weights must be near those that they were rounded from.
     fn reference(&self, gpu: &Device, seed: u64) -> Result<Buffer<f32>> {
         let (a, weights, d) = &self.sets[0];
-        let (m, [k, n]) = (a.shape()[0], weights.shape());
+        let (m, (k, n)) = (a.shape()[0], weights.shape());
         let (mut rounded, mut b) = (gpu.uninit((n, k))?, random_widened::<bf16>(gpu, (n, k), !seed)?);
         weights.dequantize(gpu, &mut rounded.view_mut().transposed())?;
         relative_error(gpu, &rounded, &b, 1.0, WEIGHT_TOLERANCE).context("quantising")?;

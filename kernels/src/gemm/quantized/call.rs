@@ -82,12 +82,12 @@ impl<'a, T: Real + Float, D: Element, const N: usize> QuantizedGemm<'a, T, D, N>
     }
 
     fn shape(&self) -> Result<Shape> {
-        let (a, weights @ [k, n], d) = (self.a.shape(), self.weights.shape(), self.d.shape());
+        let (a, (k, n), d) = (self.a.shape(), self.weights.shape(), self.d.shape());
         match *a {
             [m, inner] if inner == k && d == [m, n] => {
                 Ok(Shape { sizes: [m, n, k], types: Types::new::<D>(self.weights.format(), self.weights.group_size()) })
             }
-            _ => Err(Error::argument(format!("{a:?} times {weights:?} is no matrix of shape {d:?}"))),
+            _ => Err(Error::argument(format!("{a:?} times [{k}, {n}] is no matrix of shape {d:?}"))),
         }
     }
 }

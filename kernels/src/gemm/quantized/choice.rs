@@ -62,17 +62,10 @@ impl Types {
         rows * (depth / 2 + depth.div_ceil(self.group_size) * per_group) + tokens * depth * 2
     }
 
-    /// The stages that fit where a multiprocessor runs `blocks` blocks.
-    fn stages_that_fit(self, config: GemmConfig, blocks: usize, arch: Arch) -> usize {
+    fn stages_that_fit(self, config: GemmConfig, arch: Arch) -> usize {
         let result_bytes = config.tile[0] * config.tile[1] * self.result_bytes;
         let reserved = SPARE_BYTES + (2 * result_bytes).min(config.parts() * STORE_BYTES_PER_WARPGROUP);
-        (arch.max_shared_bytes() / blocks).saturating_sub(reserved) / self.stage_bytes(config)
-    }
-
-    /// The blocks that a multiprocessor runs. With room for two, a kernel starts while the one before it ends.
-    pub(super) fn blocks_at_once(self, config: GemmConfig, arch: Arch) -> usize {
-        let is_light = arch == Arch::Sm90 && config.parts() <= 2 && config.sums() <= MAX_SUMS_OF_TWO_BLOCKS;
-        if is_light && config.stages <= self.stages_that_fit(config, 2, arch) { 2 } else { 1 }
+        (arch.max_shared_bytes() / config.blocks_per_sm).saturating_sub(reserved) / self.stage_bytes(config)
     }
 }
 
@@ -91,14 +84,19 @@ impl Shape {
     /// Calls `visit` with each config that is worth a thought, and its time by the model.
     fn for_each_candidate(&self, device: &Device, mut visit: impl FnMut(GemmConfig, f32)) {
         let (arch, sm_count) = (device.arch(), device.sm_count());
-        for (tile, blocks) in self.tiles().flat_map(|tile| [(tile, 2), (tile, 1)]) {
-            let staged = tile.with_stages(self.types.stages_that_fit(tile, blocks, arch).min(MAX_STAGES));
-            if staged.stages < MIN_STAGES || self.types.blocks_at_once(staged, arch) != blocks {
+        for tile in self.tiles().flat_map(|tile| [tile.with_blocks_per_sm(2), tile]) {
+            let staged = tile.with_stages(self.types.stages_that_fit(tile, arch).min(MAX_STAGES));
+            // With room for two blocks, a kernel starts while the one before it ends.
+            let fits_twice = arch == Arch::Sm90
+                && staged.parts() <= 2
+                && staged.sums() <= MAX_SUMS_OF_TWO_BLOCKS
+                && staged.stages <= self.types.stages_that_fit(staged.with_blocks_per_sm(2), arch);
+            if staged.stages < MIN_STAGES || fits_twice != (staged.blocks_per_sm == 2) {
                 continue;
             }
             for cluster in 1..=if arch == Arch::Sm90 && tile.tile[1] >= MIN_SHARED_TOKENS { 2 } else { 1 } {
                 for config in SPLITS.map(|splits| staged.with_cluster(cluster).with_splits(splits)) {
-                    let Some(time) = model::time(self, config, blocks, sm_count) else { break };
+                    let Some(time) = model::time(self, config, sm_count) else { break };
                     visit(config, time);
                 }
             }

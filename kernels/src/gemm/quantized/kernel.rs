@@ -4,7 +4,7 @@ use warploom::prelude::*;
 use warploom::{Float, PartialSums, TileStore, WorkScheduler, blocks_per_sm, target, wait_for_previous_kernel};
 
 use super::PackedWeights;
-use super::choice::{Types, require_config};
+use super::choice::require_config;
 use super::main_loop::MainLoop;
 use super::packing::BLOCK;
 use crate::GemmConfig;
@@ -31,8 +31,7 @@ pub fn quantized_gemm<T: Real + Float, D: Element, const N: usize>(
     require(fits & (a.dim(0) == m) & (k > 0), SHAPES);
 
     let block = threads(config.threads());
-    let blocks = Types::new::<D>(weights.format, weights.group_size).blocks_at_once(config, target());
-    blocks_per_sm(blocks);
+    blocks_per_sm(config.blocks_per_sm);
     let cluster = block.cluster(config.cluster());
     let tiles = [1.into(), n.div_ceil(rows), m.div_ceil(tokens)];
     let works = WorkScheduler::new(&cluster, tiles, k.div_ceil(depth), config.band_rows(), config.splits());
@@ -52,7 +51,7 @@ pub fn quantized_gemm<T: Real + Float, D: Element, const N: usize>(
     };
     block.roles(|roles| {
         match target() {
-            Arch::Sm90 => roles.role_with_registers(WARPGROUP, if blocks > 1 { 24 } else { 40 }, produce),
+            Arch::Sm90 => roles.role_with_registers(WARPGROUP, if config.blocks_per_sm > 1 { 24 } else { 40 }, produce),
             _ => roles.role(WARPGROUP, produce),
         }
         roles.rest(|consumers| {

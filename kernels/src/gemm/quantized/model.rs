@@ -20,11 +20,11 @@ fn step_time(shape: &Shape, config: GemmConfig, blocks: usize) -> f32 {
     computing.max((blocks * shape.types.stage_bytes(config)) as f32 / PORT_BYTES)
 }
 
-/// `None` if the config allows splits that it would not make. A multiprocessor runs `blocks` blocks.
-pub(super) fn time(shape: &Shape, config: GemmConfig, blocks: usize, sm_count: usize) -> Option<f32> {
+/// `None` if the config allows splits that it would not make.
+pub(super) fn time(shape: &Shape, config: GemmConfig, sm_count: usize) -> Option<f32> {
     let ([m, n, k], [rows, tokens, depth]) = (shape.sizes, config.tile);
     let (tiles, steps) = (n.div_ceil(rows * config.cluster()).saturating_mul(m.div_ceil(tokens)), k.div_ceil(depth));
-    let resident = (sm_count * blocks / config.cluster()).max(1);
+    let resident = (sm_count * config.blocks_per_sm / config.cluster()).max(1);
     let (waves, last_wave) = (tiles / resident, tiles % resident);
     let splits = resident.checked_div(last_wave).unwrap_or(1).min(steps).min(config.splits);
     if 2 * splits <= config.splits {

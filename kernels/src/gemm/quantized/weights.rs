@@ -77,8 +77,8 @@ impl<T: Real + Float> QuantizedWeights<T> {
     }
 
     /// Weights with no memory, which are enough to specialise a kernel.
-    pub fn stand_in(shape: [usize; 2], format: WeightFormat, group_size: usize) -> Result<Self> {
-        Self::allocate(None, &shape, format, group_size)
+    pub fn stand_in((k, n): (usize, usize), format: WeightFormat, group_size: usize) -> Result<Self> {
+        Self::allocate(None, &[k, n], format, group_size)
     }
 
     /// Writes the values that a product uses to `weights`, of K by N.
@@ -127,9 +127,9 @@ impl<T: Real + Float> QuantizedWeights<T> {
 }
 
 impl<T: Element> QuantizedWeights<T> {
-    /// `[k, n]`.
-    pub fn shape(&self) -> [usize; 2] {
-        self.shape
+    /// `(k, n)`.
+    pub fn shape(&self) -> (usize, usize) {
+        self.shape.into()
     }
 
     /// What the codes stand for.

@@ -94,7 +94,7 @@ fn multiply<T: Element, S: warploom::layout::Space, A: Readable>(
 }
 
 /// `d = fusion(a * b)` on Hopper, for blocks of 16 or a multiple of 32. `b` must be aligned to 16 bytes, and not empty.
-/// Of the config, the tile, stages, cluster and bands count.
+/// Of the config, the tile, stages, cluster's size and bands count.
 #[kernel]
 pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
     a: EllOperand<T, I>,

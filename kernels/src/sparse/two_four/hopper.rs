@@ -9,7 +9,7 @@ use crate::parts::Fusion;
 use crate::sparse::product::corner;
 
 /// `d = fusion(a * b)` for the `values` and `metadata` of a [`TwoFour`](super::TwoFour), and a `b` that is aligned to
-/// 16 bytes and not empty. Of the config, the tile, stages, cluster and bands count.
+/// 16 bytes and not empty. Of the config, the tile, stages, cluster's size and bands count.
 #[kernel]
 pub fn two_four_hopper<T: Element, D: Element, const N: usize>(
     values: In<T>,

@@ -30,7 +30,7 @@ impl<T: Real + Float> Problem<T> {
 
     /// Multiplies into a view with `margin` guards after each row, and a row of guards after it.
     fn check(&self, device: &Device, margin: usize, config: Option<GemmConfig>) {
-        let (m, n) = (self.a.shape()[0], self.weights.shape()[1]);
+        let (m, n) = (self.a.shape()[0], self.weights.shape().1);
         let mut d = device.upload(&vec![GUARD; (m + 1) * (n + margin)], (m + 1, n + margin)).unwrap();
         let mut inside = d.view_mut().narrow(0, 0, m).unwrap().narrow(1, 0, n).unwrap();
         let gemm = QuantizedGemm::new(&self.a, &self.weights, &mut inside);

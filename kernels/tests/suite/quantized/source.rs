@@ -9,7 +9,7 @@ use warploom_kernels::{GemmConfig, QuantizedGemm, QuantizedWeights};
 /// With the config that is given, or else the one that is chosen for `m` rows.
 fn specialized(arch: Arch, m: usize, format: WeightFormat, group: usize, config: Option<GemmConfig>) -> Specialized {
     let (a, mut d) = (Buffer::<bf16>::stand_in((m, 4096)).unwrap(), Buffer::<bf16>::stand_in((m, 1024)).unwrap());
-    let weights = QuantizedWeights::stand_in([4096, 1024], format, group).unwrap();
+    let weights = QuantizedWeights::stand_in((4096, 1024), format, group).unwrap();
     let chosen = QuantizedGemm::new(&a, &weights, &mut d).candidates(&Device::emulator(arch)).unwrap()[0];
     quantized_gemm(&a, weights.args(), &mut d, FusionArgs::default(), config.unwrap_or(chosen))
         .specialize(arch)
@@ -34,5 +34,14 @@ fn nothing_spills_and_no_wgmma_is_serialised() {
     for kernel in on_hopper.into_iter().chain(chosen) {
         let report = kernel.report().unwrap();
         assert!(!report.spills() && report.warnings.is_empty(), "{kernel:?}: {report}");
+    }
+}
+
+#[test]
+fn the_config_says_how_many_blocks_share_a_multiprocessor() {
+    for blocks in [1, 2] {
+        let config = config(64, 16, 256).map(|config| config.with_blocks_per_sm(blocks));
+        let kernel = specialized(Arch::Sm90, 16, Int4, 128, config);
+        assert!(kernel.source().contains(&format!("__launch_bounds__(256, {blocks})")), "{}", kernel.source());
     }
 }

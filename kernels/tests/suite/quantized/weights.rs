@@ -75,7 +75,7 @@ fn bad_weights_are_refused_with_the_cause() {
     let error =
         QuantizedWeights::from_int4(&device, &codes, &device.zeros::<f16>((2, 4)).unwrap(), &row, 16).unwrap_err();
     assert!(error.to_string().contains("the zero points have the shape [1, 4], and need [2, 4]"), "{error}");
-    let weights = QuantizedWeights::<f16>::stand_in([32, 4], Int4, 16).unwrap();
+    let weights = QuantizedWeights::<f16>::stand_in((32, 4), Int4, 16).unwrap();
     let error = weights.dequantize(&device, &mut device.zeros((4, 32)).unwrap()).unwrap_err();
     assert!(error.to_string().contains("do not fill a tensor of shape [4, 32]"), "{error}");
 }
