@@ -233,17 +233,10 @@ impl Filling {
 
     fn finish(&self) {
         let bytes = self.bytes.get();
-        let uses_tma = bytes.as_constant() != Some(0);
         if self.uses_cp_async.get() {
-            if uses_tma {
-                self.full.expect(bytes);
-            }
-            instr::cp_async_arrive(&self.full);
-        } else if uses_tma {
-            self.full.arrive_expecting(bytes);
-        } else {
-            self.full.arrive();
+            instr::cp_async_hold(&self.full);
         }
+        if bytes.as_constant() == Some(0) { self.full.arrive() } else { self.full.arrive_expecting(bytes) }
     }
 }
 

@@ -104,9 +104,9 @@ fn a_block_reads_its_neighbours_shared_memory() {
 
 /// Sums the rows of `x`, which one warp feeds through a pipeline to two others.
 #[kernel]
-fn sum_rows(x: In<u32>, y: Out<u32>) {
+fn sum_rows(x: In<u16>, y: Out<u16>) {
     let block = threads(96);
-    let stages = smem::<u32>(Layout::col_major((64, 3)));
+    let stages = smem::<u16>(Layout::col_major((64, 3)));
     let pipeline = Pipeline::new(&block, 3, 32, 64);
     block.roles(|roles| {
         roles.role(32, |producers| {
@@ -117,7 +117,7 @@ fn sum_rows(x: In<u32>, y: Out<u32>) {
             instr::cp_async_wait(0);
         });
         roles.rest(|consumers| {
-            let mut sum = 0u32;
+            let mut sum = 0u16;
             for _ in 0..x.dim(0) {
                 sum += pipeline.consume(|stage| stage.of(&stages)[consumers.thread()]);
             }
@@ -129,9 +129,13 @@ fn sum_rows(x: In<u32>, y: Out<u32>) {
 #[test]
 fn roles_share_a_pipeline_of_cp_async_on_hopper_and_ampere() {
     for device in [device(), Device::emulator(Arch::Sm80)] {
-        let mut y = device.zeros(60).unwrap();
-        run(&device, sum_rows(&counting(&device, &[10, 60]), &mut y));
-        assert!(device.download(&y).unwrap().into_iter().eq((0..60).map(|column| 2700 + 10 * column)));
+        // Rows of odd length have no run for `cp.async`, and take ordinary stores.
+        for len in [60, 59] {
+            let x = device.upload(&(0..10 * len).collect::<Vec<u16>>(), (10, usize::from(len))).unwrap();
+            let mut y = device.zeros(usize::from(len)).unwrap();
+            run(&device, sum_rows(&x, &mut y));
+            assert!(device.download(&y).unwrap().into_iter().eq((0..len).map(|column| 45 * len + 10 * column)));
+        }
     }
 }
 

@@ -111,6 +111,9 @@ impl Turn<'_, '_> {
             (Disorder::Unpublished, Act::BulkStoreWrite | Act::BulkAdd, _) => {
                 "wait for the store's writes, not only its reads"
             }
+            (Disorder::Unpublished, ..) if block(&earlier) == block(later) => {
+                "an arrival that follows copies or products publishes only those: have the writing thread arrive too"
+            }
             (Disorder::Unpublished, ..) => "between blocks, both the arrival and the wait need cluster scope",
             (_, Act::BulkLoadWrite, Act::BulkLoadWrite) => "refill a stage only after its readers have released it",
             (_, Act::BulkLoadWrite | Act::BulkLoadRead, _) => "wait for the load's mbarrier, in the right phase, first",

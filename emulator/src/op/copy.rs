@@ -22,8 +22,8 @@ impl Turn<'_, '_> {
                 let ended = self.warp_mut().copies.wait(mask, pending);
                 self.learn_ends(Work::Copies, &ended, &[Fact::Done, Fact::Visible]);
             }
-            CopyOp::AsyncArrive { ref barrier } => {
-                self.arrive_after_copies(barrier, self.program.agents.queue(Work::Copies, self.index))?
+            CopyOp::AsyncArrive { ref barrier, counts } => {
+                self.arrive_after_copies(barrier, self.program.agents.queue(Work::Copies, self.index), counts)?
             }
             CopyOp::BulkLoad { ref shared, ref global, ref barrier, multicast, .. } => {
                 lanes::each(self.lanes)

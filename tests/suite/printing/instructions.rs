@@ -117,7 +117,8 @@ fn exchanges_and_barriers(arch: Arch) {
 
 fn copies(arch: Arch) {
     let (shared, global, barrier, map) = (at(SHARED), at(GLOBAL), at(SHARED), TensorMapId(0));
-    let mut ops = vec![CopyOp::AsyncCommit, CopyOp::AsyncWait { pending: 1 }, CopyOp::AsyncArrive { barrier }];
+    let mut ops = vec![CopyOp::AsyncCommit, CopyOp::AsyncWait { pending: 1 }];
+    ops.extend([true, false].map(|counts| CopyOp::AsyncArrive { barrier, counts }));
     for (bytes, cache) in [4, 8, 16].into_iter().flat_map(|bytes| CACHES.map(|cache| (bytes, cache))) {
         ops.extend([None, Some(loaded(U32))].map(|source_bytes| CopyOp::Async {
             shared,

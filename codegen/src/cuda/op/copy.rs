@@ -47,9 +47,12 @@ impl Printer<'_> {
             }
             CopyOp::AsyncCommit => self.instruction("copy_async_commit", "cp.async.commit_group;"),
             CopyOp::AsyncWait { pending } => wait("copy_async_wait", pending, "cp.async.wait_group $pending;"),
-            CopyOp::AsyncArrive { barrier } => {
-                let ptx = self.helpers.ptx("copy_async_arrive").input("barrier", U32, self.shared_address(barrier));
-                ptx.call(Effect::Memory, "cp.async.mbarrier.arrive.noinc.shared.b64 [$barrier];")
+            CopyOp::AsyncArrive { barrier, counts } => {
+                let (name, text) = match counts {
+                    true => ("copy_async_arrive", "cp.async.mbarrier.arrive.noinc.shared.b64 [$barrier];"),
+                    false => ("copy_async_hold", "cp.async.mbarrier.arrive.shared.b64 [$barrier];"),
+                };
+                self.helpers.ptx(name).input("barrier", U32, self.shared_address(barrier)).call(Effect::Memory, text)
             }
             CopyOp::BulkLoad { shared, global, barrier, multicast, cache } => {
                 self.bulk_load(shared, global, barrier, *multicast, *cache)

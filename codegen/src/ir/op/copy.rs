@@ -27,9 +27,11 @@ pub enum CopyOp {
     AsyncWait {
         pending: u32,
     },
-    /// `cp.async.mbarrier.arrive.noinc`: one arrival, once this thread's earlier `cp.async`s are complete.
+    /// `cp.async.mbarrier.arrive`: the phase waits for this thread's earlier `cp.async`s. With `counts` (`.noinc`),
+    /// their end is one of the arrivals that the barrier was set up for.
     AsyncArrive {
         barrier: Address,
+        counts: bool,
     },
     /// Completes its bytes on `barrier`. With `multicast` (a `U16` mask of ranks) it does both in each of those blocks.
     BulkLoad {
@@ -72,7 +74,7 @@ impl CopyOp {
             CopyOp::Async { shared, global, source_bytes, .. } => {
                 m.address(shared).address(global).operands(source_bytes)
             }
-            CopyOp::AsyncArrive { barrier } => m.address(barrier),
+            CopyOp::AsyncArrive { barrier, .. } => m.address(barrier),
             CopyOp::BulkLoad { shared, global, barrier, multicast, .. } => {
                 global.mentions(m).address(shared).address(barrier).operands(multicast)
             }

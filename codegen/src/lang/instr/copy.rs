@@ -87,10 +87,17 @@ pub fn cp_async_wait(pending: u32) {
     emit(CopyOp::AsyncWait { pending });
 }
 
-/// Arrives on `barrier` once this thread's earlier [`cp_async`]s are complete.
+/// Arrives on `barrier` once this thread's earlier [`cp_async`]s are complete. It publishes no ordinary store.
 #[track_caller]
 pub fn cp_async_arrive(barrier: &Mbarrier) {
-    emit(CopyOp::AsyncArrive { barrier: barrier.address() });
+    emit(CopyOp::AsyncArrive { barrier: barrier.address(), counts: true });
+}
+
+/// Keeps the phase of `barrier` open until this thread's earlier [`cp_async`]s are complete. It is no arrival, and
+/// must come before this thread's.
+#[track_caller]
+pub fn cp_async_hold(barrier: &Mbarrier) {
+    emit(CopyOp::AsyncArrive { barrier: barrier.address(), counts: false });
 }
 
 /// The part of a one-mode view of global memory that is not masked, and where it goes in shared memory.

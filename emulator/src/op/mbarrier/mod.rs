@@ -148,8 +148,13 @@ impl Turn<'_, '_> {
         Ok(())
     }
 
-    /// One arrival of each lane, which carries only the end of its `cp.async`s.
-    pub(super) fn arrive_after_copies(&mut self, address: &Address, copies: Option<Agent>) -> Result<(), Finding> {
+    /// Makes the phase carry the end of each lane's `cp.async`s, and no other write. If it `counts`, it is an arrival.
+    pub(super) fn arrive_after_copies(
+        &mut self,
+        address: &Address,
+        copies: Option<Agent>,
+        counts: bool,
+    ) -> Result<(), Finding> {
         let time = self.warp_mut().tick();
         for lane in lanes::each(self.lanes) {
             let id = self.find_barrier(address, lane, None)?;
@@ -159,8 +164,12 @@ impl Turn<'_, '_> {
             if let Some(copies) = copies {
                 clock.learn(copies, 1 << lane, time, &[Fact::Done, Fact::Visible]);
             }
-            self.arrive(id, self.stamp(Act::Signal, 1 << lane), clock, Scope::Block)?;
-            self.settle(id)?;
+            if counts {
+                self.arrive(id, self.stamp(Act::Signal, 1 << lane), clock, Scope::Block)?;
+                self.settle(id)?;
+            } else {
+                self.state_mut(id).gathered[0].join(&clock);
+            }
         }
         Ok(())
     }

@@ -75,7 +75,7 @@ fn other_architectures_read_the_same_packing() {
     for arch in [Arch::Sm80, Arch::Sm120] {
         let device = Device::emulator(arch);
         Problem::<bf16>::new(&device, [9, 70, 200], Int4, 32).check(&device, 2, Some(config([128, 16, 64], 2)));
-        Problem::<f16>::new(&device, [2, 30, 300], E2m1, 128).check(&device, 0, None);
+        Problem::<f16>::new(&device, [2, 30, 301], E2m1, 128).check(&device, 0, None);
     }
 }
 
