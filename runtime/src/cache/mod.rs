@@ -17,6 +17,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 use crate::nvrtc::{self, Compiled};
 use entry::Key;
 pub use settings::directory;
+pub(crate) use settings::path_from;
 use store::Store;
 pub use store::{Error, Usage};
 

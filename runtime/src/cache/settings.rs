@@ -43,7 +43,10 @@ pub(super) fn limit_bytes() -> u64 {
     })
 }
 
-/// The path in an environment variable, made absolute so that a later change of directory does not move it.
-pub(super) fn path_from(variable: &str) -> Option<PathBuf> {
-    std::path::absolute(env::var_os(variable)?).ok()
+/// The path in an environment variable, made absolute so that a later change of directory does not move it. A `~`
+/// is the home directory, though no shell expands it in a unit file or a container's settings.
+pub(crate) fn path_from(variable: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(env::var_os(variable)?);
+    let at_home = path.strip_prefix("~").ok().and_then(|rest| Some(dirs::home_dir()?.join(rest)));
+    std::path::absolute(at_home.unwrap_or(path)).ok()
 }

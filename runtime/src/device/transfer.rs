@@ -36,7 +36,7 @@ impl Device {
 
     /// The elements of any tensor, in the row-major order of its shape. It does [`Device::synchronize`].
     pub fn download<T: Element>(&self, tensor: &DeviceTensor<T>) -> Result<Vec<T>> {
-        crate::tune::intercept::ensure_may_read()?;
+        crate::tune::intercept::ensure_may("download")?;
         let bytes = self.read_bytes(&tensor.raw)?;
         self.check()?;
         let mut values = Vec::new();
@@ -47,6 +47,7 @@ impl Device {
 
     /// Overwrites a contiguous tensor where it is, as a captured graph needs.
     pub fn write<T: Element>(&self, tensor: &mut DeviceTensor<T>, values: &[T]) -> Result<()> {
+        crate::tune::intercept::ensure_may("write from the host")?;
         ensure_fills(values, &tensor.raw.geometry)?;
         ensure!(tensor.is_contiguous(), "only a contiguous tensor can be written from the host, not {tensor:?}");
         ensure!(

@@ -52,7 +52,7 @@ impl<'a> Expected<'a> {
         let tolerance = tolerance.unwrap_or(default_tolerance(dtype));
         let is_close = |wanted: f64, got: f64| {
             let scale = wanted.abs().max(*self.root_mean_square.get_or_init(|| self.root_mean_square()));
-            (wanted.is_nan() && got.is_nan()) || (wanted.is_finite() && (wanted - got).abs() <= tolerance * scale)
+            wanted == got || (wanted.is_nan() && got.is_nan()) || (wanted - got).abs() / scale <= tolerance
         };
         let (mut position, mut first) = (0, None);
         tensor.geometry.for_each_offset(|offset| {
@@ -69,8 +69,11 @@ impl<'a> Expected<'a> {
         let element =
             format!("element {} of `{}`", coordinate(position, tensor.geometry.shape()), self.output.tensor.name);
         let marker = self.output.marker().filter(|_| is_marked);
-        Err(Error::Tuning(if marker.is_some_and(|byte| element_at(&[byte; 9], offset * bits % 8, bits) == got) {
+        let is_mark = |raw| marker.is_some_and(|byte| element_at(&[byte; 9], offset * bits % 8, bits) == raw);
+        Err(Error::Tuning(if is_mark(got) {
             format!("it leaves {element} unwritten, which the reference candidate writes")
+        } else if is_mark(wanted) {
+            format!("it writes {element}, which the reference candidate leaves alone")
         } else {
             format!("{element} is {}, where the reference candidate has {}", dtype.decode(got), dtype.decode(wanted))
         }))

@@ -18,7 +18,7 @@ pub(super) enum Mode {
     },
     /// A candidate is on trial.
     Trial,
-    /// The caller's reset or compare function is running.
+    /// The caller's reset, compare or progress function is running.
     Hook,
 }
 
@@ -49,6 +49,13 @@ pub(super) fn collect(with_code: bool, work: impl FnOnce() -> Result<()>) -> Res
     outcome.map(|()| launches)
 }
 
+/// Whether `work` fails before its first launch, so that having tried it changed nothing.
+pub(super) fn fails_at_once(work: impl FnOnce() -> Result<()>) -> bool {
+    let outer = COLLECTED.take();
+    let (outcome, _) = during(Mode::Collect { with_code: false }, work);
+    COLLECTED.replace(outer).is_empty() && outcome.is_err()
+}
+
 /// Whether this thread is inside a tuner, in which case a tuner that the work calls must not search.
 pub(super) fn is_active() -> bool {
     MODE.get() != Mode::Off
@@ -65,9 +72,10 @@ pub(super) fn stop_expecting() {
     }
 }
 
-pub(crate) fn ensure_may_read() -> Result<()> {
+/// Refuses a transfer in tuned work, which could be neither held back nor undone.
+pub(crate) fn ensure_may(transfer: &str) -> Result<()> {
     match MODE.get() {
-        Mode::Collect { .. } | Mode::Trial => Err(Error::Tuning("work that is being tuned cannot download".into())),
+        Mode::Collect { .. } | Mode::Trial => Err(Error::Tuning(format!("work that is being tuned cannot {transfer}"))),
         _ => Ok(()),
     }
 }

@@ -159,7 +159,9 @@ impl<'a> Tuner<'a> {
             if choice.is_tuned || !self.may_tune()? {
                 let (outcome, mode) =
                     intercept::during(Mode::Expect(choice.first_launch), || job.run(device, choice.winner));
-                if mode != Mode::Skip {
+                // A key may cover sizes that its winner cannot take, and another candidate can.
+                let is_unfit = outcome.is_err() && intercept::fails_at_once(|| job.run(device, choice.winner));
+                if mode != Mode::Skip && !is_unfit {
                     return outcome.map(|()| candidates[choice.winner].clone());
                 }
             }
@@ -192,6 +194,9 @@ impl<'a> Tuner<'a> {
         let _span = tracing::info_span!("autotune", name, key).entered();
         if labels.is_empty() {
             return Err(Error::Tuning(format!("`{name}` has no candidates to tune")));
+        }
+        if let Some(tolerance) = self.tolerance.filter(|tolerance| tolerance.is_nan() || *tolerance < 0.0) {
+            return Err(Error::Tuning(format!("the tolerance of `{name}` must be zero or more, not {tolerance}")));
         }
         let may_tune = self.may_tune()?;
         // One search at a time, so that none disturbs another's timing, and a second for one key finds the record.

@@ -36,7 +36,7 @@ impl Options {
     }
 
     pub(crate) fn from_env() -> Result<Self> {
-        let folder = std::env::var_os("WARPLOOM_TUNING_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        let folder = crate::cache::path_from("WARPLOOM_TUNING_DIR");
         let mode = std::env::var_os("WARPLOOM_TUNE").unwrap_or_default();
         Options { folder, ..Options::default() }.with_mode(&mode.to_string_lossy())
     }

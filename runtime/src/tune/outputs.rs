@@ -44,6 +44,16 @@ impl Use {
         (a.origin(), a.address, a.dtype, a.geometry) == (b.origin(), b.address, b.dtype, b.geometry)
     }
 
+    fn has_elements_of(&self, other: &Use) -> bool {
+        let elements = |it: &RawTensor| {
+            let mut modes: Vec<_> =
+                it.geometry.shape().iter().copied().zip(it.geometry.strides().iter().copied()).collect();
+            modes.sort_unstable();
+            (it.origin(), it.address, it.dtype, modes)
+        };
+        elements(&self.tensor) == elements(&other.tensor)
+    }
+
     fn may_overlap(&self, other: &Use) -> bool {
         let (a, b) = (&self.tensor, &other.tensor);
         let share_addresses =
@@ -112,13 +122,14 @@ impl Outputs {
         Ok(Outputs(outputs))
     }
 
-    /// Those that a candidate writes.
-    pub fn written_by(&self, survey: &Survey, candidate: usize) -> Vec<&Output> {
-        let uses = || survey.launches(candidate).iter().flatten().flat_map(|launch| &launch.tensors);
-        self.0
-            .iter()
-            .filter(|output| uses().any(|it| it.access != Access::Read && it.is_same(&output.tensor)))
-            .collect()
+    /// All but the other views of elements that the reference candidate writes, such as their transpose.
+    pub fn to_compare(&self, survey: &Survey, reference: usize) -> Vec<&Output> {
+        let uses = || survey.launches(reference).iter().flatten().flat_map(|launch| &launch.tensors);
+        let written = || uses().filter(|it| it.access != Access::Read);
+        let is_other_view = |output: &Output| {
+            written().any(|it| it.has_elements_of(&output.tensor)) && !written().any(|it| it.is_same(&output.tensor))
+        };
+        self.0.iter().filter(|output| !is_other_view(output)).collect()
     }
 
     /// Whether a mark can reach a later launch, as data, through an element that no candidate writes.

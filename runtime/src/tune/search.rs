@@ -50,7 +50,7 @@ impl Search<'_> {
     }
 
     pub fn report(&self, stage: &'static str, done: usize, total: usize) {
-        (self.tuner.progress)(Progress { stage, done, total });
+        intercept::during(Mode::Hook, || (self.tuner.progress)(Progress { stage, done, total }));
     }
 
     pub fn launch(&mut self, candidate: usize) -> Result<()> {
@@ -119,7 +119,7 @@ impl Search<'_> {
                     expected.iter().try_for_each(|it| it.compare(device, self.tuner.tolerance, *is_marked))
                 }),
                 None => {
-                    let written = outputs.written_by(self.survey, candidate);
+                    let written = outputs.to_compare(self.survey, candidate);
                     let mut pass = |is_marked| {
                         self.trial(candidate, is_marked)?;
                         self.job.compare(device, true)?;

@@ -157,10 +157,11 @@ fn tuning_can_be_off_or_short_of_time() -> Result<()> {
 }
 
 #[test]
-fn tuned_work_may_not_read_back() -> Result<()> {
+fn tuned_work_may_not_transfer() -> Result<()> {
     let (device, _records) = device();
-    let x = device.zeros::<f32>(1)?;
+    let mut x = device.zeros::<f32>(1)?;
     assert_refused(device.autotune("reads", (), [1], |device, _| device.download(&x).map(drop)), "cannot download");
+    assert_refused(device.autotune("writes", (), [1], |device, _| device.write(&mut x, &[1.0])), "cannot write");
     assert_eq!(device.download(&x)?, [0.0]);
     Ok(())
 }
@@ -206,5 +207,51 @@ fn the_emulator_stores_no_record() -> Result<()> {
         device.tuner("emulated").rank((), [64, 32], |device, size| axpy(1.0, &x, &mut y, size).launch(device))?;
     assert_eq!(ranking.entries(), [(64, Outcome::Checked), (32, Outcome::Checked)]);
     assert_eq!(records.path().read_dir().unwrap().count(), 0);
+    Ok(())
+}
+
+#[kernel]
+fn count_up(y: InOut<f32>, longest: usize) {
+    require(y.dim(0) <= longest, "too long");
+    y[0] += 1.0;
+}
+
+#[test]
+fn a_winner_that_refuses_a_later_size_gives_way() -> Result<()> {
+    let (device, _records) = device();
+    let count = |len: usize| {
+        let mut y = device.zeros(len)?;
+        let winner =
+            device.autotune("sizes", (), [8, 16], |device, longest| count_up(&mut y, longest).launch(device))?;
+        Ok((winner, device.download(&y)?[0]))
+    };
+    assert_eq!(count(8)?.1, 1.0);
+    assert_eq!([count(16)?, count(16)?], [(16, 1.0); 2]);
+    assert_refused(count(20), "too long");
+    Ok(())
+}
+
+#[test]
+fn a_candidate_may_write_nothing_that_the_reference_leaves_alone() -> Result<()> {
+    let (device, _records) = device();
+    let (x, mut y, mut other) = (device.upload(&counting(8), 8)?, device.zeros(8)?, device.zeros(8)?);
+    let ranking = device.tuner("more").rank((), [Variant::Right, Variant::Wrong], |device, variant| {
+        double(&x, &mut y, Variant::Right).launch(device)?;
+        if variant == Variant::Wrong { double(&x, &mut other, Variant::Right).launch(device) } else { Ok(()) }
+    })?;
+    assert!(rejection(&ranking, Variant::Wrong).contains("writes element (0) of `y`, which the ref"), "{ranking}");
+    Ok(())
+}
+
+#[test]
+fn a_tolerance_is_zero_or_more_and_progress_may_tune() -> Result<()> {
+    let (device, _records) = device();
+    let (x, mut y) = (device.zeros(4)?, device.zeros(4)?);
+    let mut work = |device: &Device, size| axpy(1.0, &x, &mut y, size).launch(device);
+    for tolerance in [f64::NAN, -1.0] {
+        assert_refused(device.tuner("loose").tolerance(tolerance).run((), [32], &mut work), "zero or more");
+    }
+    let progress = |_| assert_eq!(device.autotune("inside", (), [1], |_, _| Ok(())).unwrap(), 1);
+    assert_eq!(device.tuner("loose").on_progress(&progress).run((), [32], &mut work)?, 32);
     Ok(())
 }
