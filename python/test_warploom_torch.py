@@ -99,6 +99,21 @@ class FirstVersionTest(unittest.TestCase):
                     Bundle(folder).launch("every_field", *arguments)
 
 
+@mock.patch.object(driver, "_call", new_callable=Driver)
+class RowsTest(unittest.TestCase):
+    def test_some_specialisation_takes_each_length(self, recorded):
+        lengths = [8, 1001, 4096, 4104, 32000, 50257, 128256, 128257, 1 << 21]
+        with tempfile.TemporaryDirectory() as folder:
+            command = [os.environ["WARPLOOM_TEST_CLI"], "export", "softmax", "-o", folder]
+            subprocess.run(command, check=True, capture_output=True)
+            bundle = Bundle(folder)
+        for length in lengths:
+            bundle.launch("softmax", Tensor((3, length)), Tensor((3, length), address=1 << 30))
+        self.assertEqual(len(recorded.launches), len(lengths))
+        with self.assertRaisesRegex(BundleError, "one shape"):
+            bundle.launch("softmax", Tensor((3, 8)), Tensor((4, 8)))
+
+
 class BundleTest(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
@@ -133,7 +148,7 @@ class BundleTest(unittest.TestCase):
     def test_arguments_that_do_not_fit_are_refused_with_the_reason(self):
         a, b, d = gemm_arguments(256, 256, 64)
         for arguments, reason in [
-            ((a, b), "takes 3 tensors"),
+            ((a, b), "takes the tensors .'a', 'b', 'd'."),
             ((a, b, "d"), "must be a tensor"),
             ((Tensor((256, 64), dtype="torch.float16"), b, d), "hold bf16, not f16"),
             ((Tensor((256, 64), address=0x1002), b, d), "aligned to 16 bytes"),

@@ -51,7 +51,8 @@ class Bundle:
         """Queues the first kernel of this name that fits the arguments, on their GPU's current stream.
 
         The arguments are the kernel's tensors and run-time scalars, in its order and without its constants. The first
-        launch of a kernel loads it, so make one before capturing a graph. Autograd does not see the call.
+        launch of a kernel loads it, so make one before capturing a graph. Autograd does not see the call. A tensor that
+        is written must share no element with another argument, which is not checked.
         """
         tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
         scalars = [argument for argument in arguments if isinstance(argument, int | float)]
@@ -92,7 +93,7 @@ class Bundle:
         self, name: str, ordinal: int, tensors: tuple[Geometry, ...], scalars: tuple[float, ...], _scalars_text: str
     ) -> tuple[_Loaded, tuple[int, ...]]:
         gpu = torch.cuda.get_device_properties(ordinal)
-        misfits = []
+        misfits, refusal = [], None
         for kernel in (kernel for kernel in self._kernels if kernel.name == name):
             if misfit := kernel.misfit(f"sm_{gpu.major}{gpu.minor}", tensors, len(scalars)):
                 misfits.append(misfit)
@@ -102,7 +103,12 @@ class Bundle:
                 module = Module(kernel, ordinal, gpu.multi_processor_count)
                 self._loaded.setdefault((kernel, ordinal), _Loaded(kernel, module, void))
             loaded = self._loaded[kernel, ordinal]
-            return loaded, plan.evaluate(kernel, tensors, scalars, loaded.module.machine)
+            try:
+                return loaded, plan.evaluate(kernel, tensors, scalars, loaded.module.machine)
+            except plan.RequirementError as error:
+                refusal = error
+        if refusal:
+            raise refusal
         if not misfits:
             raise BundleError(f"there is no kernel {name!r}; the bundle holds {self.names}")
         raise BundleError(f"no `{name}` in the bundle fits: " + "; or ".join(dict.fromkeys(misfits)))

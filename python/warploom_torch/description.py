@@ -43,8 +43,8 @@ class Kernel:
             return f"it is compiled for {self.arch}, and the GPU is {arch}"
         wanted = self.plan["tensors"]
         if (len(tensors), scalars) != (len(wanted), len(self.plan["scalars"])):
-            names = [argument["name"] for argument in wanted + self.plan["scalars"]]
-            return f"it takes {len(wanted)} tensors and {len(self.plan['scalars'])} numbers ({', '.join(names)})"
+            kinds = ([argument["name"] for argument in self.plan[kind]] for kind in ("tensors", "scalars"))
+            return "it takes the tensors {} and the numbers {}".format(*kinds)
         for argument, tensor in zip(wanted, tensors, strict=True):
             if need := _unmet_need(argument, tensor):
                 return f"`{argument['name']}` must {need}"

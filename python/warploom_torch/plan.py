@@ -11,6 +11,10 @@ MAX_SCRATCH_ELEMENTS = 2**48
 SCRATCH_ALIGN_BYTES = 256
 
 
+class RequirementError(BundleError):
+    """The arguments break a requirement of one specialisation, which another may not have."""
+
+
 class Machine(NamedTuple):
     """What a plan may ask of the GPU."""
 
@@ -45,7 +49,7 @@ def evaluate(
         raise BundleError(f"the launch plan of {kernel.name!r} is damaged in step {len(values)}: {error}") from error
     for requirement in plan["requirements"]:
         if not values[requirement["holds"]]:
-            raise kernel.failure(requirement["failure"])
+            raise RequirementError(*kernel.failure(requirement["failure"]).args)
     if values[plan["blocks"]] > MAX_BLOCKS:
         raise BundleError(f"kernel `{kernel.name}` asks for {values[plan['blocks']]} blocks, over {MAX_BLOCKS}")
     for piece in plan["scratch"]:

@@ -8,6 +8,7 @@ use warploom_codegen::ir::TensorFacts;
 use crate::device::{Backend, Loaded};
 use crate::error::ensure;
 use crate::kernel::{Arguments, Kernel};
+use crate::tensor::RawTensor;
 use crate::tune::intercept;
 use crate::{Call, Device, Error, Result};
 
@@ -59,7 +60,7 @@ impl Prepared {
             plan.name
         );
         for (tensor, pinned) in arguments.tensors.iter().zip(&plan.tensors) {
-            if let Some(difference) = shortfall(&pinned.facts, &tensor.facts) {
+            if let Some(difference) = shortfall(&pinned.facts, tensor) {
                 let (shape, strides) = (tensor.geometry.shape(), tensor.geometry.strides());
                 let argument = format!("argument `{}` has shape {shape:?} and strides {strides:?}", pinned.name);
                 return Err(Error::Argument(format!("{argument}, but `{name}` was prepared for {difference}")));
@@ -84,7 +85,15 @@ impl Prepared {
 
 /// What code that relies on `pinned` needs and `given` lacks.
 #[inline]
-pub(crate) fn shortfall(pinned: &TensorFacts, given: &TensorFacts) -> Option<String> {
+pub(crate) fn shortfall(pinned: &TensorFacts, tensor: &RawTensor) -> Option<String> {
+    // Beside a mode of one element, two have stride 1.
+    let is_dense_too = |&mode: &u8| {
+        tensor.facts.unit_mode != Some(mode) && tensor.geometry.strides().get(usize::from(mode)) == Some(&1)
+    };
+    let given = match pinned.unit_mode.filter(is_dense_too) {
+        Some(mode) => tensor.geometry.facts_along(Some(mode.into()), tensor.address, tensor.dtype.bits()),
+        None => tensor.facts,
+    };
     if given.rank != pinned.rank {
         Some(format!("rank {}", pinned.rank))
     } else if given.unit_mode != pinned.unit_mode {

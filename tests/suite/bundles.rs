@@ -145,6 +145,29 @@ fn a_launch_by_name_checks_its_arguments_and_reports_failed_checks() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_launch_by_name_passes_over_a_kernel_whose_requirement_fails() -> warploom::Result<()> {
+    #[kernel]
+    fn note_limit(y: Out<u32>, longest: usize) {
+        require(y.dim(0) <= longest, "too long");
+        y[0] = longest as u32;
+    }
+    let (gpu, mut bundle) = (Device::cuda(0)?, Bundle::new());
+    for longest in [4, 8] {
+        bundle.add("limit", &note_limit(&mut Buffer::stand_in(3)?, longest).specialize(gpu.arch())?)?;
+    }
+    // SAFETY: it has just been compiled.
+    let loaded = unsafe { bundle.load(&gpu) }?;
+    let limit_for = |len: usize| {
+        let mut y = gpu.zeros::<u32>(len)?;
+        loaded.call("limit").output(&mut y).launch(&gpu).and_then(|()| Ok(gpu.download(&y)?[0]))
+    };
+    assert_eq!([limit_for(4)?, limit_for(5)?], [4, 8]);
+    assert!(matches!(limit_for(9), Err(Error::Requirement(_))));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn an_ordinary_call_runs_from_a_bundle_with_no_nvrtc() {
     let gpu = Device::cuda(0).unwrap();
     let Some(folder) = env::var_os("TEST_BUNDLE") else {

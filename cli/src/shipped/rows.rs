@@ -15,7 +15,7 @@ pub const LAYER_NORM: Shipped = Shipped { name: "layernorm", about: "LayerNorm o
 /// Evaluates `$body` with `$call` standing for the kernel's call, on tensors that `$allocate` makes.
 macro_rules! with_call {
     ($request:expr, $shape:expr, $allocate:expr, $call:ident => $body:expr) => {
-        with_precision!($request.dtype, T => {
+        with_precision!($request.dtype(), T => {
             let (x, mut y): (Buffer<T>, Buffer<T>) = ($allocate(&$shape[..])?, $allocate(&$shape[..])?);
             let (weight, config): (Buffer<T>, _) = ($allocate(&$shape[1..])?, config($request, $shape[1])?);
             let norm = if $request.name() == LAYER_NORM.name { Norm::Layer } else { Norm::Rms };
@@ -39,10 +39,10 @@ fn config(request: &Request, len: usize) -> Result<RowConfig> {
     Ok(RowConfig::new(len, threads, elements))
 }
 
-/// For aligned rows that fit in registers, longer ones, and any others.
+/// For aligned rows of up to these lengths, and then for any others. The longest are read twice, and have no limit.
 fn specialize(request: &Request, arch: Arch) -> Result<Vec<Specialized>> {
     let for_length = |len: usize| with_call!(request, [4096, len], Buffer::stand_in, call => call.specialize(arch));
-    [4096, 65536, 65535].into_iter().map(for_length).collect()
+    [4096, 16384, 65536, 1 << 20, 4095, 65535, (1 << 20) - 1].into_iter().map(for_length).collect()
 }
 
 fn exercise(request: &Request, device: &Device, size: Option<&str>) -> Result<()> {

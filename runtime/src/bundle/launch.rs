@@ -95,21 +95,27 @@ impl<'a> BundleCall<'a> {
         self
     }
 
-    /// Launches the first kernel of the name that fits the arguments, on any stream of the bundle's GPU.
+    /// Launches the first kernel of the name that fits the arguments and whose requirements they meet, on any stream of
+    /// the bundle's GPU.
     pub fn launch(self, device: &Device) -> Result<()> {
         let Self { bundle, name, given } = self;
         let lane = lane_of(device)?;
         ensure!(Arc::ptr_eq(&lane.gpu, &bundle.gpu), "the bundle was loaded on another device or context");
         let named = || bundle.modules.iter().filter(|(known, _)| known == name).map(|(_, module)| module);
-        let Some(module) = named().find(|module| given.misfit(&module.plan).is_none()) else {
-            let mut misfits: Vec<_> = named().filter_map(|module| given.misfit(&module.plan)).collect();
-            misfits.dedup();
-            ensure!(!misfits.is_empty(), "there is no kernel {name:?}; the bundle holds {bundle:?}");
-            return Err(Error::Argument(format!("no `{name}` in the bundle fits: {}", misfits.join("; or "))));
-        };
-        device.ensure_usable(&module.plan, &given.arguments)?;
-        // SAFETY: the arguments are reachable, and have the types, access and facts that the plan states.
-        unsafe { lane.launch(module, &given.arguments) }
+        let mut refusal = None;
+        for module in named().filter(|module| given.misfit(&module.plan).is_none()) {
+            device.ensure_usable(&module.plan, &given.arguments)?;
+            // SAFETY: the arguments are reachable, and have the types, access and facts that the plan states.
+            match unsafe { lane.launch(module, &given.arguments) } {
+                Err(error @ Error::Requirement(_)) => refusal = Some(error),
+                outcome => return outcome,
+            }
+        }
+        refusal.map_or(Ok(()), Err)?;
+        let mut misfits: Vec<_> = named().filter_map(|module| given.misfit(&module.plan)).collect();
+        misfits.dedup();
+        ensure!(!misfits.is_empty(), "there is no kernel {name:?}; the bundle holds {bundle:?}");
+        Err(Error::Argument(format!("no `{name}` in the bundle fits: {}", misfits.join("; or "))))
     }
 }
 
@@ -152,7 +158,7 @@ impl<'a> Given<'a> {
             } else if wanted.writable && !writable {
                 "`output`, since it is written".to_owned()
             } else {
-                shortfall(&wanted.facts, &given.facts)?
+                shortfall(&wanted.facts, given)?
             };
             Some(format!("`{}` needs {need}", wanted.name))
         });

@@ -217,9 +217,13 @@ impl Geometry {
 
     /// What a kernel may rely on, for elements of `bits` bits that start at `address`.
     pub fn facts(&self, address: u64, bits: u32) -> TensorFacts {
+        self.facts_along(self.strides().iter().rposition(|&stride| stride == 1), address, bits)
+    }
+
+    /// With a choice among the modes of stride 1.
+    pub fn facts_along(&self, unit_mode: Option<usize>, address: u64, bits: u32) -> TensorFacts {
         let alignment = |bits: u64| if bits.is_multiple_of(8) { 1 << ((bits / 8) | 16).trailing_zeros() } else { 0 };
         let bits_in = |elements: usize| elements as u64 * u64::from(bits);
-        let unit_mode = self.strides().iter().rposition(|&stride| stride == 1);
         let others = self.strides().iter().enumerate().filter(|&(mode, _)| Some(mode) != unit_mode);
         TensorFacts {
             rank: self.rank as u8,

@@ -86,6 +86,20 @@ fn a_prepared_launch_takes_any_size_but_no_other_key() -> Result<()> {
 }
 
 #[test]
+fn a_prepared_launch_takes_a_mode_of_one_element() -> Result<()> {
+    #[kernel]
+    fn last(x: In<f32>, y: Out<f32>) {
+        y[0] = x[(x.dim(0) - 1, x.dim(1) - 1)];
+    }
+    let device = device();
+    let (x, mut y) = (device.upload(&counting(5), (5, 1))?, device.zeros(1)?);
+    let prepared = last(&Buffer::stand_in((33, 33))?.transposed(), &mut y).prepare(&device)?;
+    prepared.launch(&device, last(&x.transposed(), &mut y))?;
+    assert_eq!(device.download(&y)?, [4.0]);
+    Ok(())
+}
+
+#[test]
 fn a_frozen_device_compiles_nothing() -> Result<()> {
     #[kernel]
     fn never_compiled(y: Out<u32>) {
