@@ -27,12 +27,14 @@ impl EllChoice {
         let (a_stored, b_stored) = (stored::<T>(device, a)?, stored::<T>(device, b)?);
         let (a, b) = (oriented(&a_stored, a.0.column_major), oriented(&b_stored, b.0.column_major));
         let (block, keep) = (self.ell_block.unwrap_or(1) as usize, self.keep.map_or(Keep::NonZero, Keep::Percent));
+        // Any block that holds all of A gives the same product.
+        let block = block.min(a.shape()[0].max(a.shape()[1]).next_power_of_two());
         let ell = BlockedEll::<T>::from_dense(device, &a, block, keep, IndexBase::Zero)?;
         // Tuning would take far longer than the one product.
         let default = &EllConfig::candidates(block, device.arch())[..1];
         ell_gemm_with(device, ell.view(), &b, c, Epilogue::default(), default)?;
         let (slots, across) = (ell.view().indices().shape()[1], a.shape()[1].div_ceil(block));
-        eprintln!("stored A as Blocked-ELL: {slots} of {across} blocks of {block}×{block} in each block row");
+        remark!("stored A as Blocked-ELL: {slots} of {across} blocks of {block}×{block} in each block row");
         Ok(())
     }
 }

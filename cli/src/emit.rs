@@ -24,7 +24,7 @@ pub fn run(args: Args) -> Result<()> {
     let kernel = args.request.specialize(args.arch.unwrap_or(args.request.usual_arch()))?.swap_remove(0);
     write!(io::stdout(), "{}", kernel.source())?;
     if args.report {
-        eprintln!("{}", kernel.report()?);
+        remark!("{}", kernel.report()?);
     }
     Ok(())
 }

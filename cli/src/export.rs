@@ -16,7 +16,7 @@ pub struct Args {
     /// The GPU architectures [default: sm_90a, or sm_100a for gemm-tmem]
     #[arg(long, value_name = "ARCH,...", value_delimiter = ',')]
     arch: Vec<Arch>,
-    /// The folder to write; a bundle that is there is replaced
+    /// The folder to write; a bundle that is there is replaced, though its cubins stay
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
 }
@@ -27,10 +27,7 @@ pub fn run(args: Args) -> Result<()> {
         args.request.specialize(arch)?.iter().try_for_each(|kernel| bundle.add(name, kernel))?;
     }
     bundle.save(&args.output)?;
-    Ok(writeln!(
-        io::stdout(),
-        "wrote {} specialisations of {name} to {}",
-        bundle.kernels().len(),
-        args.output.display()
-    )?)
+    let count = bundle.kernels().len();
+    let plural = if count == 1 { "" } else { "s" };
+    Ok(writeln!(io::stdout(), "wrote {count} specialisation{plural} of {name} to {}", args.output.display())?)
 }

@@ -19,7 +19,7 @@ pub struct Args {
     a: PathBuf,
     /// A K×N matrix, written likewise
     b: PathBuf,
-    /// The .npy file to write
+    /// The .npy file to write, or - for standard output
     #[arg(short, long, value_name = "C.npy")]
     output: PathBuf,
     /// The type that A and B are rounded to
@@ -71,7 +71,7 @@ pub fn run(args: Args) -> Result<()> {
     let dtype = args.dtype.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
     let product = device.download(&c)?;
     output.write(|file| npy::write(file, (m, n), &product))?;
-    eprintln!("wrote {}: {m}×{k} times {k}×{n} in {dtype} on {}", args.output.display(), device.name());
+    remark!("wrote {}: {m}×{k} times {k}×{n} in {dtype} on {}", args.output.display(), device.name());
     Ok(())
 }
 

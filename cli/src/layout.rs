@@ -7,6 +7,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 use warploom::layout::{DType, Layout, MAX_TEXT_BYTES, Operand, Picture, Side, SwizzledLayout, Value, evaluate};
 
+use crate::files::Output;
+
 /// Evaluate, tabulate or draw layouts in CuTe's notation
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -79,14 +81,11 @@ pub fn run(args: Args) -> Result<()> {
         Action::Eval { expr } if expr == "-" => eval_lines(&mut out)?,
         Action::Eval { expr } => writeln!(out, "{}", value_of(&expr)?)?,
         Action::Show(subject) => write!(out, "{}", subject.picture()?)?,
-        Action::Draw { subject, output } if output.as_os_str() == "-" => {
-            write!(out, "{}", subject.picture()?.to_svg())?
-        }
         Action::Draw { subject, output } => {
             let is_svg = output.extension().is_none_or(|extension| extension.eq_ignore_ascii_case("svg"));
             ensure!(is_svg, "pictures are SVG, so name the file {}", output.with_extension("svg").display());
-            std::fs::write(&output, subject.picture()?.to_svg())
-                .with_context(|| format!("cannot write {}", output.display()))?;
+            let svg = subject.picture()?.to_svg();
+            Output::new(&output)?.write(|file| file.write_all(svg.as_bytes()))?;
         }
     }
     Ok(())

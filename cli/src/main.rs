@@ -5,6 +5,13 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// `eprintln!` that does not panic where standard error is closed or full.
+macro_rules! remark {
+    ($($text:tt)*) => {
+        _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($text)*)))
+    };
+}
+
 mod bench;
 mod cache;
 mod check;
@@ -65,7 +72,7 @@ fn main() -> ExitCode {
         }
         Err(error) => {
             let message = format!("{error:#}");
-            eprintln!("error: {}", message.strip_prefix("error: ").unwrap_or(&message));
+            remark!("error: {}", message.strip_prefix("error: ").unwrap_or(&message));
             ExitCode::FAILURE
         }
     }

@@ -18,7 +18,7 @@ pub struct Args {
     matrix: PathBuf,
     #[command(flatten)]
     rule: Rule,
-    /// The .mtx file to write
+    /// The .mtx file to write, or - for standard output
     #[arg(short, long, value_name = "OUT.mtx")]
     output: PathBuf,
     #[command(flatten)]
@@ -78,6 +78,6 @@ fn run_as<T: Real>(args: &Args, matrix: &Matrix) -> Result<()> {
     let values = device.download(csr.values())?;
     output.write(|file| matrix_market::write(file, matrix.cols, &row_pointers, &columns, &values))?;
     let (path, kept, threshold, on) = (args.output.display(), values.len(), threshold.to_f64(), device.name());
-    eprintln!("wrote {path}: {kept} of {} entries are above {threshold:?}, in {} on {on}", x.len(), T::DTYPE);
+    remark!("wrote {path}: {kept} of {} entries are above {threshold:?}, in {} on {on}", x.len(), T::DTYPE);
     Ok(())
 }

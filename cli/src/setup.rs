@@ -36,7 +36,7 @@ fn fetch() -> Result<String> {
     fs::create_dir_all(directory.join("nvidia")).with_context(cannot_write)?;
     // An interrupted download must not look like an installation.
     let staging = tempfile::tempdir_in(&directory).with_context(cannot_write)?;
-    eprintln!("fetching {wheel} into {}", directory.display());
+    remark!("fetching {wheel} into {}", directory.display());
     let status = Command::new("python3")
         .args(["-m", "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:", wheel, "--target"])
         .arg(staging.path())

@@ -84,7 +84,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     /// Print the cases' names and run nothing
-    #[arg(long)]
+    #[arg(long, conflicts_with = "json")]
     list: bool,
     /// Tiles to compare, in place of the kernel's own choice
     #[arg(long, value_name = "MxNxK,...", value_delimiter = ',', value_parser = sizes::<3>)]
@@ -137,7 +137,7 @@ pub fn run(args: Args) -> Result<()> {
                 return Err(error);
             }
             Err(error) => {
-                eprintln!("{} failed: {error:#}", case.name);
+                remark!("{} failed: {error:#}", case.name);
                 failures += 1;
             }
         }

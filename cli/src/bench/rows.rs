@@ -92,7 +92,7 @@ impl Rows {
                 ours_us,
                 peer_us: times[configs.len()],
                 error,
-                config: config.label(),
+                config: Config { tile: config.tile, ..Config::default() }.label(),
                 remark,
             }
         };

@@ -10,6 +10,8 @@ use warploom::layout::DType;
 
 use super::{Matrix, matrix_shape};
 
+const MAX_LISTED: usize = 200;
+
 pub(super) fn read(path: &Path, name: &str) -> Result<Matrix> {
     let file = File::open(path)?;
     ensure!(file.metadata()?.is_file(), "it is not a regular file");
@@ -25,6 +27,9 @@ pub(super) fn read(path: &Path, name: &str) -> Result<Matrix> {
     let Ok(tensor) = tensors.tensor(name) else {
         let mut names: Vec<_> = tensors.names().iter().map(|name| name.escape_debug().to_string()).collect();
         names.sort();
+        if let more @ 1.. = names.len().saturating_sub(MAX_LISTED) {
+            names.splice(MAX_LISTED.., [format!("and {more} more")]);
+        }
         let present = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
         match name {
             "" => bail!("name a tensor, as in FILE.safetensors:TENSOR; the file holds {present}"),

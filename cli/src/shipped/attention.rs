@@ -35,7 +35,7 @@ fn score(is_causal: bool) -> ScoreArgs<'static, 0> {
 /// Heads are padded to the tile's size, so one specialisation takes all smaller ones too.
 fn specialize<const IS_CAUSAL: bool>(request: &Request, arch: Arch) -> Result<Vec<Specialized>> {
     let (config, shape) = (config(request, 128)?, (2, 16, 4096, 64));
-    with_precision!(request.dtype, T => {
+    with_precision!(request.dtype(), T => {
         let (x, mut out) = (Buffer::<T>::stand_in(shape)?, Buffer::stand_in(shape)?);
         Ok(vec![hopper_attention(&x, &x, &x, &mut out, score(IS_CAUSAL), config).specialize(arch)?])
     })
@@ -44,7 +44,7 @@ fn specialize<const IS_CAUSAL: bool>(request: &Request, arch: Arch) -> Result<Ve
 fn exercise<const IS_CAUSAL: bool>(request: &Request, device: &Device, size: Option<&str>) -> Result<()> {
     let shape = size.map_or(Ok([1, 2, 392, 128]), sizes).context("attention's --size is BATCHxHEADSxLENGTHxSIZE")?;
     let config = config(request, shape[3])?;
-    with_precision!(request.dtype, T => {
+    with_precision!(request.dtype(), T => {
         let (x, mut out) = (device.zeros::<T>(shape)?, device.zeros(shape)?);
         Ok(hopper_attention(&x, &x, &x, &mut out, score(IS_CAUSAL), config).launch(device)?)
     })

@@ -1,6 +1,6 @@
 //! The dense GEMMs.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use warploom::Specialized;
 use warploom::prelude::*;
 use warploom_kernels::raw::{FusionArgs, hopper_gemm, multistage_gemm, tmem_gemm};
@@ -13,8 +13,8 @@ use crate::gemm::oriented;
 pub const GEMM: Shipped = Shipped {
     name: "gemm",
     about: "d = a·b on the tensor cores: with wgmma on Hopper, and mma.sync elsewhere",
-    specialize: |request, arch| with_precision!(request.dtype, T => specialize::<T>(request, arch, None)),
-    exercise: |request, device, size| with_precision!(request.dtype, T => exercise::<T>(request, device, size, None)),
+    specialize: |request, arch| with_precision!(request.dtype(), T => specialize::<T>(request, arch, None)),
+    exercise: |request, device, size| with_precision!(request.dtype(), T => exercise::<T>(request, device, size, None)),
 };
 
 /// The GEMM of the 16-bit types with one engine.
@@ -24,10 +24,10 @@ macro_rules! with_engine {
             name: $name,
             about: $about,
             specialize: |request, arch| {
-                with_precision!(request.dtype, T => specialize::<T>(request, arch, Some(Engine::$engine)))
+                with_precision!(request.dtype(), T => specialize::<T>(request, arch, Some(Engine::$engine)))
             },
             exercise: |request, device, size| {
-                with_precision!(request.dtype, T => exercise::<T>(request, device, size, Some(Engine::$engine)))
+                with_precision!(request.dtype(), T => exercise::<T>(request, device, size, Some(Engine::$engine)))
             },
         }
     };
@@ -39,7 +39,7 @@ pub const TMEM: Shipped =
 
 pub const F32: Shipped = Shipped {
     name: "gemm-f32",
-    about: "gemm in exact f32, on the CUDA cores, whatever --dtype says",
+    about: "gemm in exact f32, on the CUDA cores",
     specialize: |request, arch| specialize::<f32>(request, arch, None),
     exercise: |request, device, size| exercise::<f32>(request, device, size, None),
 };
@@ -53,6 +53,9 @@ fn stand_in<T: Element>() -> Result<Buffer<T>> {
 fn choose<T: Element>(request: &Request, arch: Arch, engine: Option<Engine>) -> Result<(Engine, GemmConfig)> {
     let tile = request.tile.as_deref().map(sizes).transpose().context("gemm's --tile is MxNxK")?;
     let (engine, operand) = (engine.unwrap_or(Engine::default_for(arch, T::DTYPE)), stand_in::<T>()?);
+    ensure!(T::DTYPE.bits() == 16 || request.dtype.is_none(), "{} has no --dtype", request.name());
+    let has_clusters = matches!(engine, Engine::Wgmma | Engine::TensorMemory);
+    ensure!(has_clusters || request.cluster.is_none(), "{} has no --cluster on {arch}", request.name());
     let best =
         Gemm::new(&operand, &operand, &mut stand_in::<T>()?).engine(engine).candidates(&Device::emulator(arch))?;
     let usual = best.first().copied().filter(|_| engine != Engine::Wgmma).unwrap_or_default();

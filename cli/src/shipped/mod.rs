@@ -43,10 +43,11 @@ pub struct Request {
     /// The kernel
     #[arg(value_parser = kernel_parser())]
     kernel: Shipped,
-    /// The operands' type
-    #[arg(long, value_enum, ignore_case = true, default_value_t)]
-    dtype: Precision,
-    /// The tile of one block: MxNxK for gemm, such as 128x256x64, and one size for transpose
+    /// The operands' type [default: bf16]
+    #[arg(long, value_enum, ignore_case = true)]
+    dtype: Option<Precision>,
+    /// The tile of one block: MxNxK for gemm, such as 128x256x64; NxMxK for gemm-int4; QUERIESxKEYSxSIZE for attention;
+    /// THREADSxELEMENTS for a row; one size for transpose
     #[arg(long)]
     tile: Option<String>,
     /// The stages of the pipeline
@@ -60,6 +61,10 @@ pub struct Request {
 impl Request {
     pub fn name(&self) -> &'static str {
         self.kernel.name
+    }
+
+    fn dtype(&self) -> Precision {
+        self.dtype.unwrap_or_default()
     }
 
     /// The architecture for a command that was given none.

@@ -23,7 +23,7 @@ fn config(request: &Request) -> Result<GemmConfig> {
 }
 
 fn specialize(request: &Request, arch: Arch) -> Result<Vec<Specialized>> {
-    with_precision!(request.dtype, T => {
+    with_precision!(request.dtype(), T => {
         let (a, mut d) = (Buffer::<T>::stand_in((4096, 4096))?, Buffer::<T>::stand_in((4096, 4096))?);
         let weights = QuantizedWeights::stand_in((4096, 4096), Int4, GROUP_SIZE)?;
         Ok(vec![quantized_gemm(&a, weights.args(), &mut d, FusionArgs::default(), config(request)?).specialize(arch)?])
@@ -32,7 +32,7 @@ fn specialize(request: &Request, arch: Arch) -> Result<Vec<Specialized>> {
 
 fn exercise(request: &Request, device: &Device, size: Option<&str>) -> Result<()> {
     let [m, n, k] = size.map_or(Ok([20, 264, 1032]), sizes).context("gemm-int4's --size is MxNxK")?;
-    with_precision!(request.dtype, T => {
+    with_precision!(request.dtype(), T => {
         let (a, mut d) = (device.zeros::<T>((m, k))?, device.zeros::<T>((m, n))?);
         let weights = QuantizedWeights::quantize(device, &device.zeros::<T>((k, n))?, Int4, GROUP_SIZE)?;
         if device.is_emulator() {

@@ -19,7 +19,7 @@ fn tile(request: &Request) -> Result<usize> {
 
 fn specialize(request: &Request, arch: Arch) -> Result<Vec<Specialized>> {
     let tile = tile(request)?;
-    with_precision!(request.dtype, T => {
+    with_precision!(request.dtype(), T => {
         // Aligned rows move in vectors; the second specialisation takes any others.
         let specialize = |side: usize| {
             let (x, mut y) = (Buffer::<T>::stand_in((side, side))?, Buffer::<T>::stand_in((side, side))?);
@@ -31,7 +31,7 @@ fn specialize(request: &Request, arch: Arch) -> Result<Vec<Specialized>> {
 
 fn exercise(request: &Request, device: &Device, size: Option<&str>) -> Result<()> {
     let [rows, columns] = size.map_or(Ok([520, 264]), sizes).context("transpose's --size is ROWSxCOLUMNS")?;
-    with_precision!(request.dtype, T => {
+    with_precision!(request.dtype(), T => {
         let (x, mut y) = (device.zeros::<T>((rows, columns))?, device.zeros((columns, rows))?);
         Ok(transpose(&x, &mut y, tile(request)?).launch(device)?)
     })

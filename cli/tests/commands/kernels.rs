@@ -89,3 +89,17 @@ fn bench_prints_a_json_object_for_each_case() {
         assert!(line["error"].as_f64().unwrap() < 1e-3 && line["peer"].is_string() && line["device"].is_string());
     }
 }
+
+#[test]
+fn emit_refuses_options_that_cannot_take_effect() {
+    for (options, cause) in [
+        ("gemm-f32 --dtype f16", "has no --dtype"),
+        ("gemm --arch sm_80 --cluster 2", "has no --cluster on sm_80"),
+        ("gemm-mma-sync --tile 128x128x48", "whole lines of 48"),
+        ("attention --arch sm_80", "needs Hopper"),
+        ("attention --tile 192x256x64 --stages 1", "192 with 192 queries"),
+    ] {
+        let message = error_of(warploom(&["emit"]).args(options.split(' ')));
+        assert!(message.contains(cause), "{message}");
+    }
+}

@@ -7,6 +7,7 @@ mod gemm;
 mod kernels;
 mod layout;
 mod machine;
+mod output;
 mod sparse;
 mod tune;
 

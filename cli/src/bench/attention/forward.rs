@@ -71,7 +71,7 @@ impl Forward {
                     ours.push((config, runner, error_of(gpu, &sets[0][3], &reference)?));
                 }
                 Err(error) if configs.len() > 1 => {
-                    eprintln!("skipping {}: {error}", config.label().unwrap_or_default())
+                    remark!("skipping {}: {error}", config.label().unwrap_or_default())
                 }
                 Err(error) => return Err(error),
             }

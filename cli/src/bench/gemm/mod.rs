@@ -114,7 +114,7 @@ fn enter_picks<I>(
             Ok((runner, error)) => ours.push((label, runner, error)),
             // Some combinations of the lists cannot be built. A wrong result is never skipped.
             Err(error) if picks.len() > 1 && label.is_some() && error.is::<warploom::Error>() => {
-                eprintln!("skipping {}: {error}", label.unwrap_or_default());
+                remark!("skipping {}: {error}", label.unwrap_or_default());
             }
             Err(error) => return Err(error.context(label.unwrap_or("our kernel".to_owned()))),
         }
