@@ -73,7 +73,14 @@ fn map_tiles<T: Element, U: Element, const N: usize>(
         require(x.rank() == outer + 2, "the inputs must have the output's modes");
         result.load_alike(&x.slice(coord.clone()).tile(shape, (i, j))).fragment().values()
     });
-    let values = (0..TILE_ELEMENTS / THREADS).map(|n| function(inputs.each_ref().map(|values| values[n])));
-    result.fragment().store(&Fragment::from_values(values));
+    let own = y.partition(&result.thread_values(), block.thread()).reshape(TILE_ELEMENTS / THREADS);
+    let values = Fragment::filled(TILE_ELEMENTS / THREADS, U::default());
+    for n in 0..TILE_ELEMENTS / THREADS {
+        // Past the edge the inputs are zeros, on which the function may fail.
+        if own.contains(n) {
+            values[n] = function(inputs.each_ref().map(|values| values[n]));
+        }
+    }
+    result.fragment().store(&values);
     result.store(&y);
 }

@@ -52,9 +52,15 @@ impl<T: Element> PredicatedTiles<T> {
         let (shape, vector) = (<[usize; 2]>::from(shape), VECTOR_BITS / T::DTYPE.bits() as usize);
         let order = if rows.contiguous_mode() == Some(0) { [0, 1] } else { [1, 0] };
         let (size, at_once) = (shape[0].saturating_mul(shape[1]), vector * group.size());
+        let line = shape[order[0]];
+        let is_even = line.is_multiple_of(vector) && (at_once.is_multiple_of(line) || line.is_multiple_of(at_once));
         require(
-            size > 0 && size.is_multiple_of(at_once) && shape[order[0]].is_multiple_of(vector),
-            format_args!("{} threads cannot share a tile of {shape:?} in vectors of {vector}", group.size()),
+            size > 0 && size.is_multiple_of(at_once) && is_even,
+            format_args!(
+                "{} threads cannot share a tile of {shape:?} in vectors of {vector}: each turn takes {at_once} elements, \
+                 which must be whole lines of {line} or divide one, and must divide the tile",
+                group.size()
+            ),
         );
         let thread_values = or_fail(Layout::new((group.size(), (vector, size / at_once)), (vector, (1, at_once))));
         let sharing = Sharing { shape, order, thread_values, thread: group.thread() };

@@ -61,7 +61,9 @@ impl AttentionConfig {
     }
 
     pub(super) fn is_valid(&self) -> bool {
-        let is_tile = [ROWS, 2 * ROWS, 3 * ROWS].contains(&self.queries) && (16..=256).contains(&self.keys);
+        // One wgmma's sums must fit in the registers that a thread starts with.
+        let most_keys = if self.queries > 2 * ROWS { 192 } else { 256 };
+        let is_tile = [ROWS, 2 * ROWS, 3 * ROWS].contains(&self.queries) && (16..=most_keys).contains(&self.keys);
         is_tile && self.keys.is_multiple_of(16) && self.stages > 0
     }
 
@@ -69,7 +71,7 @@ impl AttentionConfig {
         let AttentionConfig { queries, keys, stages, .. } = self;
         format!(
             "attention cannot have the tile {queries}x{keys} with {stages} stages: it takes 64, 128 or 192 queries, a \
-             multiple of 16 keys up to 256, and a stage or more"
+             multiple of 16 keys up to 256 (192 with 192 queries), and a stage or more"
         )
     }
 }

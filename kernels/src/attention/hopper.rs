@@ -5,7 +5,7 @@
 
 use warploom::layout::{Major, Operand};
 use warploom::prelude::*;
-use warploom::{Stage, TileStore, Turns, operand_layout, wait_for_previous_kernel};
+use warploom::{Stage, TileStore, Turns, operand_layout, target, wait_for_previous_kernel};
 
 use super::config::{AttentionConfig, ROWS};
 use super::schedule::{Schedule, Work};
@@ -23,6 +23,7 @@ pub fn hopper_attention<T: Element, const N: usize>(
     score: Score<N>,
     config: AttentionConfig,
 ) {
+    require(target() == Arch::Sm90, format!("attention needs Hopper (sm_90a), not {}", target()));
     require(config.is_valid(), config.rules());
     let AttentionConfig { width, queries, keys, stages } = config;
     require_shapes(&q, &k, &v, &out, width);

@@ -54,7 +54,7 @@ impl<'a, D: Element, const N: usize> Epilogue<'a, D, N> {
     }
 
     /// Ends with a `#[device]` function of each value and of the operands' elements at its place, such as those of
-    /// [`epilogues`](super::epilogues).
+    /// [`epilogues`](super::epilogues). It also runs on the zeros past the edges of a tile, so it should assert nothing.
     pub fn function<const M: usize>(
         self,
         function: EpilogueFn<M>,

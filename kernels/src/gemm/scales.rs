@@ -40,22 +40,17 @@ impl<'a> Scales<'a> {
             Scales::Blocks(values) => (values, &[rows.div_ceil(SCALE_BLOCK), depth], Some(SCALE_BLOCK)),
             Scales::RowBlocks(values) => (values, &[rows, depth], Some(1)),
         };
-        let (given, steps) = (values.shape(), values.strides());
-        let batch_stride = match given.strip_suffix(own) {
-            Some([] | [1]) => 0,
-            Some(&[count]) if count == batches => steps[0],
-            _ => {
-                let name = if mode == 1 { 'A' } else { 'B' };
-                let cause = format!("the scales of {name} have the shape {given:?}, and need {own:?} for each batch");
-                return Err(Error::argument(cause));
-            }
-        };
+        let given = values.shape();
+        if !given.strip_suffix(own).is_some_and(|batch| matches!(batch, [] | [1]) || batch == [batches]) {
+            let name = if mode == 1 { 'A' } else { 'B' };
+            let cause = format!("the scales of {name} have the shape {given:?}, and need {own:?} for each batch");
+            return Err(Error::argument(cause));
+        }
         if let Some(block_rows) = block_rows {
             return Ok(Scaling::Blocks(values.broadcast((batches, own[0], depth))?, block_rows));
         }
-        let mut strides = [batch_stride, 0, 0];
-        strides[mode] = if own == [1] { 0 } else { steps[steps.len() - 1] };
-        Ok(Scaling::Result(values.strided(0, result, strides)?))
+        let repeated = values.broadcast((result[3 - mode], batches, rows))?;
+        Ok(Scaling::Result(repeated.permuted(if mode == 1 { (1, 2, 0) } else { (1, 0, 2) })?))
     }
 }
 

@@ -120,6 +120,20 @@ fn scales_fp8_by_tensor_by_row_and_by_block() {
 }
 
 #[test]
+fn scales_by_row_may_have_any_stride() {
+    let device = Device::from_env().unwrap();
+    let (a, mut d) =
+        (device.upload(&[e4m3::from_f32(1.0); 32], (2, 16)).unwrap(), device.zeros::<f32>((2, 2)).unwrap());
+    let table = device.upload(&[1.0f32, 3.0, 2.0, 9.0], (2, 2)).unwrap();
+    let (column, repeated) = (table.select(1, 0).unwrap(), table.strided(1, 2, 0).unwrap());
+    Gemm::new(&a, &a.transposed(), &mut d)
+        .scales(Scales::Rows(&column), Scales::Rows(&repeated))
+        .launch(&device)
+        .unwrap();
+    assert_eq!(device.download(&d).unwrap(), [48.0, 48.0, 96.0, 96.0]);
+}
+
+#[test]
 fn promoted_sums_of_fp8_keep_small_terms_beside_a_large_one() {
     let device = Device::from_env().unwrap();
     let k = 1024;

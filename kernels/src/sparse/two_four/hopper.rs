@@ -26,6 +26,9 @@ pub fn two_four_hopper<T: Element, D: Element, const N: usize>(
     let k_tiles = b.dim(1).div_ceil(tile_k).max(1);
     let warpgroups = if tile_m.is_multiple_of(128) { 2 } else { tile_m / 64 };
     let block = threads(128 + 128 * warpgroups);
+    // One wgmma's sums must fit in the registers that a thread starts with.
+    let widest = 2 * ((512 / (1 + warpgroups) / 8 * 8).saturating_sub(32));
+    require(tile_n <= widest, format!("a 2:4 tile of {tile_m} rows has registers for {widest} columns, not {tile_n}"));
     let cluster = block.cluster(config.cluster());
     let tiles =
         TileScheduler::new(&cluster, (d.dim(0).div_ceil(tile_m), d.dim(1).div_ceil(tile_n)), config.band_rows());

@@ -28,3 +28,16 @@ fn refuses_an_input_that_does_not_broadcast() {
     let error = elementwise(&device, [&x], &mut y, |[x]| x).unwrap_err().to_string();
     assert!(error.contains("broadcast"), "{error}");
 }
+
+#[test]
+fn the_function_sees_only_elements_that_exist() {
+    let device = device();
+    for shape in [(1, 3), (1, 4097), (5, 12)] {
+        let len = shape.0 * shape.1;
+        let [x, divisor] = [6, 2].map(|value| device.upload(&vec![value; len], shape).unwrap());
+        let mut y = device.zeros::<i32>((shape.0, shape.1 + 4)).unwrap();
+        let mut y = y.view_mut().narrow(1, 0, shape.1).unwrap();
+        elementwise(&device, [&x, &divisor], &mut y, |[x, divisor]| x / divisor).unwrap();
+        assert_eq!(device.download(&y).unwrap(), vec![3; len]);
+    }
+}
