@@ -1,6 +1,6 @@
 //! The range and divisor of an operation's result, from those of its operands.
 
-use super::{Values, gcd, is_counted};
+use super::{Values, gcd, is_counted, is_unsigned};
 use crate::ir::{DType, Def, Facts, Scalar, ValueId};
 
 impl Values {
@@ -85,7 +85,11 @@ impl Values {
 
     pub(super) fn is_at_most(&self, a: ValueId, b: ValueId) -> bool {
         let has = |id, op, operand| self.operands_of::<2>(id, op).is_some_and(|pair| pair.contains(&operand));
-        a == b || self[a].facts.max <= self[b].facts.min || has(a, Scalar::Min, b) || has(b, Scalar::Max, a)
+        let is_rounded_down = self.by_constant(a, Scalar::Mul).is_some_and(|(quotient, factor)| {
+            is_unsigned(self[a].ty) && self.by_constant(quotient, Scalar::Div) == Some((b, factor))
+        });
+        let is_in_range = self[a].facts.max <= self[b].facts.min;
+        a == b || is_in_range || is_rounded_down || has(a, Scalar::Min, b) || has(b, Scalar::Max, a)
     }
 
     fn is_below(&self, a: ValueId, b: ValueId) -> bool {

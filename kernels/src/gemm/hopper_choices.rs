@@ -24,8 +24,8 @@ const MIN_SPLIT_STEPS: usize = 4;
 const MAX_DEFERRING_STEPS: usize = 48;
 /// With more sums than this in a thread, a split or a group's ragged edge has too few registers.
 const MAX_PLAIN_SUMS: usize = 128;
-/// The largest tile of which two blocks fit on a multiprocessor with enough stages.
-const MAX_LIGHT_TILE: [usize; 2] = [64, 96];
+/// The largest tiles of which two blocks fit on a multiprocessor with enough stages.
+const MAX_LIGHT_TILES: [[usize; 2]; 2] = [[64, 96], [128, 16]];
 /// The rows over which a swizzle repeats.
 const ATOM_ROWS: usize = 8;
 const STORE_BUFFER_BYTES: usize = 8 << 10;
@@ -46,7 +46,8 @@ fn tiles(shape: &Shape) -> impl Iterator<Item = GemmConfig> {
         let config = GemmConfig::default().with_ping_pong(is_ping_pong);
         widths.iter().map(move |&n| config.with_tile(m, n, LINE_BYTES / shape.operand_bytes))
     });
-    let is_light = |config: &GemmConfig| config.tile[0] <= MAX_LIGHT_TILE[0] && config.tile[1] <= MAX_LIGHT_TILE[1];
+    let is_light =
+        |config: &GemmConfig| MAX_LIGHT_TILES.iter().any(|&[m, n]| config.tile[0] <= m && config.tile[1] <= n);
     let light = plain.clone().filter(is_light).map(|config| config.with_blocks_per_sm(2));
     plain.chain(light).map(move |config| with_most_stages(shape, config)).filter(move |&config| {
         // Rows narrower than the widest swizzle would take many small copies.

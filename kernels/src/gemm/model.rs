@@ -45,6 +45,9 @@ const MAX_UNSPILLED_SUMS: usize = 96;
 const CLUSTER_START: [f32; 2] = [108.0, 116.0];
 /// Starting only once the kernel before has ended, and more for clusters.
 const LATE_START: [f32; 2] = [214.0, 326.0];
+/// What a late start costs more in a product so thin that only memory counts, which idles meanwhile. Timed, not fitted.
+const IDLE_MEMORY: f32 = 1100.0;
+const MAX_THIN_SIZE: usize = 16;
 
 /// The clusters of a product, each with its tiles.
 pub(super) struct Waves {
@@ -150,7 +153,8 @@ pub(super) fn time(shape: &Shape, config: GemmConfig) -> f32 {
 
     let is_cluster = config.cluster() > 1;
     let is_late = 2.0 * busy(waves.full * waves.resident + waves.last * splits) > config.blocks_per_sm as f32;
+    let is_thin = shape.sizes[0].min(shape.sizes[1]) <= MAX_THIN_SIZE;
     let start = when(is_cluster, CLUSTER_START[0] + when(shape.has_whole_lines(), CLUSTER_START[1]))
-        + when(is_late, LATE_START[0] + when(is_cluster, LATE_START[1]));
+        + when(is_late, LATE_START[0] + when(is_cluster, LATE_START[1]) + when(is_thin, IDLE_MEMORY));
     start + working.hypot(batches * bytes / MEMORY_BYTES) + contention + when(splits > 1, meeting)
 }

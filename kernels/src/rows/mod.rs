@@ -1,5 +1,6 @@
 //! Kernels that reduce each row of a matrix and then rewrite it, at the speed of memory.
 
+mod columns;
 mod norm;
 mod row;
 mod softmax;

@@ -1,6 +1,8 @@
 //! How threads share a row. It is read once and kept in the registers of a block or a cluster; one too long for that is
 //! read again, from L2.
 
+use std::cell::OnceCell;
+
 use warploom::layout::{Gmem, layout};
 use warploom::prelude::*;
 use warploom::{CacheHint, Cluster, Tensor, target, wait_for_previous_kernel};
@@ -12,7 +14,7 @@ const MAX_CLUSTER: usize = 8;
 const VECTOR: usize = 8;
 /// What one thread can hold, with enough threads on an SM to keep memory busy.
 const MAX_ELEMENTS: usize = 56;
-const VECTOR_BITS: usize = 128;
+pub(super) const VECTOR_BITS: usize = 128;
 /// With fewer, the ragged ends of an unaligned row would be most of it.
 const MIN_THREADS_FOR_HEAD: usize = 32;
 
@@ -55,25 +57,36 @@ impl RowConfig {
 /// A piece of a row.
 #[derive(Clone, Copy)]
 pub(super) enum Part {
-    /// The few elements before the first aligned one.
-    Head,
+    /// The few elements before the first aligned run and after the last.
+    Ends,
     /// The rest is cut into chunks, of which each thread takes its number of elements.
     Chunk(Val<usize>),
 }
 
+/// The `len` columns that start `by`, under 16 bytes, after the aligned column `first`.
+#[derive(Clone, Copy)]
+pub(super) struct DisplacedChunk {
+    pub(super) first: Val<usize>,
+    pub(super) len: usize,
+    pub(super) by: Val<usize>,
+}
+
 /// One thread's view of its row of the input and of the output.
 pub(super) struct Row<T> {
-    block: Group,
+    pub(super) block: Group,
     cluster: Cluster,
     config: RowConfig,
     x: In<T>,
     y: Out<T>,
-    /// The length of the head, if the row has one.
+    /// How many elements precede the first aligned run, if the row has ends.
     head: Option<Val<usize>>,
     /// `(thread, value)` to a position in a chunk of the row.
     shares: Layout,
+    /// How many neighbours a thread takes together.
+    run: usize,
     fill: Val<T>,
-    held: Vec<(Part, Fragment<T>)>,
+    /// Loaded at the first reading, so that a kernel can start other fetches before it.
+    held: OnceCell<Vec<(Part, Fragment<T>)>>,
 }
 
 #[device]
@@ -84,8 +97,11 @@ impl<T: Element> Row<T> {
         let (config, sharers, elements) = (RowConfig { holders, ..config }, config.threads, config.elements);
         require(x.rank() == 2 && y.rank() == 2, "the input and the output must be matrices");
         require((x.dim(0) == y.dim(0)) & (x.dim(1) == y.dim(1)), "the input and the output must have one shape");
-        let is_valid = sharers.is_power_of_two() && elements > 0 && elements.is_multiple_of(VECTOR);
-        require(is_valid, "a row takes a power of two of threads, and each of them a multiple of 8 elements");
+        let is_valid = sharers.is_power_of_two() && elements.is_multiple_of(VECTOR);
+        require(
+            is_valid && [sharers, elements].iter().all(|count| (1..=1024).contains(count)),
+            "a row takes a power of two of threads, and each of them a multiple of 8 elements, both up to 1024",
+        );
         if let Some(blocks) = holders {
             require(x.dim(1) <= blocks * sharers * elements, "the config was made for shorter rows");
         }
@@ -98,12 +114,15 @@ impl<T: Element> Row<T> {
         let widest = (VECTOR_BITS / T::DTYPE.bits() as usize).min(VECTOR);
         let has_head = sharers >= MIN_THREADS_FOR_HEAD && y.contiguous_mode().is_some() && y.vector_len(0) < widest;
         let head = has_head.then(|| y.distance_to_alignment());
-        let vector = if has_head { widest } else { x.vector_len(0).max(y.vector_len(0)).min(VECTOR) };
-        let shares = layout!((sharers, (vector, elements / vector)):(vector, (1, vector * sharers)));
-        let row = Row { block, cluster, config, x, y, head, shares, fill: Val::from(fill).cast(), held: Vec::new() };
-        let parts = head.map(|_| Part::Head).into_iter().chain(holders.map(|_| Part::Chunk(row.cluster.rank())));
-        let held = parts.map(|part| (part, row.share(&row.x, part).load_or(row.fill))).collect();
-        Row { held, ..row }
+        let run = if has_head { widest } else { x.vector_len(0).max(y.vector_len(0)).min(VECTOR) };
+        let shares = layout!((sharers, (run, elements / run)):(run, (1, run * sharers)));
+        Row { block, cluster, config, x, y, head, shares, run, fill: Val::from(fill).cast(), held: OnceCell::new() }
+    }
+
+    fn load_held(&self) -> Vec<(Part, Fragment<T>)> {
+        let chunk = self.config.holders.map(|_| Part::Chunk(self.cluster.rank()));
+        let parts = self.head.map(|_| Part::Ends).into_iter().chain(chunk);
+        parts.map(|part| (part, self.share(&self.x, part).load_or(self.fill))).collect()
     }
 
     pub(super) fn len(&self) -> Val<usize> {
@@ -111,34 +130,67 @@ impl<T: Element> Row<T> {
     }
 
     /// This thread's elements of a part of anything as long as the row.
-    pub(super) fn share<U, A>(&self, vector: &Tensor<U, Gmem, A>, part: Part) -> Tensor<U, Gmem, A> {
-        let RowConfig { threads, elements, .. } = self.config;
-        let thread = self.block.thread() % threads;
+    pub(super) fn share<A>(&self, vector: &Tensor<T, Gmem, A>, part: Part) -> Tensor<T, Gmem, A> {
         match part {
-            Part::Head => {
-                vector.tile(1, thread).masked((thread < self.head.unwrap_or(0.into())) & (self.cluster.rank() == 0))
+            Part::Ends => {
+                let skipped = if self.thread() < self.head.unwrap_or(0.into()) { 0 } else { self.chunked_len() };
+                vector.tile(1, self.thread() + skipped).masked(self.cluster.rank() == 0)
             }
             Part::Chunk(chunk) => {
-                let rest = self.head.map_or(vector.clone(), |head| vector.skip(0, head).with_alignment_tests());
-                rest.tile(threads * elements, chunk).partition(&self.shares, thread).reshape(elements)
+                let rest = self
+                    .head
+                    .map_or(vector.clone(), |head| vector.narrow(0, head, self.chunked_len()).with_alignment_tests());
+                self.share_of_chunk(&rest, chunk)
             }
         }
     }
 
-    /// Which of this thread's elements of a part exist.
+    pub(super) fn share_of_chunk<S, A>(&self, vector: &Tensor<T, S, A>, chunk: Val<usize>) -> Tensor<T, S, A> {
+        let RowConfig { threads, elements, .. } = self.config;
+        vector.tile(threads * elements, chunk).partition(&self.shares, self.thread()).reshape(elements)
+    }
+
+    /// The row without its ends.
+    fn chunked_len(&self) -> Val<usize> {
+        self.head.map_or(self.len(), |head| self.len().saturating_sub(head) / self.run * self.run)
+    }
+
+    /// Among those that share the row.
+    fn thread(&self) -> Val<usize> {
+        self.block.thread() % self.config.threads
+    }
+
+    /// How many of this thread's elements of a part exist. They are its first.
+    pub(super) fn count(&self, part: Part) -> Val<u32> {
+        let Part::Chunk(chunk) = part else { return self.share(&self.x, part).contains(0) as u32 };
+        let (size, turn) = (self.config.threads * self.config.elements, self.config.threads * self.run);
+        let len = self.chunked_len().saturating_sub(chunk * size).min(size);
+        (len / turn * self.run + (len % turn).saturating_sub(self.thread() * self.run).min(self.run)) as u32
+    }
+
+    /// Which of this thread's elements of a part exist. A run exists whole or not at all.
     pub(super) fn exists(&self, part: Part) -> Fragment<bool> {
-        let mine = self.share(&self.x, part);
-        Fragment::from_fn(mine.shape(), |[i]| mine.contains(i))
+        let count = self.count(part);
+        Fragment::from_fn(self.share(&self.x, part).shape(), |[i]| count > (i / self.run * self.run) as u32)
+    }
+
+    /// Where this block's only chunk lies among the columns, if a head has pushed it out of line with them.
+    pub(super) fn displaced_chunk(&self) -> Option<DisplacedChunk> {
+        let len = self.config.threads * self.config.elements;
+        let (by, _) =
+            self.head.zip(self.config.holders).filter(|_| self.run * T::DTYPE.bits() as usize == VECTOR_BITS)?;
+        Some(DisplacedChunk { first: self.cluster.rank() * len, len, by })
     }
 
     fn for_each_part(&self, cache: CacheHint, visit: impl Fn(Part, Fragment<f32>)) {
+        let held = self.held.get_or_init(|| self.load_held());
         if self.config.holders.is_none() {
             for chunk in 0..self.len().div_ceil(self.config.threads * self.config.elements) {
                 let part = Part::Chunk(chunk);
                 visit(part, self.share(&self.x.with_cache(cache), part).load_or(self.fill).cast());
             }
         }
-        for (part, values) in &self.held {
+        for (part, values) in held {
             visit(*part, values.cast());
         }
     }

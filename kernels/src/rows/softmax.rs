@@ -15,6 +15,10 @@ fn weight(x: Val<f32>, top: Val<f32>) -> Val<f32> {
 /// The kernel of [`softmax`](super::softmax).
 #[kernel]
 pub fn softmax_rows<T: Element>(x: In<T>, y: Out<T>, config: RowConfig) {
+    require(
+        T::DTYPE.is_float() && T::DTYPE.bits() >= 16,
+        format!("softmax takes floats of 16 bits or more, not {}", T::DTYPE),
+    );
     let row = Row::new(&x, &y, f32::NEG_INFINITY, config);
     // A finite start keeps −∞ from being subtracted from itself.
     let mut top = f32::MIN;

@@ -49,3 +49,11 @@ fn rows_that_straddle_lines_get_large_clusters_and_few_rows_are_swapped() {
     assert!(first([6144; 3]).cluster() <= 2);
     assert_eq!(first([16, 12288, 4096]).tile()[1], 16);
 }
+
+#[test]
+fn a_thin_product_that_fills_the_card_leaves_room_for_the_next_kernel() {
+    for sizes in [[1, 14336, 4096], [16, 14336, 4096], [16, 12288, 4096]] {
+        let first = candidates::<bf16, bf16>(sizes, [false, true, false])[0];
+        assert_eq!(first, first.with_blocks_per_sm(2), "{sizes:?}");
+    }
+}

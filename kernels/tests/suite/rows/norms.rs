@@ -144,3 +144,29 @@ fn a_target_with_no_clusters_reads_a_long_row_twice() {
     softmax(&device, &x, &mut y).unwrap();
     assert_close(&device.download(&y).unwrap(), &by_row(&values, 20_001, plain_softmax), 1e-30, 1.1);
 }
+
+#[test]
+fn the_weights_meet_their_columns_at_every_alignment_of_the_row() {
+    for len in [1017, 1024 + 1, 2048 + 9, 9001] {
+        check_norms(&wavy::<bf16>(8 * len, 0), len, 1.1);
+        check_norms(&wavy::<f32>(4 * len, 0), len, 64.0);
+    }
+    let (x, mut y) = (Buffer::<bf16>::stand_in((8, 1001)).unwrap(), Buffer::stand_in((8, 1001)).unwrap());
+    let (weight, config) = (Buffer::stand_in(1001).unwrap(), RowConfig::new(1001, 128, 8));
+    let source = normalize_rows(&x, &weight, None, 1e-5, &mut y, Norm::Rms, config).source(Arch::Sm90).unwrap();
+    assert!(source.contains("cp.async"), "{source}");
+}
+
+#[test]
+fn what_cannot_be_computed_is_refused() {
+    let device = device();
+    let (x, mut y) = (device.zeros::<f32>((2, 4)).unwrap(), device.zeros((2, 4)).unwrap());
+    let (narrow, mut narrow_y) = (device.zeros::<warploom::e4m3>((2, 4)).unwrap(), device.zeros((2, 4)).unwrap());
+    for (outcome, cause) in [
+        (rms_norm(&device, &x, &x.select(0, 0).unwrap(), f32::NAN, &mut y), "epsilon"),
+        (softmax(&device, &narrow, &mut narrow_y), "not e4m3"),
+        (softmax_rows(&x, &mut y, RowConfig::new(4, 1 << 62, 8)).launch(&device), "up to 1024"),
+    ] {
+        assert!(outcome.as_ref().is_err_and(|error| error.to_string().contains(cause)), "{outcome:?}");
+    }
+}
