@@ -1,5 +1,8 @@
 //! Clusters: blocks that run together and can reach each other's shared memory.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use warploom_codegen::lang::{Fragment, Val, instr, require, smem};
 use warploom_codegen::trace;
 use warploom_layout::{Element, Layout};
@@ -14,7 +17,10 @@ pub struct Cluster {
     rank: Val<usize>,
     /// The blocks in a column, whose ranks are consecutive.
     down: usize,
+    waits_before_leaving: Rc<RefCell<Vec<Wait>>>,
 }
+
+type Wait = Box<dyn Fn()>;
 
 /// Some of a cluster's blocks, this one among them, that share their loads of a tile.
 #[derive(Clone, Copy)]
@@ -30,14 +36,14 @@ impl Group {
     #[track_caller]
     pub fn cluster(&self, size: usize) -> Cluster {
         let _call = enter();
-        Cluster { block: self.clone(), size, rank: instr::cluster_rank(size), down: size }
+        Cluster { size, rank: instr::cluster_rank(size), down: size, ..Cluster::of_one(self) }
     }
 }
 
 impl Cluster {
     /// The block as a cluster of its own, whatever cluster it is launched in.
     pub(crate) fn of_one(block: &Group) -> Self {
-        Cluster { block: block.clone(), size: 1, rank: 0.into(), down: 1 }
+        Cluster { block: block.clone(), size: 1, rank: 0.into(), down: 1, waits_before_leaving: Rc::default() }
     }
 
     /// The number of blocks.
@@ -127,12 +133,19 @@ impl Cluster {
             .unwrap_or(values)
     }
 
-    /// Keeps this block, and so its shared memory, until the others are done with it. It ends a kernel whose blocks
-    /// reach each other.
+    /// Has [`Cluster::leave`] run `wait`, for arrivals from other blocks that its barrier could overtake.
+    pub(crate) fn before_leaving(&self, wait: impl Fn() + 'static) {
+        self.waits_before_leaving.borrow_mut().push(Box::new(wait));
+    }
+
+    /// Keeps this block, and so its shared memory, until the others have read it and have released the stages of its
+    /// pipelines. It ends a kernel whose blocks reach each other in those ways. It waits for no write: after other
+    /// stores or arrivals that nobody awaits, end with [`Cluster::sync`].
     #[track_caller]
     pub fn leave(&self) {
         let _call = enter();
         if self.size > 1 {
+            self.waits_before_leaving.borrow().iter().for_each(|wait| wait());
             instr::cluster_arrive_relaxed();
             instr::cluster_wait();
         }

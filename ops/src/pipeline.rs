@@ -4,6 +4,7 @@
 //! data reached has released it. Each thread keeps its own place in the ring, and flips a parity at every lap.
 
 use std::cell::Cell;
+use std::rc::Rc;
 
 use warploom_codegen::lang::instr::{self, Mbarrier, Mbarriers};
 use warploom_codegen::lang::{Readable, Shared, Tensor, Val, Var, require, rolled};
@@ -19,9 +20,16 @@ pub struct Pipeline {
     cluster: Cluster,
     full: Mbarriers,
     empty: Mbarriers,
-    filling: Cursor,
+    producer: Rc<Producer>,
     reading: Cursor,
     releasing: Cursor,
+}
+
+/// A thread's part in filling the ring.
+struct Producer {
+    empty: Mbarriers,
+    filling: Cursor,
+    has_filled: Var<bool>,
 }
 
 /// A place in the ring.
@@ -76,6 +84,27 @@ impl Cursor {
 }
 
 #[device]
+impl Producer {
+    /// Waits until the next stage is empty.
+    fn acquire(&self) -> Stage {
+        let (stage, parity) = self.filling.advance();
+        self.empty.at(stage.index).wait(parity);
+        self.has_filled.set(true);
+        stage
+    }
+
+    fn drain(&self) {
+        if self.has_filled.get() {
+            let (next, parity) = (self.filling.stage.get(), self.filling.parity.get());
+            // The stages before the next are a lap ahead.
+            for stage in rolled(0..self.filling.stages as u32) {
+                self.empty.at(stage).wait(parity ^ (stage < next) as u32);
+            }
+        }
+    }
+}
+
+#[device]
 impl Pipeline {
     /// A ring that `producers` threads fill, one being enough for TMA, and `consumers` threads, in whole warps, empty.
     /// Every thread of the block must call this.
@@ -84,7 +113,7 @@ impl Pipeline {
     }
 
     /// [`Pipeline::new`] in each block of a cluster, whose producers may fill the stages of their row and column. The
-    /// kernel must end with [`Cluster::leave`].
+    /// consumers must release every stage that was filled, and the kernel must end with [`Cluster::leave`].
     pub fn across(cluster: &Cluster, stages: usize, producers: usize, consumers: usize) -> Self {
         require(stages > 0, "a pipeline needs a stage");
         require(consumers.is_multiple_of(WARP), "the consumers of a pipeline are whole warps");
@@ -98,14 +127,17 @@ impl Pipeline {
         cluster.sync();
         // On the first lap, a wait for parity 1 passes at once: every stage starts empty.
         let (filling, reading, releasing) = (Cursor::new(stages, 1), Cursor::new(stages, 0), Cursor::new(stages, 0));
-        Pipeline { cluster: cluster.clone(), full, empty, filling, reading, releasing }
+        let has_filled = Var::new(false);
+        let producer = Rc::new(Producer { empty: empty.clone(), filling, has_filled });
+        let leaving = Rc::clone(&producer);
+        cluster.before_leaving(move || leaving.drain());
+        Pipeline { cluster: cluster.clone(), full, empty, producer, reading, releasing }
     }
 
     /// Waits until the next stage is empty, runs `fill`, and hands the stage over for when its copies have arrived.
     /// Each producer thread calls it.
     pub fn produce(&self, fill: impl FnOnce(&Filling)) {
-        let (stage, parity) = self.filling.advance();
-        self.empty.at(stage.index).wait(parity);
+        let stage = self.producer.acquire();
         let full = self.full.at(stage.index);
         let filling = Filling { stage, full, bytes: Var::new(0u32), uses_cp_async: Cell::new(false) };
         fill(&filling);
@@ -121,19 +153,15 @@ impl Pipeline {
     /// [`Pipeline::produce`] for a ring of accumulators in tensor memory: the stage is handed over once the products
     /// that `multiply` starts are complete.
     pub fn produce_in_tmem(&self, multiply: impl FnOnce(Stage)) {
-        let (stage, parity) = self.filling.advance();
-        self.empty.at(stage.index).wait(parity);
+        let stage = self.producer.acquire();
         multiply(stage);
         instr::tmem_commit(&self.full.at(stage.index));
     }
 
-    /// Waits until every stage is empty. It ends a producer whose stages [`Pipeline::release_after_products`] releases,
+    /// Waits until the stages that this thread filled are empty. It ends a producer whose stages [`Pipeline::release_after_products`] releases,
     /// since those arrivals may otherwise outlive the block.
     pub fn drain(&self) {
-        for _ in rolled(0..self.filling.stages) {
-            let (stage, parity) = self.filling.advance();
-            self.empty.at(stage.index).wait(parity);
-        }
+        self.producer.drain();
     }
 
     /// Waits until the next stage is full. Each consumer thread calls it, and [`Pipeline::release`] later.

@@ -49,6 +49,13 @@ pub struct Mbarrier {
     pub released: [Clock; 2],
 }
 
+/// The latest access of its kind by some lanes.
+pub struct Visit {
+    pub stamp: Stamp,
+    /// For a signal, the phase that it counts in: whoever has seen that end knows that the signal has landed.
+    pub phase: Option<Stamp>,
+}
+
 pub struct Block {
     pub shared: Space<Vec<u8>>,
     pub tmem: TensorMemory,
@@ -59,7 +66,7 @@ pub struct Block {
     pub register_counts: Vec<u32>,
     pub spare_registers: u32,
     /// Accesses to its memory that must be over before it exits: other blocks', and bulk copies.
-    pub visitors: Vec<Stamp>,
+    pub visitors: Vec<Visit>,
     /// All that its threads knew when they exited.
     pub parting: Clock,
     pub live_warps: usize,

@@ -1,11 +1,11 @@
 //! A block's shared memory goes when its last thread exits, so whatever can reach that memory must be over by then.
 
-use super::Turn;
+use super::{Turn, Visit};
 use crate::order::{Act, Fact, Stamp};
 use crate::{Finding, FindingKind, lanes};
 
-const OUTLIVE: &str =
-    "end every block of the cluster with a cluster barrier, or wait for the other blocks' last arrivals";
+const OUTLIVE: &str = "end every block with `Cluster::leave`; arrivals and writes from other blocks need \
+                       `Cluster::sync` instead, or a wait for their mbarrier's last phase";
 
 impl Turn<'_, '_> {
     pub fn exit(&mut self) -> Result<(), Finding> {
@@ -20,23 +20,36 @@ impl Turn<'_, '_> {
         block.exit = Some(site);
         self.check_tmem_released()?;
         let block = &self.cluster.blocks[self.rank];
-        block.visitors.iter().try_for_each(|visitor| {
-            match block.parting.unknown(self.cluster.index, visitor, Fact::Done) {
-                0 => Ok(()),
-                lanes => Err(self.outlived(self.rank, &Stamp { lanes, ..*visitor })),
-            }
-        })
+        let unknown = |stamp: &Stamp, fact| block.parting.unknown(self.cluster.index, stamp, fact);
+        let awaited = |phase: Stamp| unknown(&phase, Fact::Done) == 0;
+        block.visitors.iter().filter(|visit| !visit.phase.is_some_and(awaited)).try_for_each(
+            |Visit { stamp, .. }| {
+                // An arrival travels like a write: a relaxed barrier may overtake it.
+                let fact = if stamp.act == Act::Signal { Fact::Visible } else { stamp.act.awaited_fact() };
+                match unknown(stamp, fact) {
+                    0 => Ok(()),
+                    lanes => Err(self.outlived(self.rank, &Stamp { lanes, ..*stamp })),
+                }
+            },
+        )
     }
 
     /// Notes an access to a block's memory that may still be under way when that block's threads exit.
     pub fn visit(&mut self, rank: usize, stamp: Stamp) -> Result<(), Finding> {
+        self.note_visit(rank, Visit { stamp, phase: None })
+    }
+
+    pub fn note_visit(&mut self, rank: usize, visit: Visit) -> Result<(), Finding> {
         if self.cluster.blocks[rank].exit.is_some() {
-            return Err(self.outlived(rank, &stamp));
+            return Err(self.outlived(rank, &visit.stamp));
         }
+        let kind = |Visit { stamp, phase }: &Visit| {
+            (stamp.agent, stamp.lanes, stamp.act.writes(), phase.map(|phase| phase.agent))
+        };
         let visitors = &mut self.cluster.blocks[rank].visitors;
-        match visitors.iter_mut().find(|known| (known.agent, known.lanes) == (stamp.agent, stamp.lanes)) {
-            Some(known) => *known = stamp,
-            None => visitors.push(stamp),
+        match visitors.iter_mut().find(|known| kind(known) == kind(&visit)) {
+            Some(known) => *known = visit,
+            None => visitors.push(visit),
         }
         Ok(())
     }

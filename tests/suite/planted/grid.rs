@@ -132,3 +132,34 @@ fn clusters() {
         "neighbour gone" => BlockExited,
     ]);
 }
+
+/// Two blocks signal and write to each other, and nobody waits for either.
+#[kernel]
+fn farewell(x: In<u32>, y: InOut<u32>, bug: Bug) {
+    let rank = cluster_rank(2);
+    let thread = thread_index(128);
+    let (inbox, arrived) = (smem::<u32>(Layout::row_major(128)), Mbarriers::new(1));
+    if thread == 0 {
+        arrived.init(128);
+    }
+    cluster_arrive();
+    cluster_wait();
+    y[rank * 128 + thread] = x[rank * 128 + thread];
+    if !bug.is("write on its way") {
+        arrived.at(0).arrive_at_block(1 - rank); // <- arrival on its way
+    }
+    if !bug.is("arrival on its way") {
+        inbox.of_block(1 - rank)[thread] = 0; // <- write on its way
+    }
+    if bug.is("arrival on its way") || bug.is("write on its way") {
+        cluster_arrive_relaxed()
+    } else {
+        cluster_arrive()
+    }
+    cluster_wait();
+}
+
+#[test]
+fn a_relaxed_barrier_overtakes_arrivals_and_writes() {
+    planted!("grid.rs", farewell, |i| i, ["arrival on its way" => BlockExited, "write on its way" => BlockExited]);
+}

@@ -81,7 +81,7 @@ fn gemm_pipeline() {
         mutation("an empty stage counts one block only", init_empty, half_the_arrivals, AsyncHazard, Some(LOAD)),
         mutation("mbarriers are not initialised", init_full, Delete, Unwritten, Some(WAIT_FULL)),
         mutation("no barrier after their initialisation", cluster_barrier, Delete, Race, Some(init_full)),
-        second(mutation("no barrier before the exit", cluster_barrier, Delete, BlockExited, Some(RELEASE))),
+        second(mutation("no wait for the last releases", WAIT_EMPTY, Delete, BlockExited, Some(RELEASE))),
     ];
     mutations.into_iter().for_each(|mutation| mutation.check(multiply));
 }

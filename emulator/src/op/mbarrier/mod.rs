@@ -6,7 +6,7 @@ mod commit;
 use warploom_codegen::ir::{Address, Scope, ValueId};
 
 use crate::lanes::{self, ALL, Mask};
-use crate::machine::{Flow, Mbarrier, Place, Turn};
+use crate::machine::{Flow, Mbarrier, Place, Turn, Visit};
 use crate::order::{Act, Agent, Clock, Fact, Stamp};
 use crate::{Finding, FindingKind};
 
@@ -111,7 +111,7 @@ impl Turn<'_, '_> {
             let mask = lanes::each(mask).take(room as usize).fold(0, |mask, lane| mask | 1 << lane);
             let stamp = self.stamp(Act::Signal, mask);
             if id.rank != self.rank {
-                self.visit(id.rank, stamp)?;
+                self.note_visit(id.rank, Visit { stamp, phase: Some(self.phase_stamp(id, Act::Signal, lane)) })?;
             }
             self.check_signal(id, mask, false)?;
             if let Some(bytes) = bytes.map(|bytes| self.value(bytes)[lane] * u64::from(mask.count_ones())) {
