@@ -19,13 +19,12 @@ use crate::{Cluster, Group, Team};
 pub struct Pipeline {
     cluster: Cluster,
     full: Mbarriers,
-    empty: Mbarriers,
     producer: Rc<Producer>,
     reading: Cursor,
     releasing: Cursor,
 }
 
-/// A thread's part in filling the ring.
+/// A thread's part in filling the ring, with the barriers on which the consumers give stages back to it.
 struct Producer {
     empty: Mbarriers,
     filling: Cursor,
@@ -128,10 +127,10 @@ impl Pipeline {
         // On the first lap, a wait for parity 1 passes at once: every stage starts empty.
         let (filling, reading, releasing) = (Cursor::new(stages, 1), Cursor::new(stages, 0), Cursor::new(stages, 0));
         let has_filled = Var::new(false);
-        let producer = Rc::new(Producer { empty: empty.clone(), filling, has_filled });
+        let producer = Rc::new(Producer { empty, filling, has_filled });
         let leaving = Rc::clone(&producer);
         cluster.before_leaving(move || leaving.drain());
-        Pipeline { cluster: cluster.clone(), full, empty, producer, reading, releasing }
+        Pipeline { cluster: cluster.clone(), full, producer, reading, releasing }
     }
 
     /// Waits until the next stage is empty, runs `fill`, and hands the stage over for when its copies have arrived.
@@ -158,8 +157,8 @@ impl Pipeline {
         instr::tmem_commit(&self.full.at(stage.index));
     }
 
-    /// Waits until the stages that this thread filled are empty. It ends a producer whose stages [`Pipeline::release_after_products`] releases,
-    /// since those arrivals may otherwise outlive the block.
+    /// Waits until the stages that this thread filled are empty. It ends a producer whose stages
+    /// [`Pipeline::release_after_products`] releases, since those arrivals may otherwise outlive the block.
     pub fn drain(&self) {
         self.producer.drain();
     }
@@ -180,7 +179,7 @@ impl Pipeline {
     /// wgmmas that read registers can make ptxas serialise them.
     pub fn release_if(&self, condition: Val<bool>) {
         let (stage, _) = self.releasing.advance_if(condition);
-        let (empty, lane) = (self.empty.at(stage.index), self.cluster.block.lane());
+        let (empty, lane) = (self.producer.empty.at(stage.index), self.cluster.block.lane());
         instr::sync_warp();
         if condition & self.cluster.is_in_line_with(lane) {
             if self.cluster.size() == 1 { empty.arrive() } else { empty.arrive_at_block(lane) }
@@ -197,7 +196,7 @@ impl Pipeline {
     /// [`Pipeline::release`] by one thread for its warp, once its products in tensor memory are complete.
     pub fn release_after_products(&self) {
         require(self.cluster.shape().contains(&1), "with tensor memory, a cluster is one row or one column");
-        let empty = self.empty.at(self.releasing.advance().0.index);
+        let empty = self.producer.empty.at(self.releasing.advance().0.index);
         match self.cluster.size() {
             1 => instr::tmem_commit(&empty),
             blocks => instr::tmem_commit_multicast(&empty, (1 << blocks) - 1),

@@ -21,17 +21,18 @@ impl Turn<'_, '_> {
         self.check_tmem_released()?;
         let block = &self.cluster.blocks[self.rank];
         let unknown = |stamp: &Stamp, fact| block.parting.unknown(self.cluster.index, stamp, fact);
-        let awaited = |phase: Stamp| unknown(&phase, Fact::Done) == 0;
-        block.visitors.iter().filter(|visit| !visit.phase.is_some_and(awaited)).try_for_each(
-            |Visit { stamp, .. }| {
-                // An arrival travels like a write: a relaxed barrier may overtake it.
-                let fact = if stamp.act == Act::Signal { Fact::Visible } else { stamp.act.awaited_fact() };
-                match unknown(stamp, fact) {
-                    0 => Ok(()),
-                    lanes => Err(self.outlived(self.rank, &Stamp { lanes, ..*stamp })),
-                }
-            },
-        )
+        for Visit { stamp, phase } in &block.visitors {
+            if phase.is_some_and(|phase| unknown(&phase, Fact::Done) == 0) {
+                continue;
+            }
+            // An arrival travels like a write: a relaxed barrier may overtake it.
+            let fact = if stamp.act == Act::Signal { Fact::Visible } else { stamp.act.awaited_fact() };
+            let lanes = unknown(stamp, fact);
+            if lanes != 0 {
+                return Err(self.outlived(self.rank, &Stamp { lanes, ..*stamp }));
+            }
+        }
+        Ok(())
     }
 
     /// Notes an access to a block's memory that may still be under way when that block's threads exit.
@@ -39,6 +40,7 @@ impl Turn<'_, '_> {
         self.note_visit(rank, Visit { stamp, phase: None })
     }
 
+    /// [`Turn::visit`] for an access that the end of a phase may also vouch for.
     pub fn note_visit(&mut self, rank: usize, visit: Visit) -> Result<(), Finding> {
         if self.cluster.blocks[rank].exit.is_some() {
             return Err(self.outlived(rank, &visit.stamp));
