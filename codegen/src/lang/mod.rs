@@ -1,6 +1,7 @@
 //! The kernel language: what a `#[kernel]` body calls to build its IR.
 
 mod debug;
+mod derivative;
 mod hints;
 mod inline_ptx;
 pub mod instr;
@@ -13,6 +14,7 @@ mod tensor;
 mod val;
 mod view;
 
+pub use derivative::{derivative, value_and_derivative};
 pub use inline_ptx::{PtxValues, ptx, ptx_with_model};
 pub use launch::{
     GridShape, blocks_per_sm, grid, hint, require, resident_clusters, sm_count, target, wait_for_previous_kernel,

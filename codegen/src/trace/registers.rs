@@ -79,6 +79,11 @@ pub fn reserve(ty: DType) -> Registers {
 }
 
 impl Registers {
+    /// Those that an enclosing region has declared.
+    pub(super) fn declared(id: RegistersId) -> Self {
+        with(|builder| Registers { id, count: builder.kernel[id].len, trace: builder.trace, region: 0 })
+    }
+
     pub fn count(self) -> u32 {
         self.count
     }
@@ -127,7 +132,7 @@ impl Registers {
     }
 
     #[track_caller]
-    pub(super) fn read_as(self, index: u32, to_merge: bool) -> Node {
+    pub(crate) fn read_as(self, index: u32, to_merge: bool) -> Node {
         let register = self.register(index);
         let (known, ty) = with(|builder| {
             let known = builder.contents.known.get(&register).copied();

@@ -17,6 +17,8 @@ use crate::ir::{
 #[derive(Default)]
 pub struct Replay<'a> {
     outer: Option<&'a Replay<'a>>,
+    /// Whether the values and variables that the recorded code does not define exist where it is replayed.
+    is_in_place: bool,
     values: RefCell<FxHashMap<ValueId, Node>>,
     registers: RefCell<FxHashMap<RegistersId, Registers>>,
     labels: RefCell<FxHashMap<Label, Label>>,
@@ -33,6 +35,11 @@ pub fn is_replayable(op: &Op) -> bool {
 }
 
 impl Replay<'_> {
+    /// A replay of code where it was recorded.
+    pub fn in_place() -> Self {
+        Replay { is_in_place: true, ..Replay::default() }
+    }
+
     /// A replay of code that may use this one's values, and whose own hide those.
     pub fn inner(&self) -> Replay<'_> {
         Replay { outer: Some(self), ..Replay::default() }
@@ -70,6 +77,7 @@ impl Replay<'_> {
         let known = |id: ValueId| match self.values.borrow().get(&id) {
             Some(&node) => Ok(node),
             None => match Node::of(id).def() {
+                Def::Statement if self.is_in_place => Ok(Node::of(id)),
                 Def::Statement => Ok(self.find(&|replay| replay.values.borrow().get(&id).copied())),
                 Def::Pure(op, operands) if !Node::of(id).is_from_host() => Err((op, operands)),
                 _ => Ok(Node::of(id)),
@@ -93,7 +101,8 @@ impl Replay<'_> {
     }
 
     fn registers(&self, register: Register) -> Registers {
-        self.find(&|replay| replay.registers.borrow().get(&register.array).copied())
+        let of_kernel = self.is_in_place.then(|| Registers::declared(register.array));
+        self.find(&|replay| replay.registers.borrow().get(&register.array).copied().or(of_kernel))
     }
 
     fn operand(&self, value: &mut ValueId) {
