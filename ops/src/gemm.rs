@@ -103,6 +103,17 @@ impl Group {
         Held::read(self, &self.spread(operand, T::DTYPE, matrix.shape()), matrix).into()
     }
 
+    /// [`Group::load_operand`] of a matrix that is stored as another type, and is cast to `T` in the registers.
+    #[track_caller]
+    pub fn load_operand_as<T: Element, U: Element, S: Space, A: Readable>(
+        &self,
+        operand: Operand,
+        matrix: &Tensor<U, S, A>,
+    ) -> Tile<T> {
+        let _call = enter();
+        Held::read(self, &self.spread(operand, T::DTYPE, matrix.shape()), matrix).cast(T::DTYPE).into()
+    }
+
     /// `tile` in the registers from which the tensor cores take that operand. It is free for an accumulator that becomes a
     /// 16-bit A. A product does this itself; do it once for a tile that a loop reuses.
     #[track_caller]

@@ -13,6 +13,9 @@ pub fn eval(op: Scalar, ty: DType, operand_ty: DType, operands: &[u64]) -> u64 {
         Scalar::Extract(index) => field(ty, a >> (u32::from(index) * ty.bits())),
         Scalar::Pack => operands.iter().zip(0..).fold(0, |word, (part, at)| word | part << (at * operand_ty.bits())),
         Scalar::CastPair(to) => cast(to, DType::F32, a) | cast(to, DType::F32, operands[1]) << to.bits(),
+        Scalar::WidenPair => {
+            cast(DType::F16, DType::E4M3, a & 0xff) | cast(DType::F16, DType::E4M3, a >> 8 & 0xff) << 16
+        }
         Scalar::Paired(op, half) => paired(op.scalar(), half, operands),
         Scalar::Math(function) => ty.encode(math(function, ty.decode(a), ty.decode(operands[operands.len() - 1]))),
         Scalar::Approximate(function) => approximate(function, f32::from_bits(a as u32)).to_bits().into(),
@@ -33,7 +36,7 @@ pub fn is_defined(op: Scalar, ty: DType, operand_ty: DType, count: usize) -> boo
         Pack => count <= (64 / operand_ty.bits()) as usize,
         CastPair(to) => count == 2 && to.bits() <= 32,
         Paired(_, half) => half.bits() == 16 && half.is_float(),
-        Cast | Bitcast | Math(_) | Approximate(_) => true,
+        Cast | Bitcast | WidenPair | Math(_) | Approximate(_) => true,
         Add | Sub | Mul | Div | Rem | Neg | Abs | Min | Max | Eq | Ne | Lt | Le => true,
         MulHigh | And | Or | Xor | Not | Shl | Shr | CountOnes | LeadingZeros | ReverseBits => !operand_ty.is_float(),
     }

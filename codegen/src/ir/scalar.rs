@@ -53,6 +53,8 @@ pub enum Scalar {
     Extract(u8),
     /// Casts two `F32` to this type (`F16`, `BF16`, `E4M3` or `E5M2`) and packs them, as one instruction does.
     CastPair(super::DType),
+    /// Casts the two `E4M3` of a `U16` to the two `F16` of a `U32`, as one instruction does.
+    WidenPair,
     /// The operation on the low halves of `U32`s, and on their high halves, as this type (`F16` or `BF16`).
     Paired(Paired, super::DType),
     /// Of `F32` or `F64`.

@@ -21,7 +21,7 @@ impl Values {
             return Some(self.pure(Scalar::Extract(field), ty, &[word]));
         }
         if let (DType::F16 | DType::BF16, &[low, high]) = (field_ty, fields)
-            && let Some(pair) = self.paired(low, high, MAX_PAIRED_DEPTH)
+            && let Some(pair) = self.paired(low, high, MAX_PAIRED_DEPTH).or_else(|| self.widened(low, high))
         {
             return Some(pair);
         }
@@ -53,6 +53,22 @@ impl Values {
         let pair = self.pure(Scalar::Paired(op, self[low].ty), DType::U32, &words);
         self.pairs.insert([low, high], pair);
         Some(pair)
+    }
+
+    /// The word that holds `low` and `high`, if both are casts of `e4m3`. Those are exact in `f16`.
+    fn widened(&mut self, low: ValueId, high: ValueId) -> Option<ValueId> {
+        let source = |field| self.operands_of(field, Scalar::Cast).map(|[x]| x).filter(|&x| self[x].ty == DType::E4M3);
+        let sources = [source(low)?, source(high)?];
+        let bytes = self.pure(Scalar::Pack, DType::U16, &sources);
+        let halves = self.pure(Scalar::WidenPair, DType::U32, &[bytes]);
+        if self[low].ty == DType::F16 {
+            return Some(halves);
+        }
+        let floats = [0, 1].map(|field| {
+            let half = self.pure(Scalar::Extract(field), DType::F16, &[halves]);
+            self.pure(Scalar::Cast, DType::F32, &[half])
+        });
+        Some(self.pure(Scalar::CastPair(DType::BF16), DType::U32, &floats))
     }
 
     /// The word from which `fields` were all extracted in order, and which field of their joint width they are.

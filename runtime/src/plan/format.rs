@@ -36,6 +36,7 @@ pub(super) enum Operation {
     Eq, Ne, Lt, Le, Select, Cast, Bitcast, Pack,
     Extract(u8),
     CastPair(#[serde(with = "dtype")] DType),
+    WidenPair,
     Paired(#[serde(with = "PairedOperation")] Paired, #[serde(with = "dtype")] DType),
     Math(#[serde(with = "MathFunction")] Math),
     Approximate(#[serde(with = "ApproximateFunction")] Approximate),

@@ -64,3 +64,28 @@ fn a_long_chain_with_shared_operands_compiles_and_runs() {
     alternate(&mut x, 1000).launch(&device).unwrap();
     assert_eq!(device.download(&x).unwrap(), [-f16::ONE, f16::ZERO]);
 }
+
+#[kernel]
+fn widen<T: Real>(x: In<warploom::e4m3>, y: Out<T>) {
+    let lane = threads(32).thread();
+    y.tile(8, lane).store(&x.tile(8, lane).load().cast());
+}
+
+#[test]
+fn pairs_of_e4m3_widen_exactly() {
+    fn check<T: Real + Float>(device: &Device) {
+        let all = Vec::from_iter((0..256).map(|n| warploom::e4m3::from_raw(n * 77 % 256)));
+        let (x, mut y) = (device.upload(&all, 256).unwrap(), device.zeros::<T>(256).unwrap());
+        widen(&x, &mut y).launch(device).unwrap();
+        let bits = |value: f64| (!value.is_nan()).then(|| value.to_bits());
+        let found = device.download(&y).unwrap().into_iter().map(|value| bits(value.to_f64()));
+        assert!(found.eq(all.iter().map(|value| bits(value.to_f64()))));
+        for arch in ARCHES {
+            let kernel = widen(&x, &mut y).specialize(arch).unwrap();
+            assert_eq!(kernel.source().matches("f16x2_from_e4m3x2(").count(), 1 + 4, "{arch}");
+            kernel.cubin().unwrap();
+        }
+    }
+    check::<f16>(&device());
+    check::<bf16>(&device());
+}

@@ -109,6 +109,7 @@ fn values_have_the_types_of_their_operations() {
         "Pack of [U8, U8]" => pure(Scalar::Pack, &[U8; 2], U32),
         "Extract(2)" => pure(Scalar::Extract(2), &[U32], U16),
         "CastPair(E4M3)" => pure(Scalar::CastPair(E4M3), &[F32; 2], U32),
+        "WidenPair" => pure(Scalar::WidenPair, &[U32], U32),
         "Paired(MulAdd" => pure(Scalar::Paired(Paired::MulAdd, F16), &[U32; 2], U32),
         "Math(Pow)" => pure(Scalar::Math(Math::Pow), &[F32], F32),
         "Approximate(Rcp)" => pure(Scalar::Approximate(Approximate::Rcp), &[F64], F64),

@@ -81,6 +81,7 @@ impl Printer<'_> {
             Scalar::Xor if ty == DType::Bool => self.value(a).binary("!=", self.value(operands[1])),
             Scalar::Cast if ty.is_integer() && !self.kernel[a].ty.is_float() => self.integer_cast(a, held_as),
             Scalar::Cast => return (self.cast(a, ty), ty),
+            Scalar::WidenPair => self.widened_pair(self.value(a)),
             Scalar::CastPair(to) => self.cast_pair(to, self.value(a), self.value(operands[1])),
             Scalar::Paired(op, half) => self.paired(op, half, operands.iter().map(|&word| self.bare(word)).collect()),
             Scalar::Bitcast => return (self.bitcast(a, ty), ty),

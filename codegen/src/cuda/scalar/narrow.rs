@@ -37,14 +37,24 @@ impl Printer<'_> {
             DType::E5M2 => format!("return {};", self.widened(DType::F16, Expr::atom("x << 8"))),
             DType::E8M0 => "return __uint_as_float(x == 0xff ? 0x7fffffff : x == 0 ? 1 << 22 : x << 23);".into(),
             DType::E4M3 if self.converts_pairs_to(from) => {
-                let ptx = self.helpers.ptx("f16x2_from_e4m3x2").returns(DType::U32, 1);
-                let pair = ptx.input("x", DType::U16, Expr::atom("x"));
-                let pair = pair.call(Effect::Pure, "cvt.rn.f16x2.e4m3x2 $result, $x;");
-                format!("return {};", self.widened(DType::F16, pair))
+                format!("return {};", self.widened(DType::F16, self.widened_pair(Expr::atom("x"))))
             }
             _ => widen_by_hand(from),
         };
         self.helpers.function(&name, DType::F32, [("x", from, expr)], || body)
+    }
+
+    /// Two `f16` of two `e4m3`.
+    pub(super) fn widened_pair(&self, pair: Expr) -> Expr {
+        const NAME: &str = "f16x2_from_e4m3x2";
+        if self.converts_pairs_to(DType::E4M3) {
+            let ptx = self.helpers.ptx(NAME).returns(DType::U32, 1).input("x", DType::U16, pair);
+            return ptx.call(Effect::Pure, "cvt.rn.f16x2.e4m3x2 $result, $x;");
+        }
+        self.helpers.function(NAME, DType::U32, [("x", DType::U16, pair)], || {
+            let [low, high] = ["x & 0xff", "x >> 8"].map(|half| self.widened(DType::E4M3, Expr::atom(half)));
+            format!("return {};", self.cast_pair(DType::F16, low, high))
+        })
     }
 
     /// Rounds an `f32` to a narrower float.

@@ -53,6 +53,7 @@ fn gives(op: Scalar, operands: &[DType], ty: DType) -> bool {
         CastPair(to) => {
             are(2, F32) && matches!(to, F16 | BF16 | E4M3 | E5M2) && is_unsigned(ty) && ty.bits() == 2 * to.bits()
         }
+        WidenPair => are(1, DType::U16) && ty == DType::U32,
         Paired(op, half) => {
             let count = match op {
                 ir::Paired::Neg | ir::Paired::Abs => 1,

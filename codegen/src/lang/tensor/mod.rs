@@ -28,7 +28,7 @@ pub(crate) use shared::allocate_shared;
 pub use shared::{smem, smem_scope};
 pub use sparse::SparseTensor;
 
-use super::view::{View, size_of};
+use super::view::{Index, View, size_of};
 use super::{IntoVal, Val};
 use crate::Error;
 use crate::trace::{self, or_fail};
@@ -184,6 +184,18 @@ impl<T, S, A> Tensor<T, S, A> {
         let coord = coordinate::indices(coord);
         let element = self.view.tile(&vec![Some(1.into()); coord.len()], &coord);
         element.is_inside(&element.no_step())
+    }
+
+    /// Whether no element of a view of constant shape is masked, and a view with no edges for where that holds.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn without_edges(&self) -> Option<(Val<bool>, Self)> {
+        self.view
+            .as_global()
+            .filter(|global| global.paddings.is_empty() && global.gathers.iter().all(Option::is_none))?;
+        let limit = self.view.limit.iter().map(|_| Index::Constant(1 << 62)).collect();
+        let is_whole = self.contains(self.extents().iter().map(|extent| extent - 1).collect::<Vec<_>>());
+        Some((is_whole, Tensor::new(View { limit, valid: true.into(), ..self.view.clone() })))
     }
 
     #[track_caller]

@@ -80,6 +80,21 @@ impl<T, S, A> Tensor<T, S, A> {
         Tensor::new(self.view.compose(&inner))
     }
 
+    /// The view whose first `count` modes are one, as CuTe's `group_modes` makes it. Its index counts the leftmost of them
+    /// fastest, whatever their strides: the slots of pages are then the rows of a matrix.
+    #[track_caller]
+    pub fn grouped(&self, count: usize) -> Self {
+        let modes = self.view.layout.modes();
+        let Some((first, rest)) = modes.split_at_checked(count).filter(|_| count > 0) else {
+            trace::fail(Error::new(format!(
+                "{count} of the {} modes of {} cannot be one",
+                modes.len(),
+                self.view.describe()
+            )))
+        };
+        self.with_layout(Tree::Tuple([&[Tree::Tuple(first.to_vec())], rest].concat()))
+    }
+
     /// The view with a new mode of `extent` at position `mode`, along which every element repeats.
     #[track_caller]
     pub fn broadcast(&self, mode: usize, extent: impl Coordinate) -> Self {
