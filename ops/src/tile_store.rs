@@ -7,7 +7,7 @@ use warploom_codegen::lang::{Shared, Tensor, Val, Writable, instr, rolled};
 use warploom_layout::{DType, Gmem, Major, SwizzledLayout};
 use warploom_macros::device;
 
-use crate::held::{Grain, Held, Spread};
+use crate::held::{Grain, Held, Spread, Write};
 use crate::operand::swizzled_layout;
 use crate::{Group, Tile};
 
@@ -23,6 +23,7 @@ pub struct TileStore<T> {
     /// Of shape `(rows, columns, parts, buffers)`: one buffer is filled while TMA reads the other.
     buffers: Option<Shared<T>>,
     rounds: usize,
+    write: Write,
 }
 
 /// The shared memory of a [`TileStore`].
@@ -33,6 +34,7 @@ pub(crate) struct Buffers {
     pub(crate) part: [usize; 2],
     pub(crate) layout: SwizzledLayout,
     rounds: usize,
+    write: Write,
 }
 
 impl Buffers {
@@ -45,7 +47,13 @@ impl Buffers {
         let together = (widest / width).min(parts).max(1);
         let rounds = parts.div_ceil(together);
         let layout = swizzled_layout(ty, major, &[part[0], width, together, rounds.min(2)])?;
-        Some(Buffers { ty, part, layout, rounds })
+        Some(Buffers { ty, part, layout, rounds, write: Write::Overwrite })
+    }
+
+    /// For whole tiles of `shape`, which TMA adds to their destination.
+    pub(crate) fn for_adds(ty: DType, major: Major, shape: [usize; 2]) -> Option<Self> {
+        let layout = swizzled_layout(ty, major, &[shape[0], shape[1], 1, 1])?;
+        Some(Buffers { ty, part: shape, layout, rounds: 1, write: Write::AddAtomically })
     }
 }
 
@@ -67,7 +75,13 @@ impl<T> TileStore<T> {
         let major = destination.contiguous_mode().map(|mode| if mode == 0 { Major::Mn } else { Major::K });
         let Some(buffers) = major.and_then(|major| Buffers::new(group.size(), destination.dtype(), major, shape))
         else {
-            return TileStore { group: group.clone(), is_leader: None, buffers: None, rounds: 1 };
+            return TileStore {
+                group: group.clone(),
+                is_leader: None,
+                buffers: None,
+                rounds: 1,
+                write: Write::Overwrite,
+            };
         };
         let store = TileStore::through(group, &buffers, destination.can_tma_store());
         if let (Some(_), Some(shared)) = (store.is_leader, &store.buffers)
@@ -82,13 +96,13 @@ impl<T> TileStore<T> {
         let buffers: Shared<T> = group.own_copy(plan.ty, plan.layout.clone(), untyped_smem).retyped();
         buffers.name("buffers");
         let is_leader = uses_tma.then(|| group.elect());
-        TileStore { group: group.clone(), is_leader, buffers: Some(buffers), rounds: plan.rounds }
+        TileStore { group: group.clone(), is_leader, buffers: Some(buffers), rounds: plan.rounds, write: plan.write }
     }
 
     /// [`TileStore::store`] by the threads, where TMA must not be used.
     pub(crate) fn store_without_tma<U, A: Writable>(&self, tile: &Tile<U>, destination: &Tensor<T, Gmem, A>) {
         self.wait_for_reads(0);
-        TileStore { group: self.group.clone(), is_leader: None, buffers: self.buffers.clone(), rounds: self.rounds }
+        TileStore { group: self.group.clone(), is_leader: None, buffers: self.buffers.clone(), ..*self }
             .store(tile, destination);
     }
 
@@ -138,9 +152,10 @@ impl<T> TileStore<T> {
                 let part = round * together + slot;
                 if (self.rounds - 1) * together + slot < parts || part < parts {
                     let coord = if across == parts { [0.into(), part] } else { [part / across, part % across] };
-                    match with_tma {
-                        true => instr::tma_store(&buffer(slot), &destination.tile(shape, coord)),
-                        false => self.copy_out(&buffer(slot), &destination.tile(shape, coord)),
+                    match (with_tma, self.write) {
+                        (true, Write::Overwrite) => instr::tma_store(&buffer(slot), &destination.tile(shape, coord)),
+                        (true, _) => instr::tma_reduce_add(&buffer(slot), &destination.tile(shape, coord)),
+                        (false, _) => self.copy_out(&buffer(slot), &destination.tile(shape, coord)),
                     }
                 }
             }

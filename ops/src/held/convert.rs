@@ -1,18 +1,21 @@
 //! Giving a tile another spread: within each thread if it has the elements, and otherwise through shared memory.
 
 use rustc_hash::FxHashMap;
+use warploom_codegen::ir::Shuffle;
+use warploom_codegen::lang::instr;
 use warploom_codegen::lang::untyped::{from_byte, to_byte};
 use warploom_codegen::trace::{self, Node, or_fail};
 use warploom_layout::{DType, Layout};
 
-use super::spread::Spread;
+use super::spread::{Spread, split_steps};
 use super::{Grain, Held, Write};
+use crate::group::WARP;
 
 /// A tile passes in windows of the first size, or of up to the second where that memory is there anyway.
 const WINDOW_BYTES: (usize, usize) = (16 << 10, 64 << 10);
 const VECTOR_BYTES: usize = 16;
 
-pub(super) fn window_bytes() -> usize {
+pub(crate) fn window_bytes() -> usize {
     (trace::shared_slack() / 9 * 8).clamp(WINDOW_BYTES.0, WINDOW_BYTES.1)
 }
 
@@ -77,6 +80,25 @@ impl Held {
             mine.get(&position).copied().unwrap_or_else(|| trace::constant(self.ty(), 0))
         };
         wanted.value_positions().into_iter().map(find).collect()
+    }
+
+    /// The tile that `make` gives for the spread `wanted`. Where neighbouring lanes would all make the same elements, each
+    /// makes a share, and they pass those round.
+    pub(crate) fn made_by_lanes(wanted: &Spread, make: impl FnOnce(&Spread) -> Held) -> Held {
+        let repeats = wanted.threads.first().filter(|step| step.by == 0).map_or(1, |step| step.extent);
+        let sharers =
+            1 << [repeats, wanted.value_count(), WARP].map(usize::trailing_zeros).into_iter().fold(u32::MAX, u32::min);
+        let splits = split_steps(&wanted.values, sharers).zip(split_steps(&wanted.threads, sharers));
+        let Some(((dealt, kept), (_, others))) = splits.filter(|_| sharers > 1) else { return make(wanted) };
+        let shares = make(&Spread::new(wanted.shape.clone(), dealt.into_iter().chain(others), kept));
+        let first_lane = (shares.group.lane() / sharers * sharers).cast::<u32>();
+        let from_each =
+            |node| (0..sharers as u32).map(move |lane| instr::shuffle_node(Shuffle::Index, node, first_lane + lane));
+        Held::of_nodes(
+            &shares.group,
+            wanted.clone(),
+            &shares.values.nodes().into_iter().flat_map(from_each).collect::<Vec<_>>(),
+        )
     }
 
     /// The window of `shape` at `origin`, in the same registers if the threads share it evenly.

@@ -11,7 +11,7 @@ mod scan;
 mod spread;
 
 pub(crate) use coalesce::Grain;
-pub(crate) use convert::conflict_free;
+pub(crate) use convert::{conflict_free, window_bytes};
 pub(crate) use memory::{Indices, Write};
 pub(crate) use product::{K_BITS, Multiplier, Product, Source, tmem_spread, wgmma_columns, widest_wgmma};
 pub(crate) use spread::{Spread, Step, count_of, split_steps};

@@ -197,6 +197,10 @@ impl<T: Element> Tile<T> {
     /// A new tile with each element cast to `U`, as Rust's `as` does.
     #[track_caller]
     pub fn cast<U: Element>(&self) -> Tile<U> {
+        // In generic code, a loaded tile that already has the type stays in its stage.
+        if U::DTYPE == T::DTYPE && matches!(self.any, AnyTile::Symbol(_)) {
+            return Tile::of(self.any.clone());
+        }
         self.map(Val::cast)
     }
 

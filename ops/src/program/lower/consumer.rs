@@ -12,6 +12,7 @@ use warploom_codegen::trace::{self, Node, Replay};
 use warploom_layout::DType;
 
 use super::Context;
+use super::buffers::ExchangeBuffers;
 use super::hazards::Hazards;
 use super::overlap::Postponed;
 use super::products::InFlight;
@@ -22,7 +23,7 @@ use super::walk::Walk;
 use crate::group::WARP;
 use crate::held::{Held, Spread, Step, guarded};
 use crate::program::outline::{Event, Outline, Position, Variable};
-use crate::program::plan::{Plan, StoreBuffers};
+use crate::program::plan::Plan;
 use crate::record::Kind;
 use crate::{Group, PartialSums, Tile, TileStore, Turns};
 
@@ -48,8 +49,9 @@ pub(super) struct Consumer<'a> {
     pub(super) postponed: Option<Postponed>,
     /// The warpgroups' order at the tensor cores, in loops whose products overlap their arithmetic.
     pub(super) turns: Option<Turns>,
-    /// For each of the plan's buffers.
-    pub(super) stores: Vec<(Group, TileStore<Untyped>)>,
+    /// The buffers that exist, by their numbers in the plan.
+    pub(super) stores: FxHashMap<usize, (Group, TileStore<Untyped>)>,
+    pub(super) exchanges: FxHashMap<usize, ExchangeBuffers>,
     partial_sums: Option<PartialSums>,
     pub(super) hazards: Hazards,
 }
@@ -73,18 +75,11 @@ impl Consumer<'_> {
     pub(super) fn run(context: Context, group: &Group) {
         let (Context { outline, plan, .. }, replay) = (context, Replay::default());
         let walk = Rc::new(Walk::new(context, &replay));
-        let open = |(number, store): (usize, &StoreBuffers)| {
-            let team = group.split(store.threads);
-            let uses_tma = plan.buffered_stores.values().any(|it| it.buffers == number && it.obstacle.is_none());
-            (team.clone(), TileStore::through(&team, &store.buffers, uses_tma))
-        };
-        let stores = plan.store_buffers.iter().enumerate().map(open).collect();
         let partial_sums = plan.split.as_ref().zip(context.schedule.works()).map(|(split, works)| {
             let sums = Held::unwritten(group, plan.spreads.of_variable(split.sum).clone(), DType::F32);
             PartialSums::new(works, &Tile::from(sums), 0.into(), 1)
         });
         let tensor_memory = context.tensor_memory.map(|columns| TensorMemory::new(outline, plan, group, columns));
-        group.allocate_alone();
         let mut this = Consumer {
             outline,
             plan,
@@ -94,22 +89,26 @@ impl Consumer<'_> {
             variables: FxHashMap::default(),
             stages: FxHashMap::default(),
             allocations: Vec::new(),
-            shared_base: trace::shared_top(),
+            shared_base: 0,
             copies: FxHashMap::default(),
             in_flight: None,
             delayed_steps: FxHashMap::default(),
             tensor_memory,
             postponed: None,
             turns: (!plan.overlaps.is_empty()).then(|| Turns::new(group)),
-            stores,
+            stores: FxHashMap::default(),
+            exchanges: FxHashMap::default(),
             partial_sums,
             hazards: Hazards::default(),
         };
+        this.open_buffers(None);
+        group.allocate_alone();
+        this.shared_base = trace::shared_top();
         walk.program(|body| {
             this.block(body);
             this.retire();
         });
-        this.stores.into_iter().for_each(|(_, store)| store.finish());
+        this.close_buffers(None);
         this.turns.into_iter().for_each(Turns::finish);
     }
 
@@ -125,6 +124,7 @@ impl Consumer<'_> {
                 Event::Write(variable, tile) => self.assign(variable, tile, position),
                 Event::None => self.scalar(position),
             }
+            self.fill_exchanges(position);
             self.release_batches(position);
         }
     }
@@ -134,14 +134,16 @@ impl Consumer<'_> {
         match outline.op(position) {
             Op::Declare(variable) if plan.spreads.model_of(*variable).is_some() => self.declare(*variable),
             _ if outline.has_effect(position) => self.once(position),
-            _ => self.split(position, |this| {
-                let rotation = plan.rotations.iter().find(|rotation| rotation.position == position);
-                match (rotation, plan.overlaps.iter().find(|overlap| overlap.position == position)) {
-                    (Some(rotation), _) => this.rotate(rotation),
-                    (_, Some(overlap)) => this.overlap(overlap),
-                    _ => this.nest(position, &mut |this, block| this.block(block)),
-                }
-            }),
+            _ => self.split(position, |this| this.with_buffers(position, |this| this.compound(position))),
+        }
+    }
+
+    fn compound(&mut self, position: Position) {
+        let rotation = self.plan.rotations.iter().find(|rotation| rotation.position == position);
+        match (rotation, self.plan.overlaps.iter().find(|overlap| overlap.position == position)) {
+            (Some(rotation), _) => self.rotate(rotation),
+            (_, Some(overlap)) => self.overlap(overlap),
+            _ => self.nest(position, &mut |this, block| this.block(block)),
         }
     }
 

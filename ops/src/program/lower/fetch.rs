@@ -28,7 +28,9 @@ impl Fetch {
                 group.size(),
                 Grain::indexed(&view, Some(mode)),
             );
-            let indices = remade(outline, tile, &spread, replay, group);
+            let indices = Held::made_by_lanes(&spread.broadcast_from(outline.shape(tile)), |own| {
+                remade(outline, tile, own, replay, group)
+            });
             Some((spread, mode, indices))
         } else {
             None

@@ -121,15 +121,20 @@ impl Consumer<'_> {
         self.note(position, format!("{what}: {way}, {}", in_vectors(&view, spread.vector(grain))));
         note_alignment(&view, shape, Grain::of(&view));
         let indices = inputs.get(1).map(|&tile| self.held_as(tile, &spread.broadcast_from(outline.shape(tile))));
-        held.arranged(spread).write(
-            &view,
-            *write,
-            indexed_mode.zip(indices.as_ref()).map(|(mode, tile)| Indices { mode, tile }),
-        );
+        let (held, indices) =
+            (held.arranged(spread), indexed_mode.zip(indices.as_ref()).map(|(mode, tile)| Indices { mode, tile }));
+        // ptxas makes a branch of each atomic that has a mask, so a tile that no edge cuts has code of its own.
+        match (*write == Write::AddAtomically && indices.is_none()).then(|| view.without_edges()).flatten() {
+            Some((is_whole, whole)) => {
+                trace::when(is_whole.node(), || held.write(&whole, *write, None));
+                trace::when((!is_whole).node(), || held.write(&view, *write, None));
+            }
+            None => held.write(&view, *write, indices),
+        }
     }
 
     fn store_in_pieces(&self, how: &BufferedStore, held: &Held, view: &InOut<Untyped>) {
-        let ((team, store), plan) = (&self.stores[how.buffers], &self.plan.store_buffers[how.buffers]);
+        let ((team, store), plan) = (&self.stores[&how.buffers], &self.plan.store_buffers[how.buffers]);
         let teams = self.group.size() / plan.threads;
         let [rows, columns] = [0, 1].map(|mode| plan.slab.shape[mode]);
         for slab in 0..held.shape()[0] / (rows * teams) {

@@ -1,5 +1,6 @@
 //! Lowering a planned program to the explicit level: its launch, and the code of each role.
 
+mod buffers;
 mod consumer;
 mod fetch;
 mod hazards;
@@ -24,7 +25,6 @@ use warploom_codegen::trace;
 use super::outline::Outline;
 use super::plan::Plan;
 use crate::group::{WARP, WARPGROUP};
-use crate::held::Multiplier;
 use crate::roles::REGISTERS_PER_SM;
 use crate::{Group, threads};
 
@@ -40,9 +40,7 @@ struct Context<'a> {
 
 pub(super) fn kernel(outline: &Outline, plan: &Plan) {
     let block = threads(plan.warps * WARP + if plan.rings.is_empty() { 0 } else { WARPGROUP });
-    // With no bound, ptxas may spare registers for a second block, and then loads an exact product's operands too late.
-    let is_exact = plan.products.values().any(|product| product.multiplier == Multiplier::Fma);
-    if plan.blocks_per_sm > 1 || (is_exact && plan.warps * WARP > WARPGROUP) {
+    if plan.blocks_per_sm > 1 || plan.needs_all_registers() {
         blocks_per_sm(plan.blocks_per_sm);
     }
     describe(outline, plan);
@@ -65,7 +63,7 @@ fn run_roles(context: Context, block: &Group) {
         return Consumer::run(context, block);
     }
     block.roles(|roles| {
-        roles.loader(plan.loader_registers(), |group| Producer::run(context, &group));
+        roles.loader(plan.loader_registers, |group| Producer::run(context, &group));
         roles.rest(|group| {
             wait_for_previous_kernel();
             Consumer::run(context, &group);

@@ -12,7 +12,7 @@ use warploom_layout::Operand;
 use super::consumer::Consumer;
 use super::values::{Owner, Value};
 use crate::Turns;
-use crate::held::{Held, Multiplier, Product, Source, Spread};
+use crate::held::{Held, Multiplier, Product, Source, Spread, window_bytes};
 use crate::program::outline::{Position, Variable};
 use crate::program::plan::reads_a_in_place;
 use crate::record::{Kind, TileId};
@@ -73,6 +73,10 @@ impl Consumer<'_> {
 
     pub(super) fn retire(&mut self) {
         self.retire_if(|_| true);
+    }
+
+    pub(super) fn retire_earlier_turn(&mut self) {
+        self.retire_if(|product| product.is_running.is_some());
     }
 
     pub(super) fn settle(&mut self, owner: Owner) {
@@ -179,9 +183,16 @@ impl Consumer<'_> {
             return self.start(dot, &product);
         }
         let spread = |operand| (product.multiplier == Multiplier::MmaSync).then(|| product.spread(operand));
-        let a = self.source(inputs[0], spread(Operand::A));
-        let b =
-            self.source(inputs[1], spread(Operand::B).map(|spread| spread.reindexed(&[Some(1), Some(0)]))).transposed();
+        let (a, b_spread) = (
+            self.source(inputs[0], spread(Operand::A)),
+            spread(Operand::B).map(|it| it.reindexed(&[Some(1), Some(0)])),
+        );
+        // A B that must pass through shared memory anyway is read from there a step at a time, to spare registers.
+        let passes = self.plan.spreads.of(inputs[1]).zip(b_spread.as_ref()).is_some_and(|(own, wanted)| {
+            let fits = own.shape.iter().product::<usize>() * size_of::<u16>() <= window_bytes();
+            product.operands.bits() == 16 && fits && !own.has_values_of(wanted)
+        });
+        let b = self.source(inputs[1], b_spread.filter(|_| !passes)).transposed();
         self.describe(dot, &product, &a, &b);
         let (sums, accumulates) = self.accumulator(dot, product.spread(Operand::C));
         self.settle(self.owner(result));
@@ -192,9 +203,12 @@ impl Consumer<'_> {
             return memory.multiply(dot, &sums, [&a, &b], self.plan.releases_own_stages(self.outline, dot));
         }
         let copies = self.copies.remove(&dot);
-        product.multiply(&sums, [&a, &b], self.delayed_steps.get(&dot), &|step, steps| {
-            copies.iter().for_each(|copies| self.start_copies(copies, step, steps));
-        });
+        let multiply = |b: &Source| {
+            product.multiply(&sums, [&a, b], self.delayed_steps.get(&dot), &|step, steps| {
+                copies.iter().for_each(|copies| self.start_copies(copies, step, steps));
+            });
+        };
+        if passes { b.in_shared(false, |b| multiply(&Source::Shared(b.clone()))) } else { multiply(&b) }
     }
 
     fn lone_sums_of(&self, position: Position) -> Vec<(Position, Product)> {
@@ -208,7 +222,9 @@ impl Consumer<'_> {
         for (dot, product) in self.lone_sums_of(position) {
             let types = [0, 1].map(|operand| self.outline.tiles[self.outline.inputs(dot)[operand]].ty);
             match (product.multiplier, &mut self.tensor_memory) {
-                (Multiplier::MmaSync, _) => _ = self.delayed_steps.insert(dot, product.idle_step(self.group, types)),
+                (Multiplier::MmaSync, _) if !self.plan.is_crowded() => {
+                    _ = self.delayed_steps.insert(dot, product.idle_step(self.group, types))
+                }
                 (Multiplier::TensorMemory, Some(memory)) => memory.open_sum(dot),
                 _ => {}
             }
@@ -228,22 +244,27 @@ impl Consumer<'_> {
         let (outline, inputs) = (self.outline, self.outline.inputs(dot));
         let is_from_outside = outline.places[outline.definitions[inputs[0]]].block != outline.places[dot].block;
         let kept = self.postponed.as_ref().and_then(|postponed| postponed.first_a.as_ref()).map(Held::aliased);
-        let a = kept.map(Source::Held).unwrap_or_else(|| {
+        let a = kept.map(Source::Held).or_else(|| self.exchanged(dot, 0)).unwrap_or_else(|| {
             match (self.source(inputs[0], Some(product.spread(Operand::A))), &self.values[inputs[0]]) {
                 (a @ Source::Shared(_), _) if reads_a_in_place(outline, &self.plan.staging, dot, product) => a,
                 (a, Some(Value::Held(own))) if is_from_outside && own.spread == product.spread(Operand::A) => a,
                 (a, _) => {
                     let values = a.to_held(self.group, &product.spread(Operand::A));
                     // The turn before may still be reading the registers that these go to.
-                    self.retire_if(|earlier| earlier.is_running.is_some());
+                    self.retire_earlier_turn();
                     Source::Held(values.clone())
                 }
             }
         });
-        let b = self.source(inputs[1], None).transposed();
+        let b = self.exchanged(dot, 1).unwrap_or_else(|| self.source(inputs[1], None)).transposed();
         self.describe(dot, product, &a, &b);
         let (sums, accumulates) = self.accumulator(dot, product.spread(Operand::C));
         let registers = vec![self.owner(outline.results(dot)[0]), Owner::Tile(inputs[0])];
+        let read = self.first_read(dot);
+        let is_arithmetic =
+            |at: Position| matches!(outline.kind(at), Kind::Map { .. }) && !outline.inputs(at).is_empty();
+        let follows_one = self.in_flight.as_ref().is_some_and(|earlier| earlier.is_running.is_none());
+        let is_hidden = follows_one && read.is_some_and(|read| (dot + 1..read).any(is_arithmetic));
         let started =
             InFlight { dot, registers, loads: self.loads_read_by(dot), releases: Vec::new(), is_running: None };
         if let (Source::Shared(b), true) = (&b, self.postponed.as_ref().is_some_and(|postponed| postponed.is_due)) {
@@ -258,7 +279,7 @@ impl Consumer<'_> {
             product.start(&sums, &a, b, Val::from(accumulates));
             match self.in_flight.replace(started) {
                 // Two waits in a row can make ptxas serialise every product.
-                Some(earlier) if self.is_needed_at_once(dot) => {
+                Some(earlier) if read.is_some() && !is_hidden => {
                     self.finish(&earlier, 0);
                     self.in_flight = None;
                 }
@@ -268,29 +289,35 @@ impl Consumer<'_> {
         });
     }
 
-    /// Whether the result is read before its block starts another product or ends.
-    fn is_needed_at_once(&self, dot: Position) -> bool {
+    /// Where the result is read, if that is before its block starts another product or ends.
+    fn first_read(&self, dot: Position) -> Option<Position> {
         let (outline, home) = (self.outline, self.plan.homes.get(&dot).copied());
         let next_dot = outline.dots().find(|&next| next > dot).unwrap_or(Position::MAX);
         let end = outline.places[dot].parent.map_or(outline.places.len(), |parent| outline.span(parent).end);
         let is_result = |tile: &TileId| {
             *tile == outline.results(dot)[0] || (home.is_some() && outline.variable(outline.definitions[*tile]) == home)
         };
-        (dot + 1..end.min(next_dot))
-            .any(|at| (home.is_none() || outline.variable(at) != home) && outline.inputs(at).iter().any(is_result))
+        let reads = |&at: &Position| {
+            (home.is_none() || outline.variable(at) != home) && outline.inputs(at).iter().any(is_result)
+        };
+        (dot + 1..end.min(next_dot)).find(reads)
     }
 
     pub(super) fn describe(&self, dot: Position, product: &Product, a: &Source, b: &Source) {
         let (Product { shape: [m, n, k], warps: [down, across], operands, .. }, is_async) =
             (*product, product.multiplier == Multiplier::Wgmma);
-        let place = |source: &Source| if matches!(source, Source::Shared(_)) { "its stage" } else { "registers" };
+        let place = |source: &Source, operand: usize| match source {
+            Source::Held(_) => "registers",
+            _ if self.plan.staging.load_of(self.outline.inputs(dot)[operand]).is_some() => "its stage",
+            _ => "a buffer of the loop",
+        };
         let how = match product.multiplier {
             Multiplier::Wgmma => format!("wgmma, {}×{across} warpgroups", down / 4),
             Multiplier::MmaSync => format!("mma.sync, {down}×{across} warps"),
             Multiplier::TensorMemory => "tcgen05".to_owned(),
             Multiplier::Fma => "exact, with no tensor cores".to_owned(),
         };
-        self.note(dot, format!("dot {operands} {m}×{n}×{k}: {how}, A from {}, B from {}", place(a), place(b)));
+        self.note(dot, format!("dot {operands} {m}×{n}×{k}: {how}, A from {}, B from {}", place(a, 0), place(b, 1)));
         if is_async && matches!(b, Source::Held(_)) {
             let why =
                 "wgmma reads B from shared memory, so it is stored there and waited for; an A may stay in registers";

@@ -161,6 +161,11 @@ impl<'a> Outline<'a> {
         self.loop_round(position).filter(|&outer| !self.is_tile_loop(outer))
     }
 
+    /// The outermost sequential loop round the statement.
+    pub(super) fn outermost_loop_round(&self, position: Position) -> Option<Position> {
+        std::iter::successors(self.sequential_loop_round(position), |&inner| self.sequential_loop_round(inner)).last()
+    }
+
     pub(super) fn is_tile_loop(&self, position: Position) -> bool {
         self.tile_loop.as_ref().is_some_and(|tiles| tiles.position == position)
     }
@@ -203,6 +208,11 @@ impl<'a> Outline<'a> {
         matches!(*self.op(position), Op::For { step, .. } if Node::of(step).as_constant() == Some(1))
             && !self.has_exit(position)
             && !self.is_tile_loop(position)
+    }
+
+    /// Whether control can leave a loop for somewhere other than the statement after it.
+    pub(super) fn can_skip_end_of(&self, position: Position) -> bool {
+        self.can_leave_between(position, position)
     }
 
     /// Whether control can leave a block between these two of its statements, or in the second.

@@ -1,5 +1,6 @@
 //! The plan: every choice that lowering a program takes, as a function of its outline, the target and the hints.
 
+mod exchanges;
 mod loads;
 mod overlap;
 mod products;
@@ -8,6 +9,7 @@ mod split;
 mod spreads;
 mod stores;
 
+pub(super) use exchanges::{EXCHANGE_BUFFERS, Exchange};
 pub(super) use loads::{Loader, Staging, derived_view, view_of};
 pub(super) use overlap::Overlap;
 pub(super) use products::reads_a_in_place;
@@ -18,6 +20,7 @@ pub(super) use spreads::Spreads;
 pub(super) use stores::{BufferedStore, StoreBuffers};
 use warploom_codegen::lang::{require, target};
 use warploom_codegen::{Feature, Hints};
+use warploom_layout::Operand;
 
 use super::dependence::Dependence;
 use super::outline::{Outline, Position, Variable};
@@ -36,6 +39,9 @@ const SPARE_BYTES: usize = 1 << 10;
 
 /// What a thread needs to issue TMA copies, and to compute the addresses of `cp.async`.
 const LOADER_REGISTERS: (usize, usize) = (40, 88);
+/// With more sums than these in all its products, a thread that computes needs every register that it can get.
+const CROWDED_SUMS: usize = 160;
+const LEAST_LOADER_REGISTERS: usize = 24;
 
 /// Whether the target has a feature that the hints leave to the plan.
 fn can_use(hints: Hints, feature: Feature) -> bool {
@@ -47,6 +53,8 @@ fn can_use(hints: Hints, feature: Feature) -> bool {
 pub(super) struct Economy {
     max_stages: Option<usize>,
     spares_store_buffers: bool,
+    spares_add_buffers: bool,
+    spares_exchanges: bool,
     spares_stages: bool,
     spares_wgmma: bool,
 }
@@ -54,6 +62,7 @@ pub(super) struct Economy {
 pub(super) struct Plan {
     /// Those that hold tiles.
     pub(super) warps: usize,
+    pub(super) loader_registers: usize,
     pub(super) blocks_per_sm: usize,
     pub(super) cluster: usize,
     /// How many rows of `tiles_of` the blocks walk down before they move across.
@@ -71,6 +80,7 @@ pub(super) struct Plan {
     /// The products whose sums nothing reads before their loop has ended, each with that loop.
     pub(super) lone_sums: FxHashMap<Position, Position>,
     pub(super) overlaps: Vec<Overlap>,
+    pub(super) exchanges: Vec<Exchange>,
     pub(super) rescales: FxHashMap<Position, (Variable, TileId)>,
     pub(super) split: Option<Split>,
     pub(super) spreads: Spreads,
@@ -111,12 +121,10 @@ impl Plan {
         let spreads = Spreads::new(outline, &staging, &products, warps * WARP);
         let homes = products::homes(outline, &products, &spreads);
         let has_roles = staging.has_tma && !staging.loads.is_empty();
-        let (buffered_stores, store_buffers) = if has_roles && !economy.spares_store_buffers {
-            stores::buffered(outline, &spreads, warps * WARP)
-        } else {
-            Default::default()
-        };
-        let registers = RegisterBudget::new(warps * WARP + WARPGROUP, 1, loader_registers(&staging, hints)).compute;
+        let (buffered_stores, store_buffers) =
+            if has_roles { stores::buffered(outline, &spreads, warps * WARP, economy) } else { Default::default() };
+        let loader_registers = loader_registers(&staging, &products, hints);
+        let registers = RegisterBudget::new(warps * WARP + WARPGROUP, 1, loader_registers).compute;
         let overlaps = if economy.max_stages == Some(1) || hints.stages == Some(1) {
             Vec::new()
         } else {
@@ -132,6 +140,7 @@ impl Plan {
         require(streams || hints.stages.is_none(), "stages are hinted, and no load of this program is fetched ahead");
         let mut plan = Plan {
             warps,
+            loader_registers,
             blocks_per_sm: 1,
             cluster,
             band_rows: hints.band_rows.unwrap_or_else(|| staging.band_rows(outline)),
@@ -145,6 +154,7 @@ impl Plan {
             rescales: overlap::rescales(outline, &homes, &spreads),
             homes,
             overlaps,
+            exchanges: Vec::new(),
             split,
             spreads,
             buffered_stores,
@@ -155,11 +165,16 @@ impl Plan {
             hints,
             economy,
         };
+        if !economy.spares_exchanges {
+            plan.exchanges = exchanges::exchanges(outline, &plan);
+        }
+        // What a loop has for itself is free afterwards.
+        plan.coalesces_stores |= plan.has_add_buffers() || !plan.exchanges.is_empty();
         plan.fill_shared_memory(sums_per_thread);
         // A long loop gains more from another stage than its end does from buffers.
         let has_long_loop = plan.batches.iter().any(|batch| outline.sequential_loop_round(batch.start()).is_some());
         let is_short = plan.stages < ENOUGH_STAGES && plan.overlaps.is_empty() && economy.max_stages.is_none();
-        if is_short && has_long_loop && !plan.store_buffers.is_empty() {
+        if is_short && has_long_loop && plan.store_buffers.iter().any(|buffers| buffers.owner.is_none()) {
             let spared = Plan::new(outline, hints, Economy { spares_store_buffers: true, ..economy });
             if spared.stages > plan.stages && spared.blocks_per_sm >= plan.blocks_per_sm {
                 return spared;
@@ -181,10 +196,13 @@ impl Plan {
                 most(&mut self.batches.iter().map(|it| of(&it.loads))),
             );
         }
-        (
-            of_rings(true),
-            of_rings(false) + self.store_buffers.iter().map(|store| store.bytes).sum::<usize>() + SPARE_BYTES,
-        )
+        let buffers =
+            self.store_buffers.iter().map(|store| store.bytes).chain(self.exchanges.iter().map(Exchange::bytes));
+        (of_rings(true), of_rings(false) + buffers.sum::<usize>() + SPARE_BYTES)
+    }
+
+    fn has_add_buffers(&self) -> bool {
+        self.store_buffers.iter().any(|buffers| buffers.owner.is_some())
     }
 
     /// A few warps leave room for a second block, whose arithmetic then overlaps their products.
@@ -215,6 +233,8 @@ impl Plan {
                 Economy { max_stages: Some(self.stages.saturating_sub(excess.div_ceil(stage_bytes)).max(2)), ..economy }
             }
             _ if !economy.spares_store_buffers => Economy { spares_store_buffers: true, ..economy },
+            _ if self.has_add_buffers() => Economy { spares_add_buffers: true, ..economy },
+            _ if !self.exchanges.is_empty() => Economy { spares_exchanges: true, ..economy },
             _ if can_shorten && self.stages > 1 => Economy { max_stages: Some(1), ..economy },
             _ if self.hints.stages.is_some() || self.hints.cluster > Some(1) => return None,
             _ if !economy.spares_stages => Economy { spares_stages: true, ..economy },
@@ -241,8 +261,15 @@ impl Plan {
         ending().all(is_own) && outline.inputs(dot)[..2].iter().all(is_there)
     }
 
-    pub(super) fn loader_registers(&self) -> usize {
-        loader_registers(&self.staging, self.hints)
+    /// Whether ptxas must be told that an SM runs one block. It may otherwise spare registers for a second, and then spill, or
+    /// load an exact product's operands too late.
+    pub(super) fn needs_all_registers(&self) -> bool {
+        let is_exact = self.products.values().any(|product| product.multiplier == Multiplier::Fma);
+        self.warps * WARP > WARPGROUP && (is_exact || (self.rings.is_empty() && self.is_crowded()))
+    }
+
+    pub(super) fn is_crowded(&self) -> bool {
+        is_crowded(&self.products)
     }
 
     pub(super) fn stages_of(&self, ring: &Ring) -> usize {
@@ -250,9 +277,14 @@ impl Plan {
     }
 }
 
-fn loader_registers(staging: &Staging, hints: Hints) -> usize {
+fn is_crowded(products: &FxHashMap<Position, Product>) -> bool {
+    products.values().map(|product| product.spread(Operand::C).value_count()).sum::<usize>() > CROWDED_SUMS
+}
+
+fn loader_registers(staging: &Staging, products: &FxHashMap<Position, Product>, hints: Hints) -> usize {
     match staging.has_copies() {
         true => LOADER_REGISTERS.1,
+        false if can_use(hints, Feature::Wgmma) && is_crowded(products) => LEAST_LOADER_REGISTERS,
         // The code for these targets keeps fewer values in uniform registers. Sums from tensor memory leave none to spare.
         false if target().has(Feature::TensorMemory) && !hints.tensor_memory => LOADER_REGISTERS.0 + 8,
         false => LOADER_REGISTERS.0,

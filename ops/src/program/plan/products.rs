@@ -171,7 +171,9 @@ pub(super) fn choose(
         }
         product.widest = widest_wgmma(RegisterBudget::new(warps * WARP + WARPGROUP, 1, 0));
         let (warpgroups, down) = (warps / 4, m.div_ceil(WARPGROUP_ROWS));
-        let splits = |across: &usize| warpgroups.is_multiple_of(*across) && n.is_multiple_of(across * WARPGROUP_ROWS);
+        // A B that is contiguous along N can be cut only between rows of its swizzle.
+        let grain = if is_k_major(1) == Some(true) { WARP_ROWS } else { WARPGROUP_ROWS };
+        let splits = |across: &usize| warpgroups.is_multiple_of(*across) && n.is_multiple_of(across * grain);
         let across = (1..=warpgroups / down).rfind(splits).unwrap_or(1);
         let obstacle = wgmma_obstacle(outline, staging, dot, economy)
             .or((!warps.is_multiple_of(4)).then_some("the warps are not whole warpgroups"))
@@ -233,9 +235,7 @@ pub(super) fn lone_sums(outline: &Outline, homes: &FxHashMap<Position, Variable>
         let (&[write], read) = (&outline.uses[result][..], outline.definitions[addend]) else { return None };
         let touches = outline.touches(*variable, outline.span(outer));
         let is_own = outline.declares(*variable, outline.span(outer));
-        let skips_the_end =
-            outline.span(outer).any(|at| outline.exit_target(at).is_some_and(|target| target < Some(outer)));
-        (touches.eq([read, write]) && outline.uses[addend] == [dot] && !is_own && !skips_the_end)
+        (touches.eq([read, write]) && outline.uses[addend] == [dot] && !is_own && !outline.can_skip_end_of(outer))
             .then_some((dot, outer))
     };
     outline.dots().filter_map(with_loop).collect()

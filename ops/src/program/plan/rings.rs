@@ -12,6 +12,8 @@ use crate::program::dependence::Dependence;
 use crate::program::outline::{Outline, Position};
 use crate::record::Kind;
 
+const SMALL_BYTES: usize = 1 << 10;
+
 /// Loads of one block that arrive together and are given back together. All its positions are in that block.
 pub(crate) struct Batch {
     pub(crate) loads: Vec<Position>,
@@ -128,9 +130,11 @@ pub(super) fn batches(outline: &Outline, staging: &Staging, rotations: &[Rotatio
     let mut batches: Vec<Batch> = Vec::new();
     for &load in staging.loads.keys().filter(|load| rotations.iter().all(|rotation| !rotation.loads.contains(load))) {
         let batch @ Batch { first_use, last_use, .. } = batch_of(outline, staging, load);
+        // A few rows, such as a product's scales, are not worth barriers of their own.
+        let is_small = staging.loads[&load].bytes() <= SMALL_BYTES;
         match batches.last_mut() {
             Some(open)
-                if open.last_use == last_use
+                if (open.last_use == last_use || (is_small && open.last_use > last_use))
                     && open.first_use > load
                     && outline.places[open.start()].block == outline.places[load].block =>
             {

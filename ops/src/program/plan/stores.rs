@@ -1,11 +1,12 @@
-//! Which stores leave in pieces through small buffers, which TMA empties where it can while the warps go on.
+//! Which stores leave in pieces through small buffers, which TMA empties where it can while the warps go on. What a loop
+//! adds atomically leaves whole, through a buffer that TMA has a turn to empty.
 
 use rustc_hash::FxHashMap;
 use warploom_codegen::lang::untyped::{Untyped, stand_in_smem};
 use warploom_codegen::lang::{InOut, Shared};
 use warploom_layout::Major;
 
-use super::Spreads;
+use super::{Economy, Spreads};
 use crate::group::WARPGROUP;
 use crate::held::{Spread, Step, Write, split_steps};
 use crate::program::outline::{Outline, Place, Position};
@@ -23,6 +24,8 @@ pub(crate) struct BufferedStore {
 
 #[derive(PartialEq)]
 pub(crate) struct StoreBuffers {
+    /// For adds, the outermost loop round them. The others last as long as the kernel.
+    pub(crate) owner: Option<Position>,
     /// How many threads share buffers: a warpgroup, which then waits for no other, or all.
     pub(crate) threads: usize,
     /// What they have of each slab of rows that goes out at once.
@@ -49,11 +52,17 @@ pub(super) fn buffered(
     outline: &Outline,
     spreads: &Spreads,
     all_threads: usize,
+    economy: Economy,
 ) -> (FxHashMap<Position, BufferedStore>, Vec<StoreBuffers>) {
     let (accesses, mut all) = (outline.all_accesses(), Vec::new());
     let plan_one = |position: Position| {
-        let Kind::Store { view, write: Write::Overwrite, indexed_mode: None } = outline.kind(position) else {
-            return None;
+        let Kind::Store { view, write, indexed_mode: None } = outline.kind(position) else { return None };
+        let owner = outline.outermost_loop_round(position);
+        let is_wanted = match write {
+            Write::Overwrite => owner.is_none() && !economy.spares_store_buffers,
+            Write::AddAtomically => {
+                owner.is_some_and(|owner| !outline.can_skip_end_of(owner)) && !economy.spares_add_buffers
+            }
         };
         // Nothing then has to wait until the store is complete.
         let is_alone = accesses.iter().all(|&(other, buffer, _)| {
@@ -61,11 +70,14 @@ pub(super) fn buffered(
         });
         let spread =
             spreads.of(outline.inputs(position)[0]).filter(|spread| spread.shape.len() == 2 && !spread.is_padded())?;
-        (outline.sequential_loop_round(position).is_none() && view.dtype().bits() >= 8).then_some(())?;
+        (is_wanted && view.dtype().bits() >= 8).then_some(())?;
         let (threads, slab) =
             by_warpgroups(spread, all_threads).map_or((all_threads, spread.clone()), |slab| (WARPGROUP, slab));
         let major = if view.contiguous_mode()? == 0 { Major::Mn } else { Major::K };
-        let buffers = Buffers::new(threads, view.dtype(), major, (slab.shape[0], slab.shape[1]))?;
+        let buffers = match owner {
+            None => Buffers::new(threads, view.dtype(), major, (slab.shape[0], slab.shape[1])),
+            Some(_) => Buffers::for_adds(view.dtype(), major, [slab.shape[0], slab.shape[1]]),
+        }?;
         let part = buffers.part;
         let divides = |mode: usize| {
             slab.shape[mode].is_multiple_of(part[mode])
@@ -77,8 +89,9 @@ pub(super) fn buffered(
             (view.retyped(), stand_in_smem(view.dtype(), &buffers.layout));
         let obstacle = (!is_alone).then_some("the program has other uses of this tensor");
         let obstacle = obstacle.or_else(|| global.tile(part, (0, 0)).tma_obstacle(&shared.slice((.., .., 0, 0)), true));
+        (owner.is_none() || (obstacle.is_none() && global.can_tma_reduce_add())).then_some(())?;
         let bytes = buffers.layout.layout().size() * view.dtype().bits() as usize / 8 * (all_threads / threads);
-        let own = StoreBuffers { threads, slab, buffers, bytes };
+        let own = StoreBuffers { owner, threads, slab, buffers, bytes };
         let number = all.iter().position(|other| *other == own).unwrap_or(all.len());
         all.extend((number == all.len()).then_some(own));
         Some((position, BufferedStore { buffers: number, obstacle }))
