@@ -10,8 +10,8 @@ pub mod sparse;
 mod transpose;
 
 pub use attention::{
-    AttentionConfig, DecodeConfig, PagedAttention, PagedCacheArgs, ScoreArgs, ScoreFn, ScorePlace, attention,
-    attention_with, scores,
+    Attention, AttentionConfig, AttentionGradients, BlockMask, DecodeConfig, KvCache, MaskFn, PagedAttention,
+    PagedCacheArgs, ScoreArgs, ScoreFn, ScorePlace, attention, masks, merge_attention, scores,
 };
 pub use elementwise::elementwise;
 pub use gemm::{
@@ -25,7 +25,7 @@ pub use transpose::transpose;
 /// The kernels under the calls that choose a config and launch. Each gives a [`Call`](warploom::Call), to read, prepare
 /// or export.
 pub mod raw {
-    pub use crate::attention::{PagedCache, Score, hopper_attention, tiled_attention};
+    pub use crate::attention::{Score, hopper_attention};
     pub use crate::gemm::{
         FusionArgs, PackedWeights, PackedWeightsArgs, grouped_gemm, hopper_gemm, multistage_gemm, quantized_gemm,
         tmem_gemm,

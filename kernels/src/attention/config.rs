@@ -5,49 +5,70 @@ use warploom::{Arch, Feature, RegisterBudget};
 pub(super) const LOADER_REGISTERS: usize = 24;
 /// The rows of one wgmma, and the elements in one row of the widest swizzle.
 pub(super) const ROWS: usize = 64;
-pub(super) const MAX_HEAD_SIZE: usize = 128;
+pub(super) const MAX_HEAD_SIZE: usize = 256;
+/// The hand-scheduled kernel has no room for larger heads.
+pub(super) const MAX_HOPPER_SIZE: usize = 128;
 /// From this many queries on, a ragged tile of 192 wastes under a twentieth.
 const LONG: usize = 4096;
 
-/// The tile and the pipeline of [`hopper_attention`](super::hopper_attention) and [`tiled_attention`](super::tiled_attention).
+/// The tile and the pipeline of [`hopper_attention`](super::hopper_attention).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct AttentionConfig {
-    /// The head size, padded.
-    pub(super) width: usize,
+    /// The head sizes of the keys and of the values, padded.
+    pub(super) widths: [usize; 2],
     pub(super) queries: usize,
     pub(super) keys: usize,
     pub(super) stages: usize,
 }
 
-/// A head size as the tiles hold it.
-pub(super) fn padded(head_size: usize) -> usize {
-    if head_size <= ROWS { ROWS } else { MAX_HEAD_SIZE }
+/// A head size as the tiles hold it, which is at most `most`.
+pub(super) fn padded(head_size: usize, most: usize) -> usize {
+    head_size.clamp(1, most).next_multiple_of(ROWS)
 }
 
 impl AttentionConfig {
-    /// A good config for heads of `head_size` on Hopper.
+    /// A good config for heads of `head_size`, up to 128.
     pub fn new(head_size: usize) -> Self {
-        AttentionConfig { width: padded(head_size), queries: 128, keys: 128, stages: 2 }
+        AttentionConfig { widths: [padded(head_size, MAX_HOPPER_SIZE); 2], queries: 128, keys: 128, stages: 2 }
     }
 
     /// Small heads spend longer on the softmax than on the products, and a third warpgroup hides more of it. Its taller
     /// tiles pay only where they waste little, at the end of the queries and along a diagonal.
-    pub(super) fn for_queries(length: usize, head_size: usize, is_causal: bool) -> Self {
-        let config = AttentionConfig::new(head_size);
-        if config.width == ROWS && !is_causal && length >= LONG { config.with_tile(3 * ROWS, 96) } else { config }
+    pub(super) fn for_hopper(sizes: [usize; 2], length: usize, is_causal: bool) -> Self {
+        let config = AttentionConfig { widths: sizes.map(|size| padded(size, MAX_HOPPER_SIZE)), ..Self::new(0) };
+        if config.widths == [ROWS; 2] && !is_causal && length >= LONG { config.with_tile(3 * ROWS, 96) } else { config }
     }
 
-    /// A good config for heads of `head_size` on `arch`.
+    /// The config that [`Attention`](super::Attention) gives its tile program on `arch`, for heads of `head_size`.
     pub fn for_arch(head_size: usize, arch: Arch) -> Self {
-        let config = AttentionConfig::new(head_size);
-        // Two blocks on an SM hide each other's softmax and barriers. Their registers hold 176 sums and scores of each query.
-        let fits = |keys: &usize| {
-            2 * 2 * (128 + 2 * keys) * config.width < arch.shared_bytes_per_sm() && config.width + keys <= 176
+        Self::for_tiles([head_size; 2], arch, false, false)
+    }
+
+    /// For the tile program. With a block mask, the tile must divide its blocks.
+    pub(super) fn for_tiles(sizes: [usize; 2], arch: Arch, is_causal: bool, has_mask: bool) -> Self {
+        let widths @ [width, value_width] = sizes.map(|size| padded(size, MAX_HEAD_SIZE));
+        let stages = if arch.has(Feature::Wgmma) { 2 } else { 1 };
+        let bytes = |(queries, keys): (usize, usize)| 2 * (queries * width + stages * keys * (width + value_width));
+        let fits = |&(queries, keys): &(usize, usize)| {
+            let has_room = match () {
+                _ if arch.has(Feature::Wgmma) => {
+                    bytes((queries, keys)) <= 224 << 10 && 2 * value_width + 3 * keys <= 768
+                }
+                _ if width.max(value_width) > 128 => bytes((queries, keys)) < arch.max_shared_bytes() && keys <= 64,
+                // Two blocks on an SM hide each other's softmax and barriers. Their registers hold 176 sums and scores of each query.
+                _ => {
+                    keys == 32
+                        || (keys <= 64
+                            && 2 * bytes((queries, keys)) < arch.shared_bytes_per_sm()
+                            && value_width + keys <= 176)
+                }
+            };
+            // Keys that do not divide the queries waste more along a diagonal.
+            has_room && (keys.is_power_of_two() || !(has_mask || (is_causal && arch.has(Feature::Wgmma))))
         };
-        match arch.has(Feature::Wgmma) {
-            true => config,
-            false => config.with_tile(128, [64, 48].into_iter().find(fits).unwrap_or(32)).with_stages(1),
-        }
+        let tiles = [128, 96, 80, 64, 48, 32].map(|keys| (128, keys)).into_iter().chain([(64, 32)]);
+        let (queries, keys) = tiles.into_iter().find(fits).unwrap_or((64, 16));
+        AttentionConfig { widths, queries, keys, stages }
     }
 
     /// The queries and the keys of a step.
@@ -73,7 +94,7 @@ impl AttentionConfig {
     /// Whether the queries fit in registers beside the sums, scores and weights, which spares shared memory their reads.
     pub(super) fn holds_queries(&self) -> bool {
         let registers = RegisterBudget::new(128 + self.consumers(), 1, LOADER_REGISTERS).compute;
-        3 * (self.width + self.keys) / 4 + 32 <= registers.min(232)
+        (self.widths[0] + 2 * self.widths[1] + 3 * self.keys) / 4 + 32 <= registers.min(232)
     }
 
     pub(super) fn is_valid(&self) -> bool {

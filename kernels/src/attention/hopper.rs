@@ -9,15 +9,16 @@ use warploom::layout::{Major, Operand};
 use warploom::prelude::*;
 use warploom::{Stage, TileStore, Turns, operand_layout, target, wait_for_previous_kernel};
 
+use super::batch::{Batch, require_results};
 use super::config::{AttentionConfig, LOADER_REGISTERS, ROWS};
-use super::repair::{Repair, is_spoilt, spoilt_rows};
+use super::repair::{Repair, is_spoilt};
 use super::schedule::{Schedule, Work};
 use super::score::Score;
-use super::scorer::{Scorer, require_shapes};
-use super::softmax::{OnlineSoftmax, averaged};
+use super::scorer::Scorer;
+use super::softmax::{OnlineSoftmax, averaged, finished};
 
-/// The kernel of [`attention`](super::attention) on Hopper. The last mode of `q`, `k` and `v` must be contiguous and aligned to
-/// 16 bytes.
+/// The kernel of [`attention`](super::attention) on Hopper, for heads of up to 128. The last mode of `q`, `k` and `v` must be
+/// contiguous and aligned to 16 bytes. It skips no block of a [`BlockMask`](super::BlockMask).
 #[kernel]
 pub fn hopper_attention<T: Element, const N: usize>(
     q: In<T>,
@@ -27,23 +28,47 @@ pub fn hopper_attention<T: Element, const N: usize>(
     score: Score<N>,
     config: AttentionConfig,
 ) {
+    attend([q, k, v], out, None, &score, config);
+}
+
+/// [`hopper_attention`] that also writes each query's log-sum-exp, as a row of one element.
+#[kernel]
+pub(super) fn hopper_attention_with_lse<T: Element, const N: usize>(
+    inputs: [In<T>; 3],
+    out: InOut<T>,
+    lse: InOut<f32>,
+    score: Score<N>,
+    config: AttentionConfig,
+) {
+    attend(inputs, out, Some(lse), &score, config);
+}
+
+#[device]
+fn attend<T: Element, const N: usize>(
+    [q, k, v]: [In<T>; 3],
+    out: InOut<T>,
+    lse: Option<InOut<f32>>,
+    score: &Score<N>,
+    config: AttentionConfig,
+) {
     require(target().has(Feature::Wgmma), format!("this kernel needs Hopper (sm_90a), not {}", target()));
     require(config.is_valid(), config.rules());
-    let AttentionConfig { width, queries, keys, stages } = config;
-    require_shapes(&q, &k, &v, &out, width);
-    score.require_valid();
+    let AttentionConfig { widths: widths @ [width, value_width], queries, keys, stages } = config;
+    Batch::dense().require_shapes(&q, &k, &v, widths);
+    require_results(&q, &v, &out, lse.as_ref());
+    score.require_valid(q.dim(0), q.dim(1));
     let heads_per_key = (q.dim(1) / k.dim(1).max(1)).max(1);
-    let scorer = Scorer::new(&score, [q.dim(2), k.dim(2)], q.dim(3));
+    let scorer = Scorer::new(score, [q.dim(2), k.dim(2)], q.dim(3));
 
     let block = threads(128 + config.consumers());
     let schedule = Schedule::new([q.dim(0), q.dim(1), q.dim(2).div_ceil(queries)], score.is_causal);
     // The first tile of keys that a tile of queries sees, and how many it does.
     let steps_of =
         |work: Work| scorer.tiles([work.tile * queries, (work.tile * queries + queries - 1).min(q.dim(2))], keys);
-    let stages_of = |rows, stages| smem::<T>(operand_layout::<T>(Major::K, &[rows, width, stages]));
-    let q_stages = stages_of(queries, 1);
-    let k_stages = stages_of(keys, stages);
-    let v_stages = stages_of(keys, stages);
+    let stages_of = |rows, width, stages| smem::<T>(operand_layout::<T>(Major::K, &[rows, width, stages]));
+    let q_stages = stages_of(queries, width, 1);
+    let k_stages = stages_of(keys, width, stages);
+    let v_stages = stages_of(keys, value_width, stages);
     let q_pipeline = Pipeline::new(&block, 1, 1, config.consumers());
     let k_pipeline = Pipeline::new(&block, stages, 1, config.consumers());
     let v_pipeline = Pipeline::new(&block, stages, 1, config.consumers());
@@ -53,6 +78,7 @@ pub fn hopper_attention<T: Element, const N: usize>(
         // Queries, keys and values each have a thread that keeps their stages full, so none waits for another.
         roles.loader(LOADER_REGISTERS, |producers| {
             let stream = |source: &In<T>, pipeline: &Pipeline, stages: &Shared<T>| {
+                let [_, width, _] = stages.shape();
                 schedule.for_each(|work| {
                     let source = source.slice((work.batch, work.head / heads_per_key, .., ..));
                     let (first_step, steps) = steps_of(work);
@@ -78,11 +104,14 @@ pub fn hopper_attention<T: Element, const N: usize>(
         // Each other warpgroup attends for its own 64 queries.
         roles.rest(|consumers| {
             let (group, turns) = (consumers.warpgroup(), Turns::new(&consumers));
-            let output = TileStore::new(&group, &out.slice((0, 0, .., ..)), (ROWS, width));
+            let output = TileStore::new(&group, &out.slice((0, 0, .., ..)), (ROWS, value_width));
             let part_of = |work: Work| work.tile * (queries / ROWS) + group.index();
             let query_of = |work: Work, row: Val<usize>| [work.batch, work.head, part_of(work) * ROWS + row];
             let out_of =
-                |work: Work| out.slice((work.batch, work.head, .., ..)).tile((ROWS, width), (part_of(work), 0));
+                |work: Work| out.slice((work.batch, work.head, .., ..)).tile((ROWS, value_width), (part_of(work), 0));
+            let lse_of = |work: Work| {
+                lse.as_ref().map(|lse| lse.slice((work.batch, work.head, .., ..)).tile((ROWS, 1), (part_of(work), 0)))
+            };
             let needs_repair = Var::new(false);
             schedule.for_each(|work| {
                 let (first_step, steps) = steps_of(work);
@@ -93,7 +122,7 @@ pub fn hopper_attention<T: Element, const N: usize>(
                 }
 
                 let scores = group.accumulator((ROWS, keys));
-                let sums = group.accumulator((ROWS, width));
+                let sums = group.accumulator((ROWS, value_width));
                 let softmax = OnlineSoftmax::new(&scores, &scorer);
                 let start_scores = |stage: Stage| match &q_held {
                     Some(q_held) => group.start_gemm(&scores, q_held, &stage.of(&k_stages), false),
@@ -104,6 +133,11 @@ pub fn hopper_attention<T: Element, const N: usize>(
                     softmax.watch::<T>(&scores);
                     scorer.apply(&scores, (first_step + step) * keys, |row| query_of(work, row));
                     softmax.weigh(&scores);
+                    if score.dropout.is_some() {
+                        scores.assign(
+                            &score.dropped(&scores, |[i, j]| (query_of(work, i), (first_step + step) * keys + j)),
+                        );
+                    }
                 };
                 let weights = group.to_operand(Operand::A, &scores.cast::<T>());
                 // Once the sums of the step before are in, their weights can give way to those of `step`.
@@ -140,8 +174,10 @@ pub fn hopper_attention<T: Element, const N: usize>(
                 let total = softmax.total(|row| scorer.sees_keys(query_of(work, row)[2]));
                 group.wait_gemm(0);
                 v_pipeline.release();
-                let result = averaged(&sums, &total).cast::<T>();
+                let [result, lse] = finished(&scorer, work.head, [averaged(&sums, &total), softmax.lse(&total)], None);
+                let result = result.cast::<T>();
                 output.store(&result, &out_of(work));
+                lse_of(work).iter().for_each(|rows| lse.store(rows));
                 needs_repair.set(needs_repair.get() | is_spoilt(&result));
             });
             let needs_repair = group.reduce(needs_repair.get() as u32, |a, b| a | b) != 0;
@@ -153,7 +189,7 @@ pub fn hopper_attention<T: Element, const N: usize>(
                 instr::bulk_wait(0);
                 group.sync();
                 schedule.for_each(|work| {
-                    let means = group.accumulator((ROWS, width)).load_alike(&out_of(work)).cast::<f32>();
+                    let results = group.accumulator((ROWS, value_width)).load_alike(&out_of(work)).cast::<f32>();
                     let heads = [&k, &v].map(|x| x.slice((work.batch, work.head / heads_per_key, .., ..)));
                     let repair = Repair {
                         scorer: &scorer,
@@ -162,7 +198,7 @@ pub fn hopper_attention<T: Element, const N: usize>(
                         keys: [0.into(), k.dim(2)],
                         rows_from: &|key| heads.each_ref().map(|head| head.skip(0, key)),
                     };
-                    repair.run(&spoilt_rows(&means), &means).0.cast::<T>().store(&out_of(work));
+                    repair.rewrite(&results, &out_of(work), lse_of(work), None);
                 });
             }
         });

@@ -8,13 +8,13 @@ use warploom::prelude::*;
 
 use super::score::MAX_LENGTH;
 use super::scorer::{Query, Scorer};
-use super::softmax::{inverse, nan_unless_finite, weight};
+use super::softmax::{finished, inverse, nan_unless_finite, weight};
 
 /// How much of a head is multiplied at once. More would take registers from the kernel's main loop.
 const COLUMNS: usize = 32;
 
 /// A tile of queries, and the keys that it attends over.
-pub(super) struct Repair<'a, T, const N: usize> {
+pub(super) struct Repair<'a, T, C, const N: usize> {
     pub(super) scorer: &'a Scorer<'a, N>,
     /// The tile, masked where it has no query.
     pub(super) queries: In<T>,
@@ -22,7 +22,7 @@ pub(super) struct Repair<'a, T, const N: usize> {
     /// The first key, and the one after the last.
     pub(super) keys: [Val<usize>; 2],
     /// Matrices whose first rows are a key and its value.
-    pub(super) rows_from: &'a dyn Fn(Val<usize>) -> [In<T>; 2],
+    pub(super) rows_from: &'a dyn Fn(Val<usize>) -> [In<C>; 2],
 }
 
 /// Whether any of this thread's elements of `result` calls for a repair.
@@ -38,7 +38,25 @@ pub(super) fn spoilt_rows<T: Element>(result: &Tile<T>) -> Tile<bool> {
 }
 
 #[device]
-impl<T: Element, const N: usize> Repair<'_, T, N> {
+impl<T: Element, C: Element, const N: usize> Repair<'_, T, C, N> {
+    /// Rewrites the rows of `out`, which `results` holds, that are not finite, and those of any `lse`. All are of one head.
+    pub(super) fn rewrite(
+        &self,
+        results: &Tile<f32>,
+        out: &InOut<T>,
+        lse: Option<InOut<f32>>,
+        value_scale: Option<Val<f32>>,
+    ) {
+        let (spoilt, head) = (spoilt_rows(results), (self.query_of_row)(0.into())[1]);
+        let (means, [top, total]) = self.run(&spoilt, results);
+        let exact_lse = top.zip(&total, |top, total| top as f32 + (total as f32).ln_approx());
+        let [exact, exact_lse] = finished(self.scorer, head, [means, exact_lse], value_scale);
+        (&exact, &spoilt, results).map(|(exact, is_spoilt, old)| is_spoilt.select(exact, old) as T).store(out);
+        if let Some(lse) = &lse {
+            spoilt.select(exact_lse, results.load_alike(lse)).store(lse);
+        }
+    }
+
     /// `means` with its `spoilt` rows replaced, and those rows' greatest scores and total weights under those.
     pub(super) fn run(&self, spoilt: &Tile<bool>, means: &Tile<f32>) -> (Tile<f32>, [Tile<f64>; 2]) {
         let [_, width] = means.shape();
@@ -62,6 +80,7 @@ impl<T: Element, const N: usize> Repair<'_, T, N> {
             let values = means.load_alike(&values.tile((1, width), (0, 0))).cast::<f32>();
             let values =
                 (&means, &values, &scores).map(|(_, value, score)| (score == f64::NEG_INFINITY).select(0.0f32, value));
+            let shares = self.scorer.score.dropped(&shares, |[i, _]| ((self.query_of_row)(i), key));
             means = shares.mul_add(values, kept * &means);
         }
         (means, [top, total])
@@ -81,8 +100,8 @@ impl<T: Element, const N: usize> Repair<'_, T, N> {
     }
 
     /// Each query times the first row of `keys`, spread like `column`.
-    fn products(&self, means: &Tile<f32>, column: &Tile<bool>, keys: &In<T>) -> Tile<f64> {
-        let [rows, width] = means.shape();
+    fn products(&self, means: &Tile<f32>, column: &Tile<bool>, keys: &In<C>) -> Tile<f64> {
+        let [rows, width] = self.queries.shape();
         let (part, mut sums) = (means.part([rows, COLUMNS], [0, 0]), column.map(|_| 0.0f64));
         for number in rolled(0..width / COLUMNS) {
             let queries = part.load_alike(&self.queries.tile((rows, COLUMNS), (0, number)));

@@ -7,7 +7,7 @@
 use warploom::PersistentGrid;
 use warploom::prelude::*;
 
-const MAX_TILES: usize = i32::MAX as usize;
+pub(super) const MAX_TILES: usize = i32::MAX as usize;
 /// The least that a section holds. With fewer waves, the slope changes too often to cancel.
 const SECTION_WAVES: usize = 2;
 
@@ -53,14 +53,24 @@ impl Schedule {
     }
 
     fn locate(&self, number: Val<usize>) -> Work {
-        let section_tiles = (self.section_heads * self.tiles).min(MAX_TILES);
-        let (section, inside) = (number / section_tiles, number % section_tiles);
-        let first_head = (section * self.section_heads).min(MAX_TILES);
-        let heads = self.heads.saturating_sub(first_head).min(self.section_heads).max(1);
+        let (section, head, step) = in_sections(number, [self.heads, self.tiles], self.section_heads);
         // The last section falls, so that the kernel ends on its lightest tiles.
         let falls = (self.heads.div_ceil(self.section_heads) + section) % 2 == 1;
-        let (head, step) = ((first_head + inside % heads).min(MAX_TILES), inside / heads);
         let tile = falls.select(self.tiles.saturating_sub(step + 1), step);
         Work { batch: head / self.heads_in_batch, head: head % self.heads_in_batch, tile }
     }
+}
+
+/// The section, the head and the tile of a work, when each section is walked through all its heads at once.
+#[device]
+pub(super) fn in_sections(
+    number: Val<usize>,
+    [heads, tiles]: [Val<usize>; 2],
+    section_heads: Val<usize>,
+) -> (Val<usize>, Val<usize>, Val<usize>) {
+    let section_tiles = (section_heads * tiles).min(MAX_TILES);
+    let (section, inside) = (number / section_tiles, number % section_tiles);
+    let first_head = (section * section_heads).min(MAX_TILES);
+    let heads = heads.saturating_sub(first_head).min(section_heads).max(1);
+    (section, (first_head + inside % heads).min(MAX_TILES), inside / heads)
 }

@@ -29,6 +29,14 @@ pub(super) struct Weighing {
     least_top: Val<f32>,
 }
 
+/// The weight of two sets of keys together, given the log-sum-exp of each: their shares of it, and its log-sum-exp.
+#[device]
+pub(super) fn joined(parts: [Val<f32>; 2]) -> ([Val<f32>; 2], Val<f32>) {
+    let top = parts[0].max(parts[1]);
+    let [a, b] = parts.map(|part: Val<f32>| (part == top).select(1.0f32, (part - top).exp_approx()));
+    ([a, b].map(|weight: Val<f32>| weight * (a + b).recip_approx()), top + (a + b).ln_approx())
+}
+
 #[device]
 impl Weighing {
     /// For what `scorer` makes of products.
@@ -54,22 +62,33 @@ impl Weighing {
         [top, fading, weights]
     }
 
-    /// `totals`, or NaN in a row whose `top` is out of range. `sees_keys` tells the rows that have a `top`.
+    /// `totals`, or NaN in a row whose `top` is out of range. `sees_keys` tells the rows that have keys in their range. A
+    /// mask may have hidden them all if it `has_cut_every_tile`.
     pub(super) fn vouched(
         self,
         totals: &Tile<f32>,
         top: &Tile<f32>,
         sees_keys: impl Fn(Val<usize>) -> Val<bool>,
+        has_cut_every_tile: Val<bool>,
     ) -> Tile<f32> {
         let is_in_range = |top: Val<f32>| (top > self.least_top) & (top.abs() < MAX_ROUNDED_TOP);
-        let is_trusted = top.map_indexed(|[i, _], top| is_in_range(top) | !sees_keys(i) | self.factor.is_none());
+        let is_empty = |row: Val<usize>, top: Val<f32>| !sees_keys(row) | (has_cut_every_tile & (top == f32::MIN));
+        let is_trusted = top.map_indexed(|[i, _], top| is_in_range(top) | is_empty(i, top) | self.factor.is_none());
         totals.zip(&is_trusted, |total, is_trusted| is_trusted.select(total, f32::NAN))
+    }
+
+    /// Each row's log-sum-exp.
+    pub(super) fn lse(self, top: &Tile<f32>, total: &Tile<f32>) -> Tile<f32> {
+        top.zip(total, |top, total| {
+            top.mul_add(if self.factor.is_some() { LN_2 as f32 } else { 1.0f32 }, total.ln_approx())
+        })
     }
 }
 
 /// The state of the rows that a group of an explicit kernel holds.
 pub(super) struct OnlineSoftmax {
     weighing: Weighing,
+    has_mask: bool,
     top: Tile<f32>,
     /// The factor by which the last tile made each row's earlier weights fade.
     fading: Tile<f32>,
@@ -85,7 +104,13 @@ impl OnlineSoftmax {
         // A finite start keeps −∞ from being subtracted from itself.
         let top = scores.filled_alike([rows, 1], f32::MIN);
         let totals = scores.filled_alike(scores.shape::<2>(), 0.0f32).reduce_in_threads(1, |a, b| a + b);
-        OnlineSoftmax { weighing: Weighing::new(scorer), top, fading: scores.filled_alike([rows, 1], 1.0f32), totals }
+        OnlineSoftmax {
+            weighing: Weighing::new(scorer),
+            has_mask: scorer.has_mask(),
+            top,
+            fading: scores.filled_alike([rows, 1], 1.0f32),
+            totals,
+        }
     }
 
     /// Spoils the rows whose `products` of `T` have overflowed. Once a function has had them, that would look like
@@ -122,7 +147,12 @@ impl OnlineSoftmax {
 
     /// The sum of each row's weights, or NaN if its `top` is out of range. `sees_keys` tells the rows that have a `top`.
     pub(super) fn total(&self, sees_keys: impl Fn(Val<usize>) -> Val<bool>) -> Tile<f32> {
-        self.weighing.vouched(&self.totals, &self.top, sees_keys).reduce(1, |a, b| a + b)
+        self.weighing.vouched(&self.totals, &self.top, sees_keys, self.has_mask.into()).reduce(1, |a, b| a + b)
+    }
+
+    /// Each row's log-sum-exp, given its [`OnlineSoftmax::total`].
+    pub(super) fn lse(&self, total: &Tile<f32>) -> Tile<f32> {
+        self.weighing.lse(&self.top, total)
     }
 }
 
@@ -162,4 +192,17 @@ pub(super) fn weight(score: Val<f64>, top: Val<f64>) -> Val<f32> {
 #[device]
 pub(super) fn averaged(sums: &Tile<f32>, total: &Tile<f32>) -> Tile<f32> {
     sums.zip(&total.map(inverse), |sum, inverse| sum * inverse)
+}
+
+/// The results and the log-sum-exps of one head's rows, from the means and the log-sum-exps over their keys alone.
+#[device]
+pub(super) fn finished<const N: usize>(
+    scorer: &Scorer<N>,
+    head: Val<usize>,
+    [means, lse]: [Tile<f32>; 2],
+    value_scale: Option<Val<f32>>,
+) -> [Tile<f32>; 2] {
+    let means = scorer.score.dropout_gain().into_iter().chain(value_scale).fold(means, |means, gain| means * gain);
+    let Some(sink) = scorer.score.sinks.as_ref().map(|sinks| sinks[head]) else { return [means, lse] };
+    [means * lse.map(|lse| joined([lse, sink]).0[0]), lse.map(|lse| joined([lse, sink]).1)]
 }

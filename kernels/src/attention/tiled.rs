@@ -1,87 +1,119 @@
-//! Attention as a tile program, for every target.
+//! Attention as a tile program: for every target, and for dense, ragged and paged batches.
 
 use warploom::prelude::*;
 use warploom::target;
 
+use super::batch::{Batch, Place, Side, require_results};
 use super::config::AttentionConfig;
 use super::repair::{Repair, spoilt_rows};
 use super::score::Score;
-use super::scorer::{Scorer, require_shapes};
-use super::softmax::{Weighing, averaged};
+use super::scorer::Scorer;
+use super::softmax::{Weighing, averaged, finished};
+use super::steps::Steps;
 
 /// The rows that are repaired at once.
 const REPAIRED_ROWS: usize = 16;
 /// The columns of a row that different threads hold.
 const SHARED_COLUMNS: usize = 8;
 
-/// The kernel of [`attention`](super::attention) on targets other than Hopper.
-#[kernel(tiles)]
-pub fn tiled_attention<T: Element, const N: usize>(
-    q: In<T>,
-    k: In<T>,
-    v: In<T>,
-    out: InOut<T>,
-    score: Score<N>,
-    config: AttentionConfig,
-) {
-    let AttentionConfig { width, queries, keys, stages } = config;
-    require_shapes(&q, &k, &v, &out, width);
-    score.require_valid();
+#[device]
+pub(super) fn require_tile(queries: usize, keys: usize) {
     let is_tile = [queries, keys].iter().all(|size| (16..=256).contains(size) && size.is_multiple_of(16));
     require(
         is_tile,
         format_args!("attention cannot have the tile {queries}x{keys}: both are multiples of 16 up to 256"),
     );
-    hint(if target().has(Feature::Wgmma) {
-        Hints::new().stages(stages)
-    } else {
-        Hints::new().stages(stages).portable()
-    });
-    let (scorer, tiles) = (Scorer::new(&score, [q.dim(2), k.dim(2)], q.dim(3)), q.dim(2).div_ceil(queries));
-    let (number, head, batch) = grid((tiles, q.dim(1), q.dim(0)));
-    // The last queries see the most keys, so they start first.
-    let (tile, weighing) = (tiles - 1 - number, Weighing::new(&scorer));
-    let [k, v] = [&k, &v].map(|x| x.slice((batch, head / (q.dim(1) / k.dim(1).max(1)).max(1), .., ..)));
-    let query_of = |row: Val<usize>| [batch, head, tile * queries + row];
-    let (first_step, steps) = scorer.tiles([tile * queries, (tile * queries + queries - 1).min(q.dim(2))], keys);
+}
 
-    let q = q.slice((batch, head, .., ..)).tile((queries, width), (tile, 0));
-    let q_tile = load(&q);
-    let mut acc = zeros::<f32>((queries, width));
+/// Where there is no wgmma, the registers have no room for a role that loads.
+pub(super) fn hint_for_target(hints: Hints) {
+    hint(if target().has(Feature::Wgmma) { hints } else { hints.portable() });
+}
+
+#[kernel(tiles)]
+pub(super) fn tiled_attention<T: Element, C: Element, const N: usize>(
+    q: In<T>,
+    k: In<C>,
+    v: In<C>,
+    out: InOut<T>,
+    lse: Option<InOut<f32>>,
+    batch: Batch,
+    score: Score<N>,
+    config: AttentionConfig,
+) {
+    let AttentionConfig { widths: widths @ [width, value_width], queries, keys, stages } = config;
+    batch.require_shapes(&q, &k, &v, widths);
+    require_results(&q, &v, &out, lse.as_ref());
+    score.require_valid(batch.count(&q), q.dim(1));
+    require_tile(queries, keys);
+    hint_for_target(Hints::new().stages(stages));
+    let Place { span, head, tile, exists } = batch.take_tile(Side::Queries, &q, queries, score.is_causal);
+    let (sequence, kv_head) = (span.sequence, head / (q.dim(1) / k.dim(1).max(1)).max(1));
+    let (key_span, pages) = (batch.span(Side::Keys, sequence, &k), batch.pages.as_ref());
+    if !exists {
+        return;
+    }
+    let [key_scale, value_scale] = pages.map_or([None; 2], |pages| pages.scales(kv_head));
+    let scorer = Scorer::new(&score, [span.len, key_span.len], q.dim(3)).for_scaled_keys(key_scale);
+    let (weighing, query_of) = (Weighing::new(&scorer), |row: Val<usize>| [sequence, head, tile * queries + row]);
+    let steps = Steps::new(&scorer, Side::Queries, query_of(0.into()), [queries, keys]);
+
+    let q_tile = load(span.operand(&q, head).tile((queries, width), (tile, 0)));
+    let mut acc = zeros::<f32>((queries, value_width));
     // Where there are registers for it, each thread keeps its own part of a row's total weight until the end.
-    let totals = if width + keys <= 160 { SHARED_COLUMNS } else { 1 };
+    let totals = if value_width + keys <= 160 { SHARED_COLUMNS } else { 1 };
     let (mut top, mut total) = (full((queries, 1), f32::MIN), zeros::<f32>((queries, totals)));
-    for step in first_step..first_step + steps {
-        let mut scores = dot(&q_tile, load(k.tile((keys, width), (step, 0))).transposed());
-        if scorer.applies_scale() && k.dim(0) > 0 {
+    let mut has_cut_every_tile = scorer.has_mask();
+    for step in steps.first..steps.end {
+        let (key_tile, is_cut) = steps.tile(step);
+        let first_key = key_tile * keys;
+        let slots = pages.map(|pages| pages.slots([sequence, first_key, key_span.len], keys));
+        let load_rows = |x: &In<C>, width: usize| match pages.zip(slots.as_ref()) {
+            Some((pages, slots)) => pages.load(x, kv_head, slots, width).cast::<T>(),
+            None => load(key_span.operand(x, kv_head).tile((keys, width), (key_tile, 0))).cast::<T>(),
+        };
+        let mut scores = dot(&q_tile, load_rows(&k, width).transposed());
+        if scorer.applies_scale() {
             // A product that has overflowed must not pass for a mask.
-            scores = scores.map_indexed(|[i, j], x| x.mul_add(0.0, scorer.changed(x, query_of(i), step * keys + j)));
+            scores = scores
+                .map_indexed(|[i, j], x| x.mul_add(0.0, scorer.changed(x, scorer.scale, query_of(i), first_key + j)));
         }
-        if scorer.has_edge([queries, keys], step * keys, query_of) {
-            scores = scorer.masked(&scores, step * keys, query_of);
+        if scorer.has_edge([queries, keys], first_key, query_of) | is_cut {
+            scores = scorer.masked(&scores, first_key, query_of);
+        }
+        if scorer.has_mask() {
+            has_cut_every_tile &= is_cut;
         }
         let [new_top, fading, weights] = weighing.weigh(&top, &scores);
         let part = |number: usize| weights.part((queries, SHARED_COLUMNS), (0, number));
         let more = (1..keys / SHARED_COLUMNS).fold(part(0), |sum, number| sum + part(number));
         let more = if totals == 1 { more.sum_along(1) } else { more };
         (top, total) = (new_top, total.mul_add(&fading, more));
-        acc = acc * fading + dot(weights.cast::<T>(), load(v.tile((keys, width), (step, 0))));
+        let weights = score.dropped(&weights, |[i, j]| (query_of(i), first_key + j));
+        acc = acc * fading + dot(weights.cast::<T>(), load_rows(&v, value_width));
     }
-    let means = averaged(&acc, &weighing.vouched(&total.sum_along(1), &top, |row| scorer.sees_keys(query_of(row)[2])));
-    let (result, out) = (means.cast::<T>(), out.slice((batch, head, .., ..)).tile((queries, width), (tile, 0)));
+    let total =
+        weighing.vouched(&total.sum_along(1), &top, |row| scorer.sees_keys(query_of(row)[2]), has_cut_every_tile);
+    let [result, row_lse] = finished(&scorer, head, [averaged(&acc, &total), weighing.lse(&top, &total)], value_scale);
+    let (result, out) = (result.cast::<T>(), span.rows(&out, head).tile((queries, value_width), (tile, 0)));
+    let lse = lse.as_ref().map(|lse| span.rows(lse, head).tile((queries, 1), (tile, 0)));
+    lse.iter().for_each(|lse| store(lse, &row_lse));
     // With a store in each arm, TMA can take the usual one.
     if spoilt_rows(&result).reduce_all(|a, b| a | b) {
         store(&out, &result);
         for part in rolled(0..queries / REPAIRED_ROWS) {
             let repair = Repair {
                 scorer: &scorer,
-                queries: q.tile(REPAIRED_ROWS, part),
+                queries: span.rows(&q, head).tile((queries, width), (tile, 0)).tile(REPAIRED_ROWS, part),
                 query_of_row: &|row| query_of(part * REPAIRED_ROWS + row),
-                keys: [0.into(), k.dim(0)],
-                rows_from: &|key| [k.skip(0, key), v.skip(0, key)],
+                keys: [0.into(), key_span.len],
+                rows_from: &|key| match pages {
+                    Some(pages) => pages.rows([&k, &v], [sequence, kv_head, key, key_span.len]),
+                    None => [&k, &v].map(|x| key_span.rows(x, kv_head).skip(0, key)),
+                },
             };
-            let means = load(out.tile(REPAIRED_ROWS, part)).cast::<f32>();
-            store(out.tile(REPAIRED_ROWS, part), repair.run(&spoilt_rows(&means), &means).0);
+            let (out, lse) = (out.tile(REPAIRED_ROWS, part), lse.as_ref().map(|lse| lse.tile(REPAIRED_ROWS, part)));
+            repair.rewrite(&load(&out).cast(), &out, lse, value_scale);
         }
     } else {
         store(&out, &result);

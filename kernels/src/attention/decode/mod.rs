@@ -1,53 +1,26 @@
-//! Decode attention over a paged KV cache: one query for each head of each sequence, at the speed of memory.
+//! Decode attention over a paged KV cache: one or a few new tokens of each sequence, at the speed of memory.
 //!
 //! The first kernel cuts the keys of all sequences into equal shares and attends over each. The second merges the
 //! parts of each sequence. Neither's launch depends on the lengths or the table, so a CUDA graph serves any.
 
+mod config;
 mod merge;
 mod pages;
 mod shares;
+mod team;
 
+pub use config::DecodeConfig;
+use config::STEP;
 use merge::merge_parts;
 use pages::attend_pages;
-pub use pages::{PagedCache, PagedCacheArgs};
 use warploom::prelude::*;
 use warploom::{Error, Result, Specialized};
 
-use super::ScoreArgs;
-use super::config::padded;
+use super::run::Run;
+use super::{KvCache, PagedCacheArgs, ScoreArgs};
 
-/// The keys of one step, and the query heads that one warp takes: the sides of an `mma.sync`.
-const STEP: usize = 16;
 /// Each part keeps its `top`, which may be beyond f32, and its total weight under that.
 const STATISTICS: usize = 2;
-
-/// The warps and the pipeline of a [`PagedAttention`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct DecodeConfig {
-    width: usize,
-    warps: usize,
-    stages: usize,
-}
-
-impl DecodeConfig {
-    /// A good config for heads of `head_size`, which keeps most of `arch`'s shared memory in flight.
-    pub fn new(head_size: usize, arch: Arch) -> Self {
-        let width = padded(head_size);
-        let steps = arch.max_shared_bytes().min(200 << 10) / (2 * STEP * width * size_of::<f16>());
-        let warps = if steps >= 16 { 8 } else { (steps / 2).clamp(1, 4) };
-        DecodeConfig { width, warps, stages: steps / warps }
-    }
-
-    /// Each multiprocessor has one block of this many warps.
-    pub fn with_warps(self, warps: usize) -> Self {
-        DecodeConfig { warps, ..self }
-    }
-
-    /// Each warp has shared memory for this many steps of 16 keys.
-    pub fn with_stages(self, stages: usize) -> Self {
-        DecodeConfig { stages, ..self }
-    }
-}
 
 /// Decode attention, with the memory in which its two kernels meet. One serves every layer, on one stream at a time.
 ///
@@ -70,42 +43,47 @@ impl DecodeConfig {
 #[derive(Debug)]
 pub struct PagedAttention {
     config: DecodeConfig,
+    sm_count: usize,
+    /// The most that there is room for.
     shares: usize,
-    /// How much of a head one warp merges.
-    columns: usize,
-    /// `(parts, heads, head size)`. A share that reaches into a sequence is part number `share + sequence`.
+    /// `(parts, tokens, heads, head size)`. A share that reaches into a sequence is part number `share + sequence`.
     means: Buffer<f32>,
-    /// `(parts, heads, STATISTICS)`.
+    /// `(parts, tokens, heads, STATISTICS)`.
     statistics: Buffer<f64>,
     /// `(batch, 2)`: each sequence's first part, and how many it has.
     spans: Buffer<u32>,
 }
 
 impl PagedAttention {
-    /// For the sizes `[batch, heads, KV heads, head size]`, and for any smaller batch.
+    /// For one token of each sequence, with the sizes `[batch, heads, KV heads, head size]`. It also serves a smaller batch.
+    /// If the keys and the values differ in size, give the greater.
     pub fn new(device: &Device, sizes: [usize; 4]) -> Result<Self> {
-        Self::with_config(device, sizes, DecodeConfig::new(sizes[3], device.arch()))
+        Self::for_tokens(device, sizes, 1)
     }
 
-    /// [`PagedAttention::new`] with a config of the caller's choice.
-    pub fn with_config(device: &Device, sizes: [usize; 4], config: DecodeConfig) -> Result<Self> {
-        let [batch, heads, kv_heads, head_size] = sizes;
+    /// [`PagedAttention::new`] for up to `tokens` new tokens of each sequence, as speculative decoding has.
+    pub fn for_tokens(device: &Device, sizes: [usize; 4], tokens: usize) -> Result<Self> {
+        Self::with_config(device, sizes, tokens, DecodeConfig::default())
+    }
+
+    /// [`PagedAttention::for_tokens`] with a config of the caller's choice.
+    pub fn with_config(device: &Device, sizes: [usize; 4], tokens: usize, config: DecodeConfig) -> Result<Self> {
+        let ([batch, heads, kv_heads, head_size], sm_count) = (sizes, device.sm_count());
         if heads == 0 || !heads.is_multiple_of(kv_heads) {
             return Err(Error::argument(format!("{heads} heads are no positive multiple of {kv_heads} KV heads")));
         }
-        let warps_of_share = kv_heads * (heads / kv_heads).div_ceil(STEP);
-        let shares = (device.sm_count().saturating_mul(config.warps) / warps_of_share).max(1);
+        let shares =
+            (sm_count.saturating_mul(config.teams(head_size)) / (kv_heads * (heads / kv_heads).div_ceil(STEP))).max(1);
         let parts = shares.saturating_add(batch);
         let (means, statistics) =
-            (device.uninit((parts, heads, head_size))?, device.uninit((parts, heads, STATISTICS))?);
-        // Few sequences have many parts each, and a warp that takes few columns loads those at once.
-        let columns = if shares / batch.max(1) > 16 { 4 } else { config.width };
-        Ok(PagedAttention { config, shares, columns, means, statistics, spans: device.uninit((batch, 2))? })
+            (device.uninit((parts, tokens, heads, head_size))?, device.uninit((parts, tokens, heads, STATISTICS))?);
+        Ok(PagedAttention { config, sm_count, shares, means, statistics, spans: device.uninit((batch, 2))? })
     }
 
-    /// Queues `out = softmax(score(q * keysᵀ)) * values`, for `q` and `out` of shape `(batch, heads, head size)`.
+    /// Queues `out = softmax(score(q * keysᵀ)) * values`. `q` is `(batch, heads, head size)` or `(batch, tokens, heads, head
+    /// size)`, and `out` is the same with the values' head size.
     ///
-    /// Each query is level with its sequence's last key, and a sequence of no keys gives zeros. Nothing past a length
+    /// Each sequence's last query is level with its last key, and a sequence of no keys gives zeros. Nothing past a length
     /// is read, in the table or in the cache. A length or a page out of range fails the launch.
     pub fn launch<T: Element, const N: usize>(
         &mut self,
@@ -115,25 +93,90 @@ impl PagedAttention {
         out: &mut DeviceTensor<T>,
         score: ScoreArgs<'_, N>,
     ) -> Result<()> {
-        let PagedAttention { config, shares, columns, means, statistics, spans } = self;
-        if q.shape() != out.shape() {
-            return Err(Error::argument(format!("`q` is {:?}, and `out` is {:?}", q.shape(), out.shape())));
-        }
-        attend_pages(q, cache, (means, statistics, spans), *shares, score, *config).launch(device)?;
-        merge_parts((means, statistics, spans), out, *columns).launch(device)
+        self.launch_with(device, q, cache, (out, None), score)
     }
 
-    /// The two kernels that [`PagedAttention::launch`] would run, for their source or their reports.
-    pub fn specialize<T: Element, const N: usize>(
+    /// [`PagedAttention::launch`] for a cache of any kind and type. It also writes each query's log-sum-exp, if given a
+    /// tensor with the shape of `q` less the head size.
+    pub fn launch_with<'a, T: Element, C: Element, const N: usize>(
+        &mut self,
+        device: &Device,
+        q: &DeviceTensor<T>,
+        cache: impl Into<KvCache<'a, C>>,
+        results: (&mut DeviceTensor<T>, Option<&mut DeviceTensor<f32>>),
+        score: ScoreArgs<'_, N>,
+    ) -> Result<()> {
+        self.run(&mut Run::Launch(device), q, cache.into(), results, score)
+    }
+
+    /// The two kernels that [`PagedAttention::launch_with`] would run, for their source or their reports.
+    pub fn specialize<'a, T: Element, C: Element, const N: usize>(
         &mut self,
         arch: Arch,
         q: &DeviceTensor<T>,
-        cache: PagedCacheArgs<'_, T>,
-        out: &mut DeviceTensor<T>,
+        cache: impl Into<KvCache<'a, C>>,
+        results: (&mut DeviceTensor<T>, Option<&mut DeviceTensor<f32>>),
         score: ScoreArgs<'_, N>,
-    ) -> Result<[Specialized; 2]> {
-        let PagedAttention { config, shares, columns, means, statistics, spans } = self;
-        let first = attend_pages(q, cache, (means, statistics, spans), *shares, score, *config).specialize(arch)?;
-        Ok([first, merge_parts((means, statistics, spans), out, *columns).specialize(arch)?])
+    ) -> Result<Vec<Specialized>> {
+        Run::specialized(arch, |run| self.run(run, q, cache.into(), results, score))
+    }
+
+    fn run<T: Element, C: Element, const N: usize>(
+        &mut self,
+        run: &mut Run,
+        q: &DeviceTensor<T>,
+        cache: KvCache<'_, C>,
+        (out, lse): (&mut DeviceTensor<T>, Option<&mut DeviceTensor<f32>>),
+        score: ScoreArgs<'_, N>,
+    ) -> Result<()> {
+        let [batch, tokens, heads, size] = match *q.shape() {
+            [batch, heads, size] => [batch, 1, heads, size],
+            [batch, tokens, heads, size] => [batch, tokens, heads, size],
+            _ => {
+                return Err(Error::argument(
+                    "`q` must be (batch, heads, head size) or (batch, tokens, heads, head size)",
+                ));
+            }
+        };
+        let (([keys, values], pages), rows) = (cache.parts()?, &q.shape()[..q.rank() - 1]);
+        let (kv_heads, value_size) = (keys.shape()[1].max(1), values.shape()[3]);
+        if out.shape().split_last() != Some((&value_size, rows)) || lse.as_ref().is_some_and(|lse| lse.shape() != rows)
+        {
+            let (q, out, lse) =
+                (q.shape(), out.shape(), lse.as_ref().map(|lse| format!(", `lse` is {:?}", lse.shape())));
+            let cause = format!(
+                "`q` is {q:?}, the values have {value_size} elements{}, and `out` is {out:?}",
+                lse.unwrap_or_default()
+            );
+            return Err(Error::argument(cause));
+        }
+        let room = self.means.shape();
+        if batch > self.spans.shape()[0] || tokens > room[1] || heads != room[2] || size.max(value_size) > room[3] {
+            return Err(Error::argument(
+                "this `PagedAttention` was made for a smaller batch, fewer tokens or other heads",
+            ));
+        }
+        let group = heads / kv_heads;
+        let plan = self.config.plan(
+            run.arch(),
+            [size, value_size],
+            cache.latent_size.is_some(),
+            size_of::<C>(),
+            [group, tokens],
+        );
+        let teams_of_share = kv_heads * group.div_ceil(plan.tile_heads) * tokens.div_ceil(plan.tile_tokens());
+        let shares = (self.sm_count.saturating_mul(plan.teams) / teams_of_share.max(1)).clamp(1, self.shares);
+        // Few sequences have many parts each, and a warp that takes few columns loads those at once.
+        let columns =
+            if shares / self.spans.shape()[0].max(1) > 16 { 4 } else { plan.widths[1].min(128).next_power_of_two() };
+
+        let mut means = self.means.view_mut().narrow(1, 0, tokens)?.narrow(3, 0, value_size)?;
+        let (q, mut statistics) =
+            (q.reshape((batch, tokens, heads, size))?, self.statistics.view_mut().narrow(1, 0, tokens)?);
+        let parts = (&mut *means, &mut *statistics, &mut *self.spans);
+        run.kernel(attend_pages(&q, [&keys, &values], pages, parts, shares, score, plan))?;
+        let mut out = out.view_mut().reshape((batch, tokens, heads, value_size))?;
+        let mut lse = lse.map(|lse| lse.view_mut().reshape((batch, tokens, heads))).transpose()?;
+        run.kernel(merge_parts((&means, &statistics, &self.spans), &mut out, lse.as_deref_mut(), score.sinks, columns))
     }
 }

@@ -1,150 +1,179 @@
-//! The first kernel of decode attention. Each warp works alone, on one share of the keys of one KV head.
+//! The first kernel of decode attention. Each warp, or team of warps, works alone on one share of the keys of one KV head.
 //!
 //! Scheduled by hand, since the warps of a tile program cannot each follow a share of their own.
 
-use warploom::layout::{Major, Operand};
+use warploom::layout::{Gmem, Major, Operand};
 use warploom::prelude::*;
-use warploom::{CacheHint, CopyRing, Stage, operand_layout, wait_for_previous_kernel};
+use warploom::{CacheHint, CopyRing, Stage, Tensor, blocks_per_sm, operand_layout, wait_for_previous_kernel};
 
+use super::STATISTICS;
+use super::config::{Plan, STEP};
 use super::shares::for_each_piece;
-use super::{DecodeConfig, STATISTICS, STEP};
+use super::team::Team;
+use crate::attention::batch::{require_heads, require_rows};
+use crate::attention::cache::Pages;
 use crate::attention::repair::{Repair, is_spoilt, spoilt_rows};
 use crate::attention::score::Score;
-use crate::attention::scorer::{Scorer, require_heads, require_length};
+use crate::attention::scorer::Scorer;
 use crate::attention::softmax::{OnlineSoftmax, averaged};
 
-/// The keys and values of a batch of sequences, as a kernel's parameter. Callers pass a [`PagedCacheArgs`].
-#[derive(Argument)]
-pub struct PagedCache<T: Element> {
-    /// `(pages, page size, KV heads, head size)`, as [`rope_append`](crate::rope_append) fills it. The page size is a
-    /// multiple of 16.
-    pub keys: In<T>,
-    /// Of the same shape.
-    pub values: In<T>,
-    /// `(batch, most pages of a sequence)`: each sequence's pages, in order.
-    pub page_table: In<i32>,
-    /// `(batch,)`: how many keys each sequence has.
-    pub lengths: In<i32>,
+/// What every head size is padded to a multiple of.
+const GRAIN: usize = 64;
+
+/// The queries that are the rows of a team's products: some heads of one KV head, for each of some tokens.
+#[derive(Clone, Copy)]
+struct Rows {
+    /// The KV head's first query head, and how many it has.
+    group: [Val<usize>; 2],
+    /// Along the heads and along the tokens.
+    coord: [Val<usize>; 2],
+    shape: [usize; 2],
 }
 
 #[device]
-impl<T: Element> PagedCache<T> {
-    fn capacity(&self) -> Val<usize> {
-        self.page_table.dim(1) * self.keys.dim(1)
-    }
-
-    fn length(&self, sequence: Val<usize>) -> Val<usize> {
-        let length = self.lengths[sequence] as usize;
-        assert!(length <= self.capacity(), "a sequence's length is negative, or more than its pages hold");
-        (length <= self.capacity()).select(length, 0usize)
-    }
-
-    /// The keys and the values of one head from `first` on, as far as their page and the sequence go.
-    fn rows(&self, [sequence, head, first, length]: [Val<usize>; 4]) -> [In<T>; 2] {
-        let page_size = self.keys.dim(1).max(1);
-        let page = self.page_table[(sequence, first / page_size)];
-        [&self.keys, &self.values]
-            .map(|cache| cache.with_cache(CacheHint::Streaming))
-            .map(|cache| cache.slice((page, .., head, ..)).narrow(0, first % page_size, length.saturating_sub(first)))
-    }
-
-    fn require_fit(&self, q: &In<T>) {
-        let PagedCache { keys, values, page_table, lengths } = self;
-        require(q.rank() == 3, "`q` must be (batch, heads, head size)");
-        require(keys.rank() == 4 && values.rank() == 4, "the cache must be (pages, page size, KV heads, head size)");
-        require(page_table.rank() == 2 && lengths.rank() == 1, "the page table must be a matrix, the lengths a vector");
-        for mode in 0..4 {
-            require(values.dim(mode) == keys.dim(mode), "the values must have the shape of the keys");
+impl Rows {
+    /// Those rows of a tensor of `(sequences or parts, tokens, heads, size)`, `width` wide.
+    fn of<X, A>(self, x: &Tensor<X, Gmem, A>, number: Val<usize>, width: usize) -> Tensor<X, Gmem, A> {
+        let group = x.slice((number, .., .., ..)).transposed().narrow(0, self.group[0], self.group[1]);
+        match self.shape {
+            [heads, 1] => group.slice((.., self.coord[1], ..)).tile((heads, width), (self.coord[0], 0)),
+            [heads, tokens] => group.tile((heads, tokens, width), (self.coord[0], self.coord[1], 0)).grouped(2),
         }
-        require((keys.dim(1) > 0) & (keys.dim(1) % STEP == 0), "the page size must be a positive multiple of 16");
-        let is_batch = (page_table.dim(0) == q.dim(0)) & (lengths.dim(0) == q.dim(0));
-        require(is_batch, "`q`, the page table and the lengths must have one batch size");
-        require_length(self.capacity());
-        let steps = q.dim(0) * (self.capacity() / STEP + 1);
-        require(steps <= i32::MAX as usize, "the page table has room for more than 2³⁵ keys");
+    }
+
+    /// The head and the token of a row. Padding repeats the last of each.
+    fn locate(self, row: Val<usize>, tokens: Val<usize>) -> [Val<usize>; 2] {
+        let [head, token] = [(0, row % self.shape[0]), (1, row / self.shape[0])]
+            .map(|(mode, at): (usize, _)| self.coord[mode] * self.shape[mode] + at);
+        [self.group[0] + head.min(self.group[1] - 1), token.min(tokens.saturating_sub(1))]
     }
 }
 
 /// Attends over each of `shares` shares of the keys, and writes their `parts`.
 #[kernel]
-pub(super) fn attend_pages<T: Element, const N: usize>(
+pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
     q: In<T>,
-    cache: PagedCache<T>,
+    cache: [In<C>; 2],
+    pages: Pages,
     parts: (Out<f32>, Out<f64>, Out<u32>),
     shares: Val<usize>,
     score: Score<N>,
-    config: DecodeConfig,
+    plan: Plan,
 ) {
-    let (DecodeConfig { width, warps, stages, .. }, (means_out, statistics, spans)) = (config, parts);
-    require(stages >= 2 && (1..=32).contains(&warps), "decode attention takes 2 stages or more, and 1 to 32 warps");
-    cache.require_fit(&q);
-    require_heads::<T>([q.dim(1), q.dim(2)], [cache.keys.dim(2), cache.keys.dim(3)], width);
-    let has_room = (q.dim(0) <= spans.dim(0)) & (q.dim(1) == means_out.dim(1)) & (q.dim(2) == means_out.dim(2));
-    require(has_room, "this `PagedAttention` was made for a smaller batch, or for other heads");
-    score.require_valid();
+    let (Plan { widths: widths @ [width, value_width], teams, stages, .. }, (means_out, statistics, spans)) =
+        (plan, parts);
+    let [keys, values] = cache.map(|cache| cache.with_cache(CacheHint::Streaming));
+    let is_valid = stages > 0 && teams > 0 && teams * plan.team <= 32;
+    require(
+        is_valid,
+        format_args!("decode attention takes a stage or more, and for these heads {} to 32 warps", plan.team),
+    );
+    require_heads::<T>([[q.dim(2), q.dim(3)], [keys.dim(1), keys.dim(3)], [values.dim(1), values.dim(3)]], widths);
+    require_rows(&values, &keys, values.dim(3), "the values must have the shape of the keys, but for the head size");
+    pages.require_fit(&keys, q.dim(0));
+    require(
+        q.dim(0) * (pages.capacity() / STEP + 1) <= i32::MAX as usize,
+        "the page table has room for more than 2³⁵ keys",
+    );
+    score.require_valid(q.dim(0), q.dim(2));
 
-    // The query heads of a KV head are the rows of its products.
-    let kv_heads = cache.keys.dim(2).max(1);
-    let heads_per_key = (q.dim(1) / kv_heads).max(1);
-    let row_tiles = heads_per_key.div_ceil(STEP).max(1);
-    let warp = threads(32 * warps).warp();
-    // Neighbouring warps take the heads of the same pages, which lie together.
-    let number = grid((kv_heads * row_tiles * shares).div_ceil(warps)) * warps + warp.index();
-    let (kv_head, row_tile, share) = (number % kv_heads, number / kv_heads % row_tiles, number / kv_heads / row_tiles);
-    let k_stages = warp.smem::<T>(operand_layout::<T>(Major::K, &[STEP, width, stages]));
-    let v_stages = warp.smem::<T>(operand_layout::<T>(Major::K, &[STEP, width, stages]));
+    let (tokens, kv_heads) = (q.dim(1), keys.dim(1).max(1));
+    let group = (q.dim(2) / kv_heads).max(1);
+    let [head_tiles, token_tiles] = [group.div_ceil(plan.tile_heads).max(1), tokens.div_ceil(plan.tile_tokens())];
+    let team = Team::new::<C>(&threads(32 * plan.team * teams), plan.team);
+    let warp = &team.warp;
+    blocks_per_sm(1);
+    // Neighbouring teams take the heads of the same pages, which lie together.
+    let number = grid((kv_heads * head_tiles * token_tiles * shares).div_ceil(teams)) * teams + team.all.index();
+    let (number, token_tiles) = (number.min(u32::MAX as usize), token_tiles.max(1));
+    let (kv_head, tile) = (number % kv_heads, number / kv_heads);
+    let (head_tile, token_tile, share) =
+        (tile % head_tiles, tile / head_tiles % token_tiles, tile / head_tiles / token_tiles);
+    let rows = Rows {
+        group: [kv_head * group, group],
+        coord: [head_tile, token_tile],
+        shape: [plan.tile_heads, plan.tile_tokens()],
+    };
+    let stages_of = |width: usize| team.all.smem::<C>(operand_layout::<C>(Major::K, &[STEP, width, stages]));
+    let (k_stages, v_stages) = (stages_of(width), (!plan.is_latent).then(|| stages_of(value_width)));
+    let values_in = |stage: Stage| match &v_stages {
+        Some(all) => stage.of(all),
+        None => stage
+            .of(&k_stages)
+            .reshape((STEP, GRAIN, width / GRAIN))
+            .narrow(2, 0, value_width / GRAIN)
+            .reshape((STEP, value_width)),
+    };
     wait_for_previous_kernel();
 
-    let scorer_of = |length: Val<usize>| Scorer::new(&score, [1.into(), length], q.dim(2));
-    let steps_of = |sequence| scorer_of(cache.length(sequence)).tiles([0.into(); 2], STEP).1;
-    for_each_piece(&warp, [share, shares], q.dim(0), steps_of, |piece| {
-        let (sequence, length) = (piece.sequence, cache.length(piece.sequence));
+    let [key_scale, value_scale] = pages.scales(kv_head);
+    let scorer_of = |length: Val<usize>| Scorer::new(&score, [tokens, length], q.dim(3)).for_scaled_keys(key_scale);
+    let tiles_of = |scorer: &Scorer<N>| scorer.tiles([0.into(), tokens.saturating_sub(1)], STEP);
+    let steps_of = |sequence| tiles_of(&scorer_of(pages.length(sequence))).1;
+    for_each_piece(warp, [share, shares], q.dim(0), steps_of, |piece| {
+        let (sequence, length) = (piece.sequence, pages.length(piece.sequence));
         let scorer = scorer_of(length);
-        let first_step = scorer.tiles([0.into(); 2], STEP).0 + piece.first_step;
+        let first_step = tiles_of(&scorer).0 + piece.first_step;
         // A query that sees no key still has a step, so that some share writes its part.
         let steps = piece.steps.min(length.div_ceil(STEP).saturating_sub(first_step));
+        let rows_from = |key: Val<usize>| pages.rows([&keys, &values], [sequence, kv_head, key, length]);
         // Rows past the sequence's end arrive as zeros, so that a stale NaN there needs no repair.
         let fetch = |step: Val<usize>, stage: Stage| {
+            let run = STEP.min(1 << pages.size.trailing_zeros());
             if step < steps {
-                let rows = cache.rows([sequence, kv_head, (first_step + step) * STEP, length]);
-                for (rows, all) in rows.iter().zip([&k_stages, &v_stages]) {
-                    warp.copy_async(&rows.tile((STEP, width), (0, 0)), &stage.of(all));
+                let runs: Vec<_> =
+                    (0..STEP / run).map(|part| rows_from((first_step + step) * STEP + part * run)).collect();
+                for (part, sources) in runs.iter().enumerate() {
+                    for (source, all) in sources.iter().zip([&k_stages].into_iter().chain(&v_stages)) {
+                        let destination = stage.of(all).tile(run, part);
+                        team.all.copy_async(&source.tile(destination.shape::<2>(), (0, 0)), &destination);
+                    }
                 }
             }
         };
-        let ring = CopyRing::start(&warp, stages, fetch);
+        let q_rows = rows.of(&q, sequence, width);
+        let queries = warp.load_operand(Operand::A, &team.key_columns(&q_rows));
+        let ring = CopyRing::start(&team.all, stages, fetch);
 
-        let first_head = kv_head * heads_per_key;
-        let q_rows =
-            q.slice((sequence, .., ..)).narrow(0, first_head, heads_per_key).tile((STEP, width), (row_tile, 0));
-        let queries = warp.load_operand(Operand::A, &q_rows);
-        let (scores, sums) = (warp.accumulator((STEP, STEP)), warp.accumulator((STEP, width)));
+        let (scores, sums) = (warp.accumulator((STEP, STEP)), warp.accumulator((STEP, value_width / plan.team)));
         let softmax = OnlineSoftmax::new(&scores, &scorer);
-        let head_of = |row: Val<usize>| first_head + (row_tile * STEP + row).min(heads_per_key - 1);
-        let query_of_row = |row: Val<usize>| [sequence, head_of(row), 0.into()];
+        let query_of_row = |row: Val<usize>| {
+            let [head, token] = rows.locate(row, tokens);
+            [sequence, head, token]
+        };
         for step in 0..steps {
-            let stage = ring.next(|free| fetch(step + (stages - 1), free));
+            let (stage, first_key) = (ring.next(|free| fetch(step + (stages - 1), free)), (first_step + step) * STEP);
             scores.fill(0.0);
-            warp.gemm(&scores, &queries, &stage.of(&k_stages));
+            team.multiply(&scores, &queries, &team.key_columns(&stage.of(&k_stages)));
+            team.join(&scores);
             softmax.watch::<T>(&scores);
-            scorer.apply(&scores, (first_step + step) * STEP, query_of_row);
+            scorer.apply(&scores, first_key, query_of_row);
             softmax.weigh(&scores);
             softmax.fade(&sums);
-            warp.gemm(&sums, &scores.cast::<T>(), &stage.of(&v_stages).transposed());
+            let weights = score.dropped(&scores, |[i, j]| (query_of_row(i), first_key + j));
+            let values = team.value_columns(&values_in(stage)).transposed();
+            // Bytes become f16 in fewer instructions than bf16, and the weights fit either.
+            match size_of::<C>() {
+                1 => team.multiply(&sums, &weights.cast::<f16>(), &values),
+                _ => team.multiply(&sums, &weights.cast::<T>(), &values),
+            }
         }
         ring.finish();
 
-        let total = softmax.total(|_| scorer.sees_keys(0.into()));
+        let total = softmax.total(|row| scorer.sees_keys(query_of_row(row)[2]));
         let means = averaged(&sums, &total);
         let found: [_; STATISTICS] = [softmax.top(), total.cast()];
-        if instr::ballot(is_spoilt(&means.cast::<T>())) != 0 {
-            let spoilt = spoilt_rows(&means.cast::<T>());
+        if instr::ballot(is_spoilt(&means)) != 0 {
+            let spoilt = spoilt_rows(&means);
             let repair = Repair {
                 scorer: &scorer,
                 queries: q_rows.clone(),
                 query_of_row: &query_of_row,
                 keys: [first_step * STEP, (first_step + steps) * STEP],
-                rows_from: &|key| cache.rows([sequence, kv_head, key, length]),
+                rows_from: &|key| {
+                    let [keys, values] = rows_from(key);
+                    [keys, team.value_columns(&values.tile((1, value_width), (0, 0)))]
+                },
             };
             let (repaired, exact) = repair.run(&spoilt, &means);
             means.assign(&repaired);
@@ -155,13 +184,12 @@ pub(super) fn attend_pages<T: Element, const N: usize>(
         }
 
         let part = share + sequence;
-        let means_out = means_out.slice((part, .., ..)).narrow(0, first_head, heads_per_key);
-        let statistics = statistics.slice((part, .., ..)).narrow(0, first_head, heads_per_key);
-        means.store(&means_out.tile((STEP, width), (row_tile, 0)));
+        let means = score.dropout_gain().into_iter().chain(value_scale).fold(means, |means, gain| means * gain);
+        means.store(&team.value_columns(&rows.of(&means_out, part, value_width)));
         for (column, found) in found.iter().enumerate() {
-            found.store(&statistics.tile((STEP, 1), (row_tile, column)));
+            found.store(&rows.of(&statistics, part, STATISTICS).tile((.., 1), (0, column)).masked(warp.index() == 0));
         }
-        if (piece.first_step == 0) & (kv_head + row_tile + warp.lane() == 0) {
+        if (piece.first_step == 0) & (kv_head + head_tile + token_tile + team.all.thread() == 0) {
             spans[(sequence, 0)] = part as u32;
             spans[(sequence, 1)] = piece.sharers;
         }

@@ -6,8 +6,8 @@
 use warploom::prelude::*;
 
 const WARP: usize = 32;
-/// A shorter share would spend more on its part than on its keys.
-const MIN_STEPS: u32 = 4;
+/// A shorter share costs more to merge than it saves.
+const LEAST_STEPS: u32 = 2;
 
 /// What one share has of one sequence.
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ pub(super) fn for_each_piece(
         counted += steps_in_lane(chunk);
     }
     let total = warp.reduce(counted, add);
-    let length = total.div_ceil((shares as u32).max(1)).max(MIN_STEPS);
+    let length = total.div_ceil((shares as u32).max(1)).max(LEAST_STEPS);
     let from = (share * length as usize).min(total as usize) as u32;
     let to = (from + length).min(total);
 

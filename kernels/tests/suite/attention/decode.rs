@@ -110,8 +110,8 @@ fn takes_many_short_sequences_and_one_of_many_parts() {
 fn takes_large_groups_other_pages_and_other_head_sizes() {
     Server::<f16>::new(device(), [2, 40, 2, 24], 3, 48).check_plain(&[140, 49]);
     let mut server = Server::<bf16>::new(device(), [2, 3, 3, 5], 6, 16);
-    let config = DecodeConfig::new(5, Arch::Sm90).with_warps(5).with_stages(2);
-    server.attention = PagedAttention::with_config(&server.device, [9, 3, 3, 5], config).unwrap();
+    let config = DecodeConfig::default().with_warps(5).with_stages(2);
+    server.attention = PagedAttention::with_config(&server.device, [9, 3, 3, 5], 2, config).unwrap();
     server.check_plain(&[90, 3]);
 }
 
@@ -152,8 +152,8 @@ fn a_length_or_a_page_out_of_range_is_an_error() {
 fn refuses_sizes_that_do_not_fit() {
     let error = PagedAttention::new(&device(), [1, 4, 0, 64]).err().unwrap().to_string();
     assert!(error.contains("4 heads are no positive multiple of 0"), "{error}");
-    let error = Server::<bf16>::new(device(), [1, 1, 1, 64], 2, 8).launch(ScoreArgs::causal()).unwrap_err().to_string();
-    assert!(error.contains("multiple of 16"), "{error}");
+    let error = Server::<bf16>::new(device(), [1, 1, 1, 64], 2, 0).launch(ScoreArgs::causal()).unwrap_err().to_string();
+    assert!(error.contains("the page size must be from 1"), "{error}");
     let mut server = Server::<bf16>::new(device(), [2, 1, 1, 64], 2, 16);
     server.attention = PagedAttention::new(&server.device, [1, 1, 1, 64]).unwrap();
     let error = server.launch(ScoreArgs::causal()).unwrap_err().to_string();
@@ -179,19 +179,20 @@ fn compiles_with_no_spills() {
         kernels(arch, 128).iter().for_each(assert_compiles_cleanly);
     }
     kernels(Arch::Sm75, 256).iter().for_each(assert_compiles_cleanly);
+    kernels(Arch::Sm90, 256).iter().for_each(assert_compiles_cleanly);
 }
 
-fn kernels(arch: Arch, head_size: usize) -> [warploom::Specialized; 2] {
+fn kernels(arch: Arch, head_size: usize) -> Vec<warploom::Specialized> {
     let mut server = Server::<bf16>::new(Device::emulator(arch), [4, 8, 2, head_size], 4, 16);
     let Server { attention, q, caches: [keys, values], page_table, lengths, out, .. } = &mut server;
     attention
-        .specialize(arch, q, PagedCacheArgs { keys, values, page_table, lengths }, out, ScoreArgs::causal())
+        .specialize(arch, q, PagedCacheArgs { keys, values, page_table, lengths }, (out, None), ScoreArgs::causal())
         .unwrap()
 }
 
 #[test]
 fn source_snapshot() {
-    let [attend, merge] = kernels(Arch::Sm90, 64);
+    let [attend, merge] = &kernels(Arch::Sm90, 64)[..] else { panic!("decoding has two kernels") };
     insta::assert_snapshot!("attend_pages", attend.source());
     insta::assert_snapshot!("merge_parts", merge.source());
 }

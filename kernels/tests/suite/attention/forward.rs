@@ -1,6 +1,6 @@
 use warploom::prelude::*;
 use warploom::{Float, Result};
-use warploom_kernels::{AttentionConfig, ScoreArgs, ScorePlace, attention, attention_with, scores};
+use warploom_kernels::{Attention, ScoreArgs, ScorePlace, attention, scores};
 
 use super::{assert_rounded, attend, device, noise, widened};
 
@@ -29,12 +29,12 @@ fn check_views<T: Float>(
     assert_eq!(advice.bank_conflicts(), 0, "{advice}");
 }
 
-/// The shape is `[batch, heads, KV heads, queries, keys, head size]`.
+/// The shape is `[batch, heads, KV heads, queries, keys, head size]`, and a config is the tile and the stages.
 #[track_caller]
 fn check<T: Float, const N: usize>(
     device: &Device,
     [batch, heads, kv_heads, queries, keys, size]: [usize; 6],
-    config: Option<AttentionConfig>,
+    config: Option<[usize; 3]>,
     args: ScoreArgs<'_, N>,
     score: impl Fn(f64, usize, i64) -> f64,
 ) {
@@ -43,7 +43,9 @@ fn check<T: Float, const N: usize>(
         .map(|(shape, seed)| device.upload(&noise::<T>(shape.iter().product(), seed), shape).unwrap());
     let mut out = device.upload(&vec![T::from_f32(f32::NAN); q.len()], q_shape).unwrap();
     let run = |out: &mut DeviceTensor<T>| match config {
-        Some(config) => attention_with(device, [&q, &k, &v], out, args, config),
+        Some([queries, keys, stages]) => {
+            Attention::new(&q, &k, &v, args).with_tile(queries, keys).with_stages(stages).forward(device, out, None)
+        }
         None => attention(device, &q, &k, &v, out, args),
     };
     check_views(device, [&q, &k, &v], &mut out, run, score);
@@ -74,15 +76,14 @@ fn causal_attention_is_level_at_the_last_key() {
 
 #[test]
 fn every_tile_of_every_section_is_dealt_once() {
-    let config = AttentionConfig::new(8).with_tile(64, 64);
+    let config = [64, 64, 2];
     check::<bf16, 0>(&device(), [1, 7, 7, 130, 130, 8], Some(config), ScoreArgs::causal(), causal(8));
 }
 
 #[test]
 fn takes_other_tiles_and_stages() {
-    let largest = if device().arch().has(Feature::Wgmma) { (192, 144, 3) } else { (80, 32, 3) };
-    for (queries, keys, stages) in [largest, (128, 48, 1)] {
-        let config = AttentionConfig::new(40).with_tile(queries, keys).with_stages(stages);
+    let largest = if device().arch().has(Feature::Wgmma) { [192, 144, 3] } else { [80, 32, 3] };
+    for config in [largest, [128, 48, 1]] {
         check::<bf16, 0>(&device(), [1, 3, 1, 260, 270, 40], Some(config), ScoreArgs::causal(), causal(40));
     }
 }
@@ -206,7 +207,7 @@ fn a_function_may_index_by_query_and_key_and_give_huge_scores() {
 #[test]
 fn refuses_shapes_scales_and_configs_that_cannot_work() {
     let device = device();
-    let zeros = |shape: &[usize]| device.zeros::<bf16>(shape).unwrap();
+    let (zeros, sinks) = (|shape: &[usize]| device.zeros::<bf16>(shape).unwrap(), device.zeros(3).unwrap());
     let error = |q: &[usize], k: &[usize], score| {
         attention(&device, &zeros(q), &zeros(k), &zeros(k), &mut zeros(q), score).unwrap_err().to_string()
     };
@@ -215,7 +216,11 @@ fn refuses_shapes_scales_and_configs_that_cannot_work() {
         (error(&[4, 8, 64], shape, ScoreArgs::full()), "(batch, heads, length, head size)"),
         (error(shape, &[1, 3, 8, 64], ScoreArgs::full()), "a multiple of the KV heads"),
         (error(shape, &[1, 4, 8, 32], ScoreArgs::full()), "one head size"),
-        (error(&[1, 1, 8, 136], &[1, 1, 8, 136], ScoreArgs::full()), "at most 128"),
+        (error(&[1, 1, 8, 264], &[1, 1, 8, 264], ScoreArgs::full()), "at most 256"),
+        (error(shape, shape, ScoreArgs::full().softcap(0.0)), "soft cap must be positive"),
+        (error(shape, shape, ScoreArgs::full().softcap(1.0).softcap(1.0)), "`softcap` is given twice"),
+        (error(shape, shape, ScoreArgs::full().dropout(1.0, 0)), "below 1"),
+        (error(shape, shape, ScoreArgs::full().sinks(&sinks)), "one sink for each query head"),
         (error(shape, shape, ScoreArgs::full().scale(f32::NAN)), "positive and finite"),
         (error(shape, shape, ScoreArgs::full().scale(-1.0)), "positive and finite"),
         (error(shape, shape, ScoreArgs::full().scale(1.0).scale(2.0)), "`scale` is given twice"),
@@ -223,7 +228,10 @@ fn refuses_shapes_scales_and_configs_that_cannot_work() {
     ] {
         assert!(message.contains(cause), "{message}");
     }
-    let (x, config) = (zeros(shape), AttentionConfig::new(64).with_tile(100, 64));
-    let message = attention_with(&device, [&x, &x, &x], &mut zeros(shape), ScoreArgs::full(), config).unwrap_err();
+    let x = zeros(shape);
+    let message = Attention::new(&x, &x, &x, ScoreArgs::full())
+        .with_tile(100, 64)
+        .forward(&device, &mut zeros(shape), None)
+        .unwrap_err();
     assert!(message.to_string().contains("cannot have the tile 100x64"), "{message}");
 }

@@ -4,6 +4,9 @@ mod code;
 mod decode;
 mod extremes;
 mod forward;
+mod model;
+mod problem;
+mod random;
 
 use warploom::Float;
 use warploom::prelude::*;
