@@ -1,8 +1,8 @@
 //! Options that several commands share.
 
 use anyhow::{Result, bail, ensure};
-use warploom::{Arch, Device, Hints};
-use warploom_kernels::{AttentionConfig, GemmConfig};
+use warploom::{Device, Element, Hints};
+use warploom_kernels::{Attention, GemmConfig};
 
 /// The type that operands are rounded to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -65,12 +65,14 @@ impl Config {
         self.cluster.map_or(config, |cluster| config.with_cluster(cluster))
     }
 
-    /// The tile is queries by keys by the largest head size.
-    pub fn attention(self, head_size: usize, arch: Arch) -> Result<AttentionConfig> {
+    /// The tile is queries by keys by head size.
+    pub fn attention<'a, T: Element, const N: usize>(
+        self,
+        call: Attention<'a, T, T, N>,
+    ) -> Result<Attention<'a, T, T, N>> {
         ensure!(self.cluster.is_none(), "attention has no --cluster");
-        let tiled = |[queries, keys, size]: [usize; 3]| AttentionConfig::for_arch(size, arch).with_tile(queries, keys);
-        let config = self.tile.map_or(AttentionConfig::for_arch(head_size, arch), tiled);
-        Ok(self.stages.map_or(config, |stages| config.with_stages(stages)))
+        let call = self.tile.map_or(call, |[queries, keys, _]| call.with_tile(queries, keys));
+        Ok(self.stages.map_or(call, |stages| call.with_stages(stages)))
     }
 
     pub fn hints(self) -> Hints {

@@ -24,6 +24,7 @@ use warploom_kernels::raw::Norm;
 
 use crate::choices::{Config, sizes};
 use crate::tune::{Ranked, Search};
+use attention::forward::Kind;
 use cases::Selected;
 use results::{Measurement, Printer};
 use rows::Operation;
@@ -34,7 +35,7 @@ type Family = fn(&str) -> Result<Box<dyn Case>>;
 const FAMILIES: &[(&str, Family)] = &[
     ("gemm", gemm::parse),
     ("tile-gemm", gemm::tile::parse),
-    ("tile-attention", |text| attention::forward::parse(text, true)),
+    ("tile-attention", |text| attention::forward::parse(text, Kind::TileProgram)),
     ("tile-conv", conv::parse),
     ("tile-softmax", |text| rows::parse(Operation::TileSoftmax, text)),
     ("grouped", gemm::parse_grouped),
@@ -43,8 +44,12 @@ const FAMILIES: &[(&str, Family)] = &[
     ("ell", sparse_gemm::parse_ell),
     ("launch", launch::parse),
     ("compile", compile::parse),
-    ("attention", |text| attention::forward::parse(text, false)),
-    ("decode", attention::decode::parse),
+    ("attention", |text| attention::forward::parse(text, Kind::Dense)),
+    ("attention-paged", |text| attention::forward::parse(text, Kind::Paged)),
+    ("attention-ragged", attention::ragged::parse),
+    ("attention-backward", attention::backward::parse),
+    ("decode", |text| attention::decode::parse(text, false)),
+    ("decode-latent", |text| attention::decode::parse(text, true)),
     ("softmax", |text| rows::parse(Operation::Softmax, text)),
     ("rmsnorm", |text| rows::parse(Operation::Normalize(Norm::Rms), text)),
     ("layernorm", |text| rows::parse(Operation::Normalize(Norm::Layer), text)),

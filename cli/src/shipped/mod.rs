@@ -34,6 +34,7 @@ const KERNELS: &[Shipped] = &[
     quantized::GEMM_INT4,
     attention::ATTENTION,
     attention::CAUSAL_ATTENTION,
+    attention::ATTENTION_BACKWARD,
     transpose::TRANSPOSE,
     rows::SOFTMAX,
     rows::RMS_NORM,

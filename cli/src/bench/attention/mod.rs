@@ -1,18 +1,93 @@
-//! The attention cases, and the reference that they share.
+//! The attention cases, and the options that they share.
 
+pub mod backward;
 pub mod decode;
 pub mod forward;
+pub mod ragged;
+mod reference;
 
-use anyhow::{Result, ensure};
+use std::hash::{BuildHasher, RandomState};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
 use warploom::Float;
 use warploom::prelude::*;
+use warploom_kernels::ScoreArgs;
 
-use super::data::{random, rounding_error};
+use super::Measurement;
+use super::data::random;
+use super::peers::cudnn::{Backend, Cudnn, Scores};
+use super::race::{Runner, race_with};
+use crate::choices::{Config, Precision, sizes};
 
-/// In roundings of the type, for one query's result. Ours rounds the weights and the result, each once.
-const TOLERANCE: f64 = 1.5;
-/// The most that a head holds.
-const WIDTH: usize = 128;
+/// That of Gemma 2.
+const CAP: f32 = 50.0;
+
+/// `TYPE[-causal][-windowN][-softcap]`, and any options of the family's own. A window looks back only.
+#[derive(Clone, Copy, Default)]
+pub struct Variant {
+    pub precision: Precision,
+    pub is_causal: bool,
+    pub window: Option<usize>,
+    pub cap: Option<f32>,
+    is_deterministic: bool,
+    page_size: Option<usize>,
+}
+
+impl Variant {
+    /// `own` are the family's options, without their numbers.
+    fn parse<const N: usize>(text: &str, own: &[&str]) -> Result<(Self, [usize; N])> {
+        let (options, size) = text.split_once('/').context("the sizes follow the type and a slash")?;
+        let mut options = options.split('-');
+        let precision =
+            Precision::from_str(options.next().unwrap_or_default(), true).ok().context("the type is bf16 or f16")?;
+        let mut variant = Variant { precision, ..Variant::default() };
+        for option in options {
+            let (name, number) = option.split_at(option.trim_end_matches(|digit: char| digit.is_ascii_digit()).len());
+            match (name, number) {
+                ("causal", "") => variant.is_causal = true,
+                _ if !own.contains(&name) => {
+                    bail!("the options of this family are causal, {}, and not {option}", own.join(", "))
+                }
+                ("window", _) => (variant.is_causal, variant.window) = (true, Some(sizes::<1>(number)?[0])),
+                ("page", _) => variant.page_size = Some(sizes::<1>(number)?[0]),
+                ("softcap", "") => variant.cap = Some(CAP),
+                ("deterministic", "") => variant.is_deterministic = true,
+                _ => bail!("{name} takes no number"),
+            }
+        }
+        let shape: [usize; N] = sizes(size)?;
+        ensure!(
+            shape[N - 1] <= 256 && shape[N - 1].is_multiple_of(8),
+            "the head size must be a multiple of 8, up to 256"
+        );
+        Ok((variant, shape))
+    }
+
+    fn score(self) -> ScoreArgs<'static, 0> {
+        let score = if self.is_causal { ScoreArgs::causal() } else { ScoreArgs::full() };
+        let score = self.window.map_or(score, |window| score.window(window));
+        self.cap.map_or(score, |cap| score.softcap(cap))
+    }
+
+    fn for_peer(self) -> Scores {
+        Scores { precision: self.precision, is_causal: self.is_causal, window: self.window, cap: self.cap }
+    }
+
+    fn backend(self, gpu: &Device) -> Backend {
+        match () {
+            _ if self.window.is_some() || self.cap.is_some() => Backend::Flex,
+            _ if gpu.arch().has(Feature::Wgmma) => Backend::Cudnn,
+            _ => Backend::Flash,
+        }
+    }
+
+    /// The operations of one product for each pair that is seen, in a sequence of `length` with heads of `size` in all.
+    fn operations(self, length: usize, size: usize) -> f64 {
+        let (length, reach) = (length as f64, self.window.unwrap_or(length).min(length) as f64);
+        2.0 * size as f64 * if self.is_causal { reach * (length - reach / 2.0) } else { length * length }
+    }
+}
 
 /// As many [`random`] values as `shape` holds, in one row.
 fn random_flat<T: Float>(gpu: &Device, shape: &[usize], seed: u64) -> Result<Buffer<T>> {
@@ -20,82 +95,37 @@ fn random_flat<T: Float>(gpu: &Device, shape: &[usize], seed: u64) -> Result<Buf
     random(gpu, (1, len.ok_or_else(|| anyhow::anyhow!("{shape:?} is too large"))?), seed)
 }
 
-/// The formula as it stands, in f32, a warp to a query. Random scores are small, so it subtracts no maximum.
-///
-/// `q` and `out` are `(batch, heads, queries, head size)`, and `k` and `v` are `(pages, page size, KV heads, head size)`.
-/// With no page table, each sequence is one page.
-#[kernel]
-fn in_f32<T: Float>(q: In<T>, k: In<T>, v: In<T>, page_table: Option<In<i32>>, out: Out<f32>, keys: Keys) {
-    let (query, head, batch) = grid((q.dim(2), q.dim(1), q.dim(0)));
-    let lane = threads(32);
-    let mine = |row: In<T>| row.tile(WIDTH / 32, lane.thread()).load().cast::<f32>();
-    let (own, scale) = (mine(q.slice((batch, head, query, ..))), (q.dim(3) as f32).sqrt().recip());
-    let (kv_head, page_size) = (head / (q.dim(1) / k.dim(2)), k.dim(1));
-    let sums = Fragment::filled(WIDTH / 32, 0.0f32);
-    let mut total = 0.0f32;
-    for key in 0..if keys.is_causal { query + 1 } else { keys.count } {
-        let at = match &page_table {
-            Some(table) => (table[(batch, key / page_size)] as usize, key % page_size, kv_head, ..),
-            None => (batch, key, kv_head, ..),
-        };
-        let product = own.zip(&mine(k.slice(at)), |q, k| q * k).reduce_all(|a, b| a + b);
-        let weight = (lane.reduce(product, |a, b| a + b) * scale).exp();
-        sums += mine(v.slice(at)).map(|value| weight * value);
-        total += weight;
-    }
-    out.slice((batch, head, query, ..)).tile(WIDTH / 32, lane.thread()).store(&sums.map(|sum| sum / total));
+/// Sets of `N` tensors of [`random_flat`], enough of them to pass L2.
+fn random_sets<T: Float, const N: usize>(gpu: &Device, shape: &[usize]) -> Result<Vec<[Buffer<T>; N]>> {
+    let seed = super::data::fresh_seed();
+    let set = |index: usize| {
+        let tensors = (0..N).map(|which| random_flat(gpu, shape, seed ^ (N * index + which) as u64));
+        tensors.collect::<Result<Vec<_>>>()?.try_into().ok().context("a set has N tensors")
+    };
+    let first: [Buffer<T>; N] = set(0)?;
+    let count = super::race::rotation(gpu, N * first[0].len() * size_of::<T>())?;
+    [Ok(first)].into_iter().chain((1..count).map(set)).collect()
 }
 
-#[derive(Argument)]
-struct Keys {
-    count: Val<usize>,
-    is_causal: bool,
+/// A table for sequences of `columns` pages each. A server's pages lie in no order.
+fn shuffled_pages(gpu: &Device, batch: usize, columns: usize) -> Result<Buffer<i32>> {
+    let (mut pages, order) = ((0..i32::try_from(batch * columns)?).collect::<Vec<_>>(), RandomState::new());
+    pages.sort_by_cached_key(|page| order.hash_one(page));
+    Ok(gpu.upload(&pages, (batch, columns))?)
 }
 
-/// The norm of `result - reference` over the norm of `reference`. Each query's result must be close on its own, since
-/// one that averages many values is small beside one that averages few.
-fn error_of<T: Float>(gpu: &Device, result: &DeviceTensor<T>, reference: &DeviceTensor<f32>) -> Result<f64> {
-    let size = reference.shape()[3];
-    let shape = (reference.len() / size, size);
-    let mut squares = gpu.uninit((shape.0, 2))?;
-    compare_rows(&result.reshape(shape)?, &reference.reshape(shape)?, &mut squares).launch(gpu)?;
-    let (squares, limit) = (gpu.download(&squares)?, (TOLERANCE * rounding_error::<T>()).powi(2));
-    let close = squares.chunks(2).filter(|row| row[0] <= limit * row[1]).count();
-    ensure!(close == shape.0, "the results of {} of {} queries are wrong", shape.0 - close, shape.0);
-    let sum = |column: usize| squares.iter().skip(column).step_by(2).sum::<f64>();
-    Ok((sum(0) / sum(1)).sqrt())
-}
-
-/// Each row's sums of squared differences and of squared references.
-#[kernel]
-fn compare_rows<T: Float>(result: In<T>, reference: In<f32>, squares: Out<f64>) {
-    let (row, warp) = (grid(result.dim(0)), threads(32));
-    let expected = warp.load(&reference.tile((1, WIDTH), (row, 0))).cast::<f64>();
-    let differences = expected.zip(&expected.load_alike(&result.tile((1, WIDTH), (row, 0))), |a, b| a - b as f64);
-    for (column, values) in [differences, expected].iter().enumerate() {
-        values.map(|x| x * x).reduce(1, |a, b| a + b).store(&squares.tile((1, 1), (row, column)));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use warploom_kernels::{ScoreArgs, attention};
-
-    use super::*;
-
-    #[test]
-    fn the_reference_accepts_the_right_mask_and_no_other() {
-        let (device, shape) = (Device::emulator(Arch::Sm90), [1, 2, 20, 64]);
-        let inputs = [1, 2, 3].map(|seed| random_flat::<bf16>(&device, &shape, seed).unwrap());
-        let [q, k, v] = inputs.each_ref().map(|x| x.reshape(shape).unwrap());
-        let (mut out, mut reference) = (device.zeros(shape).unwrap(), device.zeros(shape).unwrap());
-        attention(&device, &q, &k, &v, &mut out, ScoreArgs::causal()).unwrap();
-        let [k, v] = [k, v].map(|x| x.permuted((0, 2, 1, 3)).unwrap());
-        let mut error = |is_causal| {
-            in_f32(&q, &k, &v, None, &mut reference, KeysArgs { count: 20, is_causal }).launch(&device).unwrap();
-            error_of(&device, &out, &reference)
-        };
-        assert!(error(true).unwrap() < rounding_error::<bf16>());
-        assert_eq!(error(false).unwrap_err().to_string(), "the results of 38 of 40 queries are wrong");
-    }
+/// Races each config's runner, which comes with its error, against the peer that has been prepared.
+fn measured(
+    ours: &[(Config, (Runner, f64))],
+    peer: Backend,
+    cudnn: &mut Cudnn,
+    operations: f64,
+) -> Result<Vec<Measurement>> {
+    let runners: Vec<_> = ours.iter().map(|(_, (runner, _))| runner).collect();
+    let (times, peer_us) = race_with(&runners, || cudnn.lap())?;
+    let measurement = |(&(config, (_, error)), ours_us): (&(Config, (Runner, f64)), f64)| {
+        let remark = format!("{:.0} TFLOP/s", 1e-6 * operations / ours_us);
+        Measurement { peer: peer.name(), ours_us, peer_us, error, config: config.label(), remark }
+    };
+    Ok(ours.iter().zip(times).map(measurement).collect())
 }

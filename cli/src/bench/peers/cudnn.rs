@@ -1,4 +1,4 @@
-//! cuDNN's attention and convolution, in a Python process that runs `cudnn.py`. Importing PyTorch takes seconds, so cases share one.
+//! PyTorch's attention and cuDNN's convolution, in a Python process that runs `cudnn.py`. Importing PyTorch takes seconds, so cases share one.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
@@ -7,10 +7,44 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, anyhow};
 use warploom::DType;
 
+use crate::choices::Precision;
+
 const NEEDS: &str = "timing cuDNN needs Python with a CUDA build of PyTorch";
 
 /// It ends when this program does, which closes its input.
 static IDLE: Mutex<Option<Cudnn>> = Mutex::new(None);
+
+/// The type, the mask and the cap of an attention case.
+#[derive(Clone, Copy, Default)]
+pub struct Scores {
+    pub precision: Precision,
+    pub is_causal: bool,
+    pub window: Option<usize>,
+    pub cap: Option<f32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Backend {
+    Cudnn,
+    Flash,
+    Flex,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Pass {
+    Forward,
+    Backward,
+}
+
+impl Backend {
+    pub fn name(self) -> &'static str {
+        match self {
+            Backend::Cudnn => "cuDNN",
+            Backend::Flash => "FlashAttention-2",
+            Backend::Flex => "FlexAttention",
+        }
+    }
+}
 
 pub struct Cudnn {
     process: Child,
@@ -38,18 +72,34 @@ impl Cudnn {
         Ok(Self { process, requests, replies: BufReader::new(replies) })
     }
 
-    /// Captures a call for each of `sets` sets of random inputs of `[batch, heads, length, head size]`: cuDNN's, or that of
-    /// PyTorch's FlashAttention-2.
+    /// Captures a call for each of `sets` sets of random inputs of `[batch, heads, length, head size]`.
     pub fn prepare_attention(
         &mut self,
-        dtype: DType,
-        is_flash: bool,
-        is_causal: bool,
+        scores: Scores,
+        backend: Backend,
+        pass: Pass,
         shape: [usize; 4],
         sets: usize,
     ) -> Result<()> {
-        let ([batch, heads, length, size], backend) = (shape, if is_flash { "flash" } else { "cudnn" });
-        self.ask(&format!("attention {dtype} {backend} {is_causal} {batch} {heads} {length} {size} {sets}")).map(drop)
+        let (Scores { precision, is_causal, window, cap }, [batch, heads, length, size]) = (scores, shape);
+        let scores = format!("{is_causal} {} {}", window.unwrap_or(0), cap.unwrap_or(0.0));
+        self.ask(&format!(
+            "attention {precision:?} {backend:?} {pass:?} {scores} {batch} {heads} {length} {size} {sets}"
+        ))
+        .map(drop)
+    }
+
+    /// The same for FlashAttention-2 over the sequences that `offsets` bound.
+    pub fn prepare_ragged(
+        &mut self,
+        scores: Scores,
+        [heads, size]: [usize; 2],
+        offsets: &[i32],
+        sets: usize,
+    ) -> Result<()> {
+        let (Scores { precision, is_causal, .. }, offsets) =
+            (scores, Vec::from_iter(offsets.iter().map(i32::to_string)).join(" "));
+        self.ask(&format!("ragged {precision:?} {is_causal} {heads} {size} {sets} {offsets}")).map(drop)
     }
 
     /// The same for a 3×3 convolution that keeps the shape `[images, height, width, channels]`.
