@@ -108,6 +108,7 @@ fn expect_mistake(outcome: warploom::Result<String>, cause: &str, file: &str, so
 mod awkward;
 mod branches;
 mod convergence;
+mod derivatives;
 mod device_only;
 mod effects;
 mod failed_checks;

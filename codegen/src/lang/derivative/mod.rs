@@ -3,12 +3,13 @@
 //! The function is traced once and then replayed. Each float that depends on the argument gets a tangent beside it, and each
 //! float variable a second variable, so branches and loops need nothing of their own.
 
+mod refusal;
 mod rules;
 
+use refusal::Refusal;
 use rustc_hash::FxHashMap;
 
 use super::{Real, Val};
-use crate::Error;
 use crate::ir::{DType, Def, Facts, Mention, Op, RegistersId, Scalar, Statement, Tentative, ValueId};
 use crate::trace::{self, Function, Node, Registers, Replay};
 
@@ -16,8 +17,8 @@ use crate::trace::{self, Function, Node, Registers, Replay};
 ///
 /// The function may branch, loop, load, and use any float method. Comparisons, rounding and casts to integers count as
 /// constant, and a cast between floats as the identity. At a kink the derivative is that of the side that gave the value,
-/// and that of `abs` at zero is zero. It is an error if `x` reaches the result through memory, inline PTX, another thread or
-/// its bits.
+/// and that of `abs` at zero is zero. It is an error if `x` goes into memory, inline PTX or a variable outside the function,
+/// if a float is made of its bits with more than the sign changed, or if the function works with other threads.
 #[track_caller]
 pub fn derivative<T: Real>(function: impl FnOnce(Val<T>) -> Val<T>, x: Val<T>) -> Val<T> {
     value_and_derivative(function, x).1
@@ -73,11 +74,6 @@ impl Tangent {
     }
 }
 
-fn refuse(way: &str) -> ! {
-    let help = "compute it with the operators and methods of floats, or write the derivative by hand";
-    trace::fail(Error::new(format!("this function has no derivative: {way}")).with_help(help))
-}
-
 struct Tangents<'a> {
     replay: &'a Replay<'a>,
     known: FxHashMap<ValueId, Tangent>,
@@ -91,8 +87,10 @@ impl Tangents<'_> {
 
     fn statement(&mut self, statement: &Statement) {
         let (op, replay, _site) = (&statement.op, self.replay, trace::enter_site(statement.site));
-        if !trace::is_replayable(op) || matches!(op, Op::Tentative(Tentative::Tile(_))) {
-            refuse("it works on tiles or with other threads, and so is no function of scalars");
+        match op {
+            Op::Tentative(Tentative::Tile(_)) => Refusal::Tiles.fail(),
+            _ if !trace::is_replayable(op) => Refusal::OtherThreads.fail(),
+            _ => {}
         }
         replay.statement(statement, &mut |nested| self.block(nested));
         match *op {
@@ -108,16 +106,20 @@ impl Tangents<'_> {
             Op::Write { register, value } => match (self.of(value), self.variables.get(&register.array)) {
                 (tangent, Some(variable)) => variable.write(register.index, tangent.or_zero(Node::of(value).ty())),
                 (Tangent::Zero, None) => {}
-                (Tangent::Value(_), None) => refuse("its argument goes into a variable outside it"),
-                (Tangent::Bits(_), None) => refuse("the bits of its argument go into a variable"),
+                (Tangent::Value(_), None) => Refusal::OuterVariable.fail(),
+                (Tangent::Bits(_), None) => Refusal::BitsInVariable.fail(),
             },
             Op::Assume { result, value } => {
                 let tangent = self.of(value);
                 self.known.insert(result, tangent);
             }
             Op::Memory(_) | Op::InlinePtx(_) => op.mentions(&mut |mention| {
-                if matches!(mention, Mention::Operand(value) if !self.of(value).is_zero()) {
-                    refuse("its argument goes through memory or inline PTX");
+                let Mention::Operand(value) = mention else { return };
+                match (self.of(value), op) {
+                    (Tangent::Zero, _) => {}
+                    (_, Op::InlinePtx(_)) => Refusal::InlinePtx.fail(),
+                    (Tangent::Value(_), _) => Refusal::Memory.fail(),
+                    (Tangent::Bits(_), _) => Refusal::BitsToMemory.fail(),
                 }
             }),
             _ => {}

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 
-use super::{Tangent, refuse, tangent_type, widened};
+use super::{Refusal, Tangent, tangent_type, widened};
 use crate::ir::{Approximate, DType, Math, Scalar};
 use crate::lang::{Real, Val};
 use crate::trace::{self, Node};
@@ -18,11 +18,13 @@ pub(super) fn tangent(op: Scalar, result: Node, operands: &[(Node, Tangent)]) ->
         (Scalar::Bitcast, Tangent::Value(tangent)) if !ty.is_float() => Tangent::Bits(Some([first, tangent])),
         _ if !ty.is_float() => of_bits(op, ty, operands),
         (Scalar::Bitcast, Tangent::Bits(Some([float, tangent]))) if float.ty() == ty => {
-            let is_same = trace::pure(Scalar::Eq, DType::Bool, &[float, result]);
+            // As floats, the two zeros would be equal.
+            let own_bits = trace::pure(Scalar::Bitcast, first.ty(), &[float]);
+            let is_same = trace::pure(Scalar::Eq, DType::Bool, &[own_bits, first]);
             let negated = trace::pure(Scalar::Neg, tangent.ty(), &[tangent]);
             Tangent::Value(trace::pure(Scalar::Select, tangent.ty(), &[is_same, tangent, negated]))
         }
-        _ if has_bits || op == Scalar::Bitcast => refuse("it makes a float of the bits of its argument"),
+        _ if has_bits || op == Scalar::Bitcast => Refusal::FloatOfBits.fail(),
         (Scalar::Select, _) => {
             let [yes, no] = [1, 2].map(|arm| operands[arm].1.or_zero(ty));
             Tangent::new(trace::pure(Scalar::Select, tangent_type(ty), &[first, yes, no]))
@@ -54,20 +56,34 @@ fn of_arithmetic<T: Real>(op: Scalar, result: Node, operands: &[(Node, Tangent)]
     let wide = |node: Node| Val::<T>::from_node(widened(node, T::DTYPE));
     let zero = Val::from(T::default());
     let [x, y] = [0, 1].map(|number| operands.get(number).map_or(zero, |&(node, _)| wide(node)));
-    let term = |((_, tangent), partial): (&(Node, Tangent), Val<T>)| {
-        let &Tangent::Value(tangent) = tangent else { return None };
+    let term = |(&(operand, tangent), partial): (&(Node, Tangent), Val<T>)| {
+        let Tangent::Value(tangent) = tangent else { return None };
         let (tangent, is_one) = (wide(tangent), |factor: Val<T>| factor.node() == Val::from(T::from_f64(1.0)).node());
         Some(match op {
             _ if is_one(tangent) => partial,
             _ if is_one(partial) => tangent,
             Scalar::Min | Scalar::Max => partial.eq(zero).select(zero, tangent),
-            // What stands still does not move its root or its logarithm, however steep those are there.
-            Scalar::Div | Scalar::Math(_) | Scalar::Approximate(_) => tangent.eq(zero).select(zero, tangent * partial),
+            // What stands still does not move its logarithm or its root, however steep those are there.
+            Scalar::Math(Math::Ln | Math::Ln1p | Math::Log2 | Math::Log10) | Scalar::Approximate(Approximate::Log2) => {
+                zero_for_nan(tangent.eq(zero), tangent * partial)
+            }
+            // Nor does an overflow move a function that has levelled off, as the quotient of a sigmoid has.
+            Scalar::Div | Scalar::Math(_) | Scalar::Approximate(_) => {
+                let is_huge = (wide(operand) * wide(operand)).is_infinite();
+                let is_level = is_huge & partial.eq(zero) & wide(result).is_finite();
+                zero_for_nan(tangent.eq(zero) | is_level, tangent * partial)
+            }
             _ => tangent * partial,
         })
     };
     let terms = operands.iter().zip(partials(op, x, y, wide(result))).filter_map(term);
     terms.reduce(|sum, term| sum + term).map_or(Tangent::Zero, |sum| Tangent::new(sum.node()))
+}
+
+/// `value`, or zero if it is NaN where `condition` holds. To choose by the condition alone would give the same number, but lose
+/// its own derivative.
+fn zero_for_nan<T: Real>(condition: Val<bool>, value: Val<T>) -> Val<T> {
+    (condition & value.is_nan()).select(Val::from(T::default()), value)
 }
 
 /// The derivatives of the result `r` by the operands, of which `x` and `y` are the first two. Any that are left out are zero.
@@ -104,9 +120,9 @@ fn partials<T: Real>(op: Scalar, x: Val<T>, y: Val<T>, r: Val<T>) -> Vec<Val<T>>
             Math::Cosh => vec![x.sinh()],
             Math::Tanh => vec![r.mul_add(-r, one)],
             Math::Erf => vec![(-x * x).exp() * number(FRAC_2_SQRT_PI)],
-            Math::Pow => vec![y.eq(zero).select(zero, y * x.powf(y - one)), r.eq(zero).select(zero, r * x.ln())],
+            Math::Pow => vec![zero_for_nan(y.eq(zero), y * x.powf(y - one)), zero_for_nan(r.eq(zero), r * x.ln())],
             Math::Atan2 => [y, -x].map(|other| other / x.hypot(y) / x.hypot(y)).into(),
-            Math::Hypot => [x, y].map(|own| r.eq(zero).select(zero, own / r)).into(),
+            Math::Hypot => [x, y].map(|own| zero_for_nan(r.eq(zero), own / r)).into(),
         },
         Scalar::Approximate(function) => vec![match function {
             Approximate::Exp2 => r * number(LN_2),
