@@ -42,7 +42,7 @@ fn merge_rows<T: Element, U: Element>(out: InOut<T>, lse: InOut<f32>, part: In<U
     let lse = lse.slice((i, j, .., ..)).tile((ROWS, 1), (tile, 0));
     let (own, other) = (load(&lse), load(part_lse.slice((i, j, .., ..)).tile((ROWS, 1), (tile, 0))));
     let shares = [0, 1].map(|which: usize| own.zip(&other, |own, other| joined([own, other]).0[which]));
-    for column in 0..out.dim(3).div_ceil(COLUMNS) {
+    for column in 0..out.dim(1).div_ceil(COLUMNS) {
         let term = |result: Tile<f32>, lse: &Tile<f32>, share| lse.eq(f32::NEG_INFINITY).select(0.0f32, result * share);
         let (out, part) = (out.tile((ROWS, COLUMNS), (tile, column)), part.tile((ROWS, COLUMNS), (tile, column)));
         store(&out, term(load(&out).cast(), &own, &shares[0]) + term(load(part).cast(), &other, &shares[1]));
