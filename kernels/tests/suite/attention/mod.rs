@@ -1,10 +1,17 @@
 //! Attention against plain Rust in f64.
 
+mod backward_extremes;
+mod bad_input;
+mod block_mask;
 mod code;
 mod decode;
+mod determinism;
+mod differences;
 mod extremes;
 mod forward;
+mod merge;
 mod model;
+mod on_gpu;
 mod problem;
 mod random;
 

@@ -1,5 +1,7 @@
 //! A batch of any kind on a device, and the comparison of each pass with the [model](super::model).
 
+use std::ops::Range;
+
 use warploom::prelude::*;
 use warploom::{Float, Result, View, ViewMut};
 use warploom_kernels::{
@@ -10,7 +12,7 @@ use super::model::{Expected, Head, Mask, Rows, Scores, bent, sink_of, stripes};
 use super::{noise, widened};
 
 /// What outputs hold beforehand, and keep outside every sequence.
-const UNTOUCHED: f64 = 77.0;
+pub const UNTOUCHED: f64 = 77.0;
 /// The tokens before the first sequence of a ragged batch, and after the last.
 const MARGIN: usize = 3;
 
@@ -56,11 +58,11 @@ pub struct Tokens<T: Float> {
 }
 
 impl<T: Float> Tokens<T> {
-    fn view(&self) -> View<'_, T> {
+    pub fn view(&self) -> View<'_, T> {
         self.stored.permuted(self.order).unwrap().narrow(2, 0, self.shape[2]).unwrap()
     }
 
-    fn view_mut(&mut self) -> ViewMut<'_, T> {
+    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
         self.stored.view_mut().permuted(self.order).unwrap().narrow(2, 0, self.shape[2]).unwrap()
     }
 
@@ -72,11 +74,20 @@ impl<T: Float> Tokens<T> {
         self.values = rounded.into_iter().map(T::to_f64).collect();
     }
 
-    fn download(&mut self, device: &Device) {
+    /// Changes the rows of some tokens, given each element's column and value.
+    pub fn edit_tokens(&mut self, device: &Device, tokens: Range<usize>, edit: impl Fn(usize, f64) -> f64) {
+        let [_, heads, size] = self.shape;
+        self.edit(device, |all| {
+            let elements = all[tokens.start * heads * size..tokens.end * heads * size].iter_mut();
+            elements.enumerate().for_each(|(at, value)| *value = edit(at % size, *value));
+        });
+    }
+
+    pub fn download(&mut self, device: &Device) {
         self.values = widened(device, &self.view());
     }
 
-    fn rows(&self, tokens: std::ops::Range<usize>, head: usize) -> Rows {
+    pub fn rows(&self, tokens: Range<usize>, head: usize) -> Rows {
         tokens
             .map(|token| self.values[(token * self.shape[1] + head) * self.shape[2]..][..self.shape[2]].to_vec())
             .collect()
@@ -108,7 +119,7 @@ pub struct Problem<T: Float, C: Float> {
     pub v: Tokens<C>,
     pub d_out: Tokens<T>,
     pub out: Tokens<T>,
-    lse: Tokens<f32>,
+    pub lse: Tokens<f32>,
     /// Also the tensor of the score function.
     sinks: Buffer<f32>,
 }
@@ -118,7 +129,22 @@ fn cache_scale(shape: &Shape, which: usize, head: usize) -> f32 {
     if shape.has_scales { 0.5 + 0.25 * (head + which) as f32 } else { 1.0 }
 }
 
+fn as_offsets(starts: &[usize]) -> Vec<i32> {
+    starts.iter().map(|&at| at as i32).collect()
+}
+
 impl Shape {
+    /// One head of 16, with plain scores.
+    pub fn small(kind: Kind, lengths: &[[usize; 2]]) -> Self {
+        Shape { kind, lengths: lengths.to_vec(), heads: [1, 1], sizes: [16, 16], ..Shape::default() }
+    }
+
+    fn starts(&self, side: usize) -> Vec<usize> {
+        let mut starts = vec![if self.is_ragged(side) { MARGIN } else { 0 }];
+        self.lengths.iter().for_each(|lengths| starts.push(starts[starts.len() - 1] + lengths[side]));
+        starts
+    }
+
     fn is_ragged(&self, side: usize) -> bool {
         self.kind == Kind::Ragged || (side == 0 && matches!(self.kind, Kind::Paged(_)))
     }
@@ -199,22 +225,16 @@ fn with_scores(device: &Device, shape: &Shape, sinks: &DeviceTensor<f32>, pass: 
 
 /// The keys and values scattered over pages that are NaN elsewhere, with their table, lengths and scales.
 pub struct Paging<C: Float> {
-    caches: [Buffer<C>; 2],
+    pub caches: [Buffer<C>; 2],
     pub page_table: Buffer<i32>,
     pub lengths: Buffer<i32>,
-    scales: [Buffer<f32>; 2],
+    pub scales: [Buffer<f32>; 2],
 }
 
 impl<T: Float, C: Float> Problem<T, C> {
     pub fn new(device: &Device, shape: Shape) -> Self {
-        let starts = [0, 1].map(|side| {
-            let mut starts = vec![if shape.is_ragged(side) { MARGIN } else { 0 }];
-            shape.lengths.iter().for_each(|lengths| starts.push(starts[starts.len() - 1] + lengths[side]));
-            starts
-        });
-        let upload = |starts: &Vec<usize>| {
-            device.upload(&Vec::from_iter(starts.iter().map(|&at| at as i32)), starts.len()).unwrap()
-        };
+        let starts = [0, 1].map(|side| shape.starts(side));
+        let upload = |starts: &Vec<usize>| device.upload(&as_offsets(starts), starts.len()).unwrap();
         let [size, value_size] = shape.sizes;
         Problem {
             offsets: starts.each_ref().map(upload),
@@ -231,7 +251,23 @@ impl<T: Float, C: Float> Problem<T, C> {
         }
     }
 
-    fn span(&self, side: usize, sequence: usize) -> std::ops::Range<usize> {
+    /// Cuts the same buffers into as many other sequences, with no more tokens than at first, and resets the results.
+    pub fn set_lengths(&mut self, lengths: &[[usize; 2]]) {
+        self.shape.lengths = lengths.to_vec();
+        self.starts = [0, 1].map(|side| self.shape.starts(side));
+        for (offsets, starts) in self.offsets.iter_mut().zip(&self.starts) {
+            self.device.write(offsets, &as_offsets(starts)).unwrap();
+        }
+        self.out.edit(&self.device, |all| all.fill(UNTOUCHED));
+        self.lse.edit(&self.device, |all| all.fill(UNTOUCHED));
+    }
+
+    /// The tokens of all sequences.
+    pub fn tokens(&self, side: usize) -> Range<usize> {
+        self.starts[side][0]..self.starts[side][self.shape.lengths.len()]
+    }
+
+    pub fn span(&self, side: usize, sequence: usize) -> Range<usize> {
         self.starts[side][sequence]..self.starts[side][sequence + 1]
     }
 
@@ -340,7 +376,7 @@ impl<T: Float, C: Float> Problem<T, C> {
             let (out, lse): (Vec<_>, Vec<_>) = (0..span.len()).map(|query| model.forward(query)).unzip();
             self.out.assert_rows("the result", span.start, head, &out);
             for (query, (found, expected)) in self.lse.rows(span, head).concat().into_iter().zip(lse).enumerate() {
-                let agrees = found == expected
+                let agrees = found == f64::from(expected as f32)
                     || (found - expected).abs() <= 2e-4 * expected.abs().max(1.0)
                     || expected.is_nan();
                 assert!(
@@ -350,13 +386,19 @@ impl<T: Float, C: Float> Problem<T, C> {
             }
         }
         self.assert_margins(0, &self.out);
+        self.assert_margins(0, &self.lse);
     }
 
+    /// Nothing must be written to `x` outside every sequence, or between its rows.
     #[track_caller]
-    fn assert_margins(&self, side: usize, x: &Tokens<T>) {
-        let (row, starts) = (x.shape[1] * x.shape[2], &self.starts[side]);
-        let margins = [&x.values[..starts[0] * row], &x.values[starts[starts.len() - 1] * row..]].concat();
-        assert!(margins.iter().all(|&value| value == UNTOUCHED), "something is written outside every sequence");
+    pub fn assert_margins<U: Float>(&self, side: usize, x: &Tokens<U>) {
+        let (tokens, size) = (self.tokens(side), x.shape[2]);
+        for margin in [0..tokens.start, tokens.end..x.shape[0]] {
+            let found = widened(&self.device, &x.view().narrow(0, margin.start, margin.len()).unwrap());
+            assert!(found.iter().all(|&value| value == UNTOUCHED), "something is written outside every sequence");
+        }
+        let gaps = widened(&self.device, &x.stored.narrow(2, size, self.shape.gap).unwrap());
+        assert!(gaps.iter().all(|&value| value == 0.0), "something is written between the rows");
     }
 
     #[track_caller]
@@ -382,10 +424,19 @@ fn whole<'a, T: Float, const N: usize>(
 
 /// Of the queries, the keys and the values, and of the sinks.
 pub type Gradients<T> = ([Tokens<T>; 3], Buffer<f32>);
+/// By head, token and column.
+type ByHeads = Vec<Vec<Vec<Expected>>>;
 
 impl<T: Float> Problem<T, T> {
+    pub fn untouched_gradients(&self) -> Gradients<T> {
+        let Problem { device, shape, .. } = self;
+        let tensors =
+            [(0, 0), (1, 0), (1, 1)].map(|(side, which)| shape.tokens(device, side, shape.sizes[which], None));
+        (tensors, device.zeros(shape.heads[0]).unwrap())
+    }
+
     /// The forward pass must have run.
-    pub fn backward(&self) -> Result<Gradients<T>> {
+    pub fn backward_into(&self, gradients: &mut Gradients<T>) -> Result<()> {
         struct Backward<'a, T: Float>(&'a Problem<T, T>, &'a mut Gradients<T>);
 
         impl<T: Float> Pass for Backward<'_, T> {
@@ -403,38 +454,47 @@ impl<T: Float> Problem<T, T> {
             }
         }
 
-        let Problem { device, shape, .. } = self;
-        let tensors =
-            [(0, 0), (1, 0), (1, 1)].map(|(side, which)| shape.tokens(device, side, shape.sizes[which], None));
-        let mut gradients = (tensors, device.zeros(shape.heads[0])?);
-        with_scores(device, shape, &self.sinks, Backward(self, &mut gradients))?;
-        device.synchronize()?;
-        gradients.0.iter_mut().for_each(|gradient| gradient.download(device));
-        Ok(gradients)
+        with_scores(&self.device, &self.shape, &self.sinks, Backward(self, gradients))
+    }
+
+    #[track_caller]
+    pub fn backward(&self) -> Gradients<T> {
+        let mut gradients = self.untouched_gradients();
+        let outcome = self.backward_into(&mut gradients).and_then(|()| self.device.synchronize());
+        outcome.unwrap_or_else(|error| panic!("{error}"));
+        gradients.0.iter_mut().for_each(|gradient| gradient.download(&self.device));
+        gradients
+    }
+
+    /// The model's [`Gradients`].
+    pub fn expected_gradients(&self) -> ([ByHeads; 3], Vec<Expected>) {
+        let [mut d_q, mut d_k, mut d_v] = [&self.q, &self.k, &self.v]
+            .map(|Tokens { shape, .. }| vec![vec![vec![Expected::default(); shape[2]]; shape[0]]; shape[1]]);
+        let [heads, kv_heads] = self.shape.heads;
+        let mut d_sinks = vec![Expected::default(); heads];
+        for sequence in 0..self.shape.lengths.len() {
+            for (head, d_sink) in d_sinks.iter_mut().enumerate() {
+                let (queries, keys) = (|| self.span(0, sequence), || self.span(1, sequence));
+                let kv_head = head / (heads / kv_heads);
+                let sums = [&mut d_q[head][queries()], &mut d_k[kv_head][keys()], &mut d_v[kv_head][keys()]];
+                self.model(sequence, head).backward(&self.d_out.rows(queries(), head), sums, d_sink);
+            }
+        }
+        ([d_q, d_k, d_v], d_sinks)
     }
 
     /// Runs both passes, and holds them to the model.
     #[track_caller]
     pub fn check_both(&mut self) -> Gradients<T> {
         self.check_forward();
-        let (found, found_sinks) = self.backward().unwrap_or_else(|error| panic!("{error}"));
-        let (&Shape { heads, sizes, .. }, group) = (&self.shape, self.shape.heads[0] / self.shape.heads[1]);
-        let mut d_sinks = vec![Expected::default(); heads[0]];
-        for (sequence, kv_head) in
-            (0..self.shape.lengths.len()).flat_map(|sequence| (0..heads[1]).map(move |head| (sequence, head)))
-        {
-            let [queries, keys] = [0, 1].map(|side| self.span(side, sequence));
-            let [mut d_k, mut d_v] = sizes.map(|size| vec![vec![Expected::default(); size]; keys.len()]);
-            for (head, d_sink) in d_sinks.iter_mut().enumerate().skip(kv_head * group).take(group) {
-                let (mut d_q, d_out) =
-                    (vec![vec![Expected::default(); sizes[0]]; queries.len()], self.d_out.rows(queries.clone(), head));
-                self.model(sequence, head).backward(&d_out, [&mut d_q, &mut d_k, &mut d_v], d_sink);
-                found[0].assert_rows("the queries' gradient", queries.start, head, &d_q);
+        let ((found, found_sinks), (expected, d_sinks)) = (self.backward(), self.expected_gradients());
+        let names = [("the queries' gradient", 0), ("the keys' gradient", 1), ("the values' gradient", 1)];
+        for ((found, expected), (name, side)) in found.iter().zip(&expected).zip(names) {
+            for (head, rows) in expected.iter().enumerate() {
+                found.assert_rows(name, self.tokens(side).start, head, &rows[self.tokens(side)]);
             }
-            found[1].assert_rows("the keys' gradient", keys.start, kv_head, &d_k);
-            found[2].assert_rows("the values' gradient", keys.start, kv_head, &d_v);
+            self.assert_margins(side, found);
         }
-        [0, 1, 1].into_iter().zip(&found).for_each(|(side, gradient)| self.assert_margins(side, gradient));
         for (found, Expected { value, squares }) in widened(&self.device, &found_sinks).into_iter().zip(d_sinks) {
             let is_close = (found - value).abs() <= 0.012 * squares.sqrt() + 1e-5;
             assert!(is_close || !value.is_finite(), "a sink's gradient is {found}, not {value}");
