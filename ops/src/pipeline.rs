@@ -246,7 +246,12 @@ impl Filling {
 
     /// Copies `source` into this stage of `stages` with TMA.
     pub fn load<T, A: Readable>(&self, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
-        instr::tma_load(source, &self.stage.of(stages), self.expect(bytes_of(source)));
+        self.load_into(source, &self.stage.of(stages));
+    }
+
+    /// [`Filling::load`] into a part of the stage.
+    pub(crate) fn load_into<T, A: Readable>(&self, source: &Tensor<T, Gmem, A>, part: &Shared<T>) {
+        instr::tma_load(source, part, self.expect(bytes_of(source)));
     }
 
     /// [`Filling::load`] of a tile that every block of `team` loads: each fetches a share for all.

@@ -80,7 +80,7 @@ fn is_partition(spread: &Spread, tensor: &AnyTensor) -> bool {
 }
 
 /// The index as a coordinate of a mode of `extent`. It is past the end for "none", and other ones there fail the launch.
-fn checked(index: Node, exists: Val<bool>, tensor: &AnyTensor, mode: usize) -> Val<usize> {
+pub(crate) fn checked(index: Node, exists: Val<bool>, tensor: &AnyTensor, mode: usize) -> Val<usize> {
     let (ty, coordinate) = (index.ty(), Val::<usize>::from_node(trace::pure(Scalar::Cast, DType::U64, &[index])));
     let is_none =
         if ty.is_signed() { coordinate.gt(i64::MAX as usize) } else { coordinate.eq(usize::MAX >> (64 - ty.bits())) };

@@ -12,7 +12,7 @@ mod spread;
 
 pub(crate) use coalesce::Grain;
 pub(crate) use convert::{conflict_free, window_bytes};
-pub(crate) use memory::{Indices, Write};
+pub(crate) use memory::{Indices, Write, checked};
 pub(crate) use product::{K_BITS, Multiplier, Product, Source, tmem_spread, wgmma_columns, widest_wgmma};
 pub(crate) use spread::{Spread, Step, count_of, split_steps};
 use warploom_codegen::ir::Scalar;

@@ -1,9 +1,11 @@
 //! Tile programs.
 
 mod examples;
+mod exchanges;
 mod hints;
 mod mistakes;
 mod overlap;
+mod pages;
 mod plans;
 mod random;
 mod values;

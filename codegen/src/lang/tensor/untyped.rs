@@ -3,6 +3,7 @@
 
 #![allow(missing_docs, reason = "no API: items are documented where their names do not say it all")]
 
+use warploom_layout::generic::Leaf;
 use warploom_layout::{Gmem, Layout, SwizzledLayout};
 
 use super::{Coordinate, Fragment, Shared, Tensor};
@@ -81,6 +82,12 @@ impl<T, S, A> Tensor<T, S, A> {
     pub fn composes_with(&self, layout: &Layout) -> bool {
         let inner = layout.as_generic().map(|layout| layout.lift::<Index>());
         inner.is_ok_and(|inner| self.view.composes_with(&inner))
+    }
+
+    /// For a mode that is made of several, the extent of the first, if that is a constant.
+    pub fn page_len(&self, mode: usize) -> Option<usize> {
+        let leaves = self.view.mode(mode).leaves();
+        leaves.first().filter(|_| leaves.len() > 1)?.extent.known().map(|extent| extent as usize)
     }
 
     /// Whether [`Tensor::tile`] can cut a mode into parts of `extent`, which divides it.

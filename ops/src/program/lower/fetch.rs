@@ -51,7 +51,7 @@ impl Fetch {
 }
 
 /// A tile of loads and maps, made again in the spread that goes with `whole`, so that no thread needs another's.
-fn remade(outline: &Outline, tile: TileId, whole: &Spread, replay: &Replay, group: &Group) -> Held {
+pub(super) fn remade(outline: &Outline, tile: TileId, whole: &Spread, replay: &Replay, group: &Group) -> Held {
     let (position, spread) = (outline.definitions[tile], whole.broadcast_from(outline.shape(tile)));
     let inputs = || {
         outline.inputs(position).iter().map(|&input| remade(outline, input, &spread, replay, group)).collect::<Vec<_>>()

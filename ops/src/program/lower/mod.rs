@@ -9,6 +9,7 @@ mod overlap;
 mod producer;
 mod products;
 mod rotation;
+mod runs;
 mod schedule;
 mod stages;
 mod tensor_memory;

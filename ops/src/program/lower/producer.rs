@@ -5,6 +5,7 @@ use warploom_codegen::trace::{self, Replay};
 
 use super::Context;
 use super::fetch::Fetch;
+use super::runs::fetch_runs;
 use super::walk::Walk;
 use crate::Group;
 use crate::program::plan::{Batch, Loader};
@@ -44,14 +45,18 @@ impl Producer<'_> {
         ring.pipeline.produce(|stage| {
             for (&load, stages) in batch.loads.iter().zip(&ring.stages) {
                 let _site = trace::enter_site(outline.places[load].statement.site);
-                let fetch @ Fetch { view: source, .. } = &Fetch::new(outline, load, self.walk.replay, self.group);
+                let fetch = || Fetch::new(outline, load, self.walk.replay, self.group);
                 match plan.staging.loads[&load].loader {
-                    Loader::Copy => stage.copy_with(stages, |stage| fetch.copy(self.group, stage, 0, 1)),
-                    Loader::Multicast => stage.load_for(schedule.cluster.column(), source, stages),
-                    Loader::Tma if plan.staging.has_copies() => {
-                        trace::when(self.group.elect().node(), || stage.load(source, stages))
+                    Loader::Copy => stage.copy_with(stages, |stage| fetch().copy(self.group, stage, 0, 1)),
+                    Loader::Runs(runs) => {
+                        fetch_runs((outline, load, self.walk.replay), runs, (self.group, stage), stages)
                     }
-                    Loader::Tma => stage.load(source, stages),
+                    Loader::Multicast => stage.load_for(schedule.cluster.column(), &fetch().view, stages),
+                    Loader::Tma if plan.staging.has_copies() => {
+                        let source = fetch().view;
+                        trace::when(self.group.elect().node(), || stage.load(&source, stages))
+                    }
+                    Loader::Tma => stage.load(&fetch().view, stages),
                 }
             }
         });

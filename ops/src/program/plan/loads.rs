@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_codegen::Feature;
 use warploom_codegen::lang::untyped::{AnyTensor, Untyped, stand_in_smem};
-use warploom_codegen::lang::{In, Shared, require, target};
+use warploom_codegen::lang::{In, Shared, Tensor, Val, require, target};
 use warploom_codegen::trace::{Node, or_fail};
 use warploom_layout::{DType, Layout, Major, SwizzledLayout};
 
@@ -22,6 +22,8 @@ use crate::program::outline::{Access, Outline, Position};
 use crate::record::{Domain, Kind, TileId};
 
 const INDICES_DEPEND: &str = "its indices are not made element by element from `In` tensors and coordinates";
+/// From a warp's lanes down to the lines of a swizzle.
+const RUN_LENS: [usize; 3] = [32, 16, 8];
 const MAX_CLUSTER: usize = 8;
 const BAND_ROWS: usize = 16;
 const VECTOR_BITS: usize = 128;
@@ -36,6 +38,34 @@ pub(crate) enum Loader {
     Multicast,
     /// `cp.async`, or loads and stores where the alignment is too poor for it.
     Copy,
+    /// For a gather from pages, TMA or `cp.async` as the indices turn out.
+    Runs(Runs),
+}
+
+/// Runs of `len` lines along the mode that is gathered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Runs {
+    pub(crate) mode: usize,
+    pub(crate) len: usize,
+}
+
+impl Runs {
+    /// The longest that TMA can fetch, for a gather of whole lines along a mode that is made of pages.
+    fn of_gather(outline: &Outline, load: Position, view: &In<Untyped>, stage: &Shared<Untyped>) -> Option<Runs> {
+        let Kind::Load { indexed_mode: Some(mode), .. } = *outline.kind(load) else { return None };
+        let page = view.page_len(mode).filter(|_| outline.shape(outline.inputs(load)[0])[1 - mode] == 1)?;
+        let fits = |runs @ &Runs { len, .. }: &Runs| {
+            page.is_multiple_of(len)
+                && stage.extents()[mode].is_multiple_of(len)
+                && runs.part(view, len, 0.into()).tma_obstacle(&runs.part(stage, len, 0.into()), false).is_none()
+        };
+        RUN_LENS.map(|len| Runs { mode, len }).into_iter().find(fits).filter(|_| view.contiguous_mode() != Some(mode))
+    }
+
+    /// Part `number` of those of so many `lines`.
+    pub(crate) fn part<T, S, A>(self, x: &Tensor<T, S, A>, lines: usize, number: Val<usize>) -> Tensor<T, S, A> {
+        if self.mode == 0 { x.tile(lines, number) } else { x.tile((.., lines), (0, number)) }
+    }
 }
 
 /// A stage's tensor. Two loads with equal ones can take turns in the same memory.
@@ -175,9 +205,12 @@ impl Staging {
                 continue;
             }
             let global: In<Untyped> = view.retyped();
+            let runs = has_tma.then(|| Runs::of_gather(outline, position, &global, &staged.stand_in())).flatten();
+            staged.loader = runs.map_or(staged.loader, Loader::Runs);
             match has_tma.then(|| {
                 indexed_mode.map(|_| "it is gathered").or_else(|| global.tma_obstacle(&staged.stand_in(), false))
             }) {
+                _ if runs.is_some() => {}
                 Some(None) => staged.loader = Loader::Tma,
                 Some(Some(why)) => _ = obstacles.insert(position, format!("TMA cannot load it: {why}")),
                 None if view.async_vector_len(contiguous) * (ty.bits() as usize) < VECTOR_BITS => {
@@ -204,7 +237,7 @@ impl Staging {
     }
 
     pub(crate) fn has_copies(&self) -> bool {
-        self.loads.values().any(|load| load.loader == Loader::Copy)
+        self.loads.values().any(|load| matches!(load.loader, Loader::Copy | Loader::Runs(_)))
     }
 
     /// The load whose stage the tile is a view of.

@@ -10,7 +10,7 @@ mod spreads;
 mod stores;
 
 pub(super) use exchanges::{EXCHANGE_BUFFERS, Exchange};
-pub(super) use loads::{Loader, Staging, derived_view, view_of};
+pub(super) use loads::{Loader, Runs, Staging, derived_view, view_of};
 pub(super) use overlap::Overlap;
 pub(super) use products::reads_a_in_place;
 pub(super) use rings::{Batch, Ring, Rotation};
