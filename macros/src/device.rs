@@ -88,7 +88,7 @@ fn rewrite(
     block.stmts = vec![syn::Stmt::Expr(syn::Expr::Verbatim(statements), None)];
     // Generated calls carry the user's spans, for `#[track_caller]`, so lints take them for the user's code.
     attributes.push(parse_quote! {
-        #[allow(unused_parens, unused_braces, unreachable_code, clippy::double_parens, clippy::unit_arg, clippy::semicolon_if_nothing_returned)]
+        #[allow(unused_parens, unused_braces, unreachable_code, clippy::borrow_deref_ref, clippy::double_parens, clippy::unit_arg, clippy::semicolon_if_nothing_returned)]
     });
     Ok(())
 }

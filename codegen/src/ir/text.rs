@@ -308,6 +308,7 @@ impl Text<'_> {
                 let (sums, adds) = (registers(&wgmma.accumulator), self.value(&wgmma.accumulate));
                 format!("wgmma n{} {a} * {b} to {sums} adding if {adds}{}", wgmma.n, sparsity.unwrap_or_default())
             }
+            MatrixOp::WgmmaCover(values) => format!("wgmma cover {}", self.values(values)),
             MatrixOp::WgmmaFence | MatrixOp::WgmmaCommit | MatrixOp::WgmmaWait { .. } => word(op),
         }
     }

@@ -30,6 +30,7 @@ impl Turn<'_, '_> {
             MatrixOp::Wgmma(wgmma) => return self.with_warpgroup(|turn| turn.wgmma(wgmma)),
             MatrixOp::WgmmaFence => self.warp_mut().wgmmas.fences += 1,
             MatrixOp::WgmmaCommit => self.warp_mut().wgmmas.committed += 1,
+            MatrixOp::WgmmaCover(_) => {}
             MatrixOp::WgmmaWait { pending } => self.wgmma_wait(*pending),
         }
         Ok(Flow::Passed)

@@ -317,6 +317,7 @@ same_slope! {
         if x > 0.0 {
             (moving, still) = (still, moving * x);
         }
+        #[allow(clippy::needless_late_init, reason = "a variable that each arm sets is the case under test")]
         let late;
         if w > 0.0 {
             late = moving.sin();

@@ -49,6 +49,11 @@ impl Printer<'_> {
                 self.perform(self.instruction("wgmma_fence", "wgmma.fence.sync.aligned;"));
             }
             MatrixOp::WgmmaCommit => self.perform(self.instruction("wgmma_commit", "wgmma.commit_group.sync.aligned;")),
+            // ptxas moves a wait up over any arithmetic, but nothing across a profiler's event.
+            MatrixOp::WgmmaCover(values) => {
+                let ptx = self.helpers.ptx(format!("finish_x{}", values.len()));
+                self.perform(ptx.inputs("value", DType::F32, self.all(values)).call(Effect::Memory, "pmevent 0;"));
+            }
             MatrixOp::WgmmaWait { pending } => {
                 let ptx = self.helpers.ptx("wgmma_wait").immediate("pending", pending);
                 self.perform(ptx.call(Effect::Memory, "wgmma.wait_group.sync.aligned $pending;"));

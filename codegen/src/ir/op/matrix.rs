@@ -75,6 +75,8 @@ pub enum MatrixOp {
     /// The C++ compiler must move no write of a wgmma's registers below this.
     WgmmaFence,
     WgmmaCommit,
+    /// These f32 values are computed before any later wait. It has no other effect.
+    WgmmaCover(Vec<ValueId>),
     /// The C++ compiler must move no access to a wgmma's registers above this.
     WgmmaWait {
         pending: u32,
@@ -103,6 +105,7 @@ impl MatrixOp {
                 }
                 m.operands([&wgmma.b, &wgmma.accumulate])
             }
+            MatrixOp::WgmmaCover(values) => m.operands(values),
             MatrixOp::WgmmaFence | MatrixOp::WgmmaCommit | MatrixOp::WgmmaWait { .. } => m,
         }
     }

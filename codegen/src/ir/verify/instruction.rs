@@ -196,7 +196,9 @@ impl Verifier<'_> {
             }
             MatrixOp::Mma(mma) => self.mma(mma),
             MatrixOp::Wgmma(wgmma) => self.needs(Feature::Wgmma).and(self.wgmma(wgmma)),
-            MatrixOp::WgmmaFence | MatrixOp::WgmmaCommit | MatrixOp::WgmmaWait { .. } => self.needs(Feature::Wgmma),
+            MatrixOp::WgmmaFence | MatrixOp::WgmmaCommit | MatrixOp::WgmmaCover(_) | MatrixOp::WgmmaWait { .. } => {
+                self.needs(Feature::Wgmma)
+            }
         }
     }
 

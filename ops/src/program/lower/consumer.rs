@@ -267,6 +267,7 @@ impl Consumer<'_> {
                 return scalars.iter().zip(elements).for_each(|(&scalar, element)| replay.bind(scalar, element));
             }
         };
+        made.iter().for_each(|made| self.cover_with(position, made));
         results.iter().zip(made).for_each(|(&tile, held)| self.define(tile, held));
     }
 }

@@ -5,9 +5,10 @@
 
 use std::rc::Rc;
 
+use warploom_codegen::ir::{MatrixOp, Op};
 use warploom_codegen::lang::{Val, Var, instr};
-use warploom_codegen::trace;
-use warploom_layout::Operand;
+use warploom_codegen::trace::{self, Node};
+use warploom_layout::{DType, Operand};
 
 use super::consumer::Consumer;
 use super::values::{Owner, Value};
@@ -28,6 +29,8 @@ pub(super) struct InFlight {
     pub(super) releases: Vec<usize>,
     /// For a product of the turn before, whether there was one.
     is_running: Option<Rc<Var<bool>>>,
+    /// For one that runs under arithmetic, the latest values of that.
+    cover: Option<Vec<Node>>,
 }
 
 impl InFlight {
@@ -39,6 +42,7 @@ impl InFlight {
             loads: Vec::new(),
             releases: vec![ring],
             is_running: None,
+            cover: None,
         }
     }
 }
@@ -58,7 +62,22 @@ impl Consumer<'_> {
         })
     }
 
+    /// Keeps the arithmetic that has `made` a tile ahead of the wait for a product that is to run under it.
+    pub(super) fn cover_with(&mut self, position: Position, made: &Held) {
+        let places = &self.outline.places;
+        let product = self.in_flight.as_mut().filter(|product| places[product.dot].block == places[position].block);
+        if let Some(cover) = product.and_then(|product| product.cover.as_mut())
+            && made.ty() == DType::F32
+            && made.spread.value_count() >= cover.len()
+        {
+            *cover = made.values.nodes();
+        }
+    }
+
     fn finish(&self, product: &InFlight, pending: u32) {
+        if let Some(values) = product.cover.as_ref().filter(|values| pending == 0 && !values.is_empty()) {
+            trace::emit(Op::Matrix(MatrixOp::WgmmaCover(values.iter().map(|value| value.id()).collect())));
+        }
         instr::wgmma_wait(pending);
         let is_running = product.is_running.as_ref().map_or(true.into(), |flag| flag.get());
         product.releases.iter().for_each(|&ring| self.walk.context.rings.all[ring].pipeline.release_if(is_running));
@@ -105,6 +124,7 @@ impl Consumer<'_> {
             loads: Vec::new(),
             releases: held.filter_map(|batch| batch.ring).collect(),
             is_running: Some(Rc::new(Var::new(false))),
+            cover: None,
         })
     }
 
@@ -265,8 +285,10 @@ impl Consumer<'_> {
             |at: Position| matches!(outline.kind(at), Kind::Map { .. }) && !outline.inputs(at).is_empty();
         let follows_one = self.in_flight.as_ref().is_some_and(|earlier| earlier.is_running.is_none());
         let is_hidden = follows_one && read.is_some_and(|read| (dot + 1..read).any(is_arithmetic));
-        let started =
-            InFlight { dot, registers, loads: self.loads_read_by(dot), releases: Vec::new(), is_running: None };
+        // Warpgroups that meet in every turn do better if ptxas may spread their arithmetic beyond the wait.
+        let meets = self.plan.exchanges.iter().any(|exchange| outline.span(exchange.owner).contains(&dot));
+        let (loads, cover) = (self.loads_read_by(dot), (is_hidden && !meets).then(Vec::new));
+        let started = InFlight { dot, registers, loads, releases: Vec::new(), is_running: None, cover };
         if let (Source::Shared(b), true) = (&b, self.postponed.as_ref().is_some_and(|postponed| postponed.is_due)) {
             self.turns.iter().for_each(Turns::wait);
             product.start(&sums, &a, b, Val::from(accumulates));
