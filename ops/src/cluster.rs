@@ -134,15 +134,17 @@ impl Cluster {
         if self.size == 1 {
             return values;
         }
-        // Each access to another block's memory is slow, so the values go in whole vectors.
-        let len = N.next_power_of_two();
-        let (posted, padded) = (smem::<T>(Layout::col_major(len)), values.into_iter().cycle().take(len));
+        // Each access to another block's memory is slow, so constants stay behind and the others go in whole vectors.
+        let varying: Vec<_> = (0..N).filter(|&n| values[n].as_constant().is_none()).collect();
+        let len = varying.len().next_power_of_two();
+        let padded = varying.iter().map(|&n| values[n]).chain(std::iter::repeat(T::default().into())).take(len);
+        let posted = smem::<T>(Layout::col_major(len));
         trace::when(self.block.thread().eq(0).node(), || posted.store(&Fragment::from_values(padded)));
         self.sync();
         let of_block = |rank| posted.of_block(rank).load();
         (0..self.size)
             .map(of_block)
-            .map(|theirs| std::array::from_fn(|n| theirs.get(n)))
+            .map(|theirs| std::array::from_fn(|n| varying.binary_search(&n).map_or(values[n], |at| theirs.get(at))))
             .reduce(combine)
             .unwrap_or(values)
     }

@@ -106,15 +106,12 @@ fn fill_spans<T: Real, I: Integer>(
     wait_for_previous_kernel();
 
     // A warp takes runs of the tile in row-major order. A run is one span or whole rows, so its entries are adjacent.
-    let firsts: Vec<_> = (0..runs).map(|run| (warp.index() * runs + run) * MAX_SPAN).collect();
     let [starts, ends] = [starts, ends].map(|edges| edges.tile((rows, spans), (i, j)).transposed());
     let edge = |edges: &In<I>, number: Val<usize>| edges[number].cast_unsigned();
-    let bounds_of = |&first: &Val<usize>| {
-        // Of a run of whole rows, the last may lie past the matrix.
-        let rows_left = x.dim(0).saturating_sub(i * rows + first / span).max(1).min(MAX_SPAN / span);
-        (edge(&starts, first / span), edge(&ends, (first / span + rows_left - 1).min(rows * spans - 1)))
-    };
-    let bounds: Vec<_> = firsts.iter().map(bounds_of).collect();
+    // Each lane fetches the bounds of one run. Of a run of whole rows, the last may lie past the matrix.
+    let first_span = (warp.index() * runs + lane % runs) * MAX_SPAN / span;
+    let rows_left = x.dim(0).saturating_sub(i * rows + first_span).max(1).min(MAX_SPAN / span);
+    let bounds = [edge(&starts, first_span), edge(&ends, (first_span + rows_left - 1).min(rows * spans - 1))];
     let (tile, destination) = (tiling.tile(&x, (i, j)), staged.reshape((rows, span, spans)));
     if let Some(marks) = &marks {
         copy_marked(&block, &tile, marks.tile((1, 1, 1), (i, j, block.thread()))[0], &destination);
@@ -126,7 +123,8 @@ fn fill_spans<T: Real, I: Integer>(
     block.sync();
 
     let (in_order, earlier_lanes) = (staged.transposed(), (1u32 << lane as u32) - 1);
-    for (first, (start, end)) in firsts.into_iter().zip(bounds) {
+    for run in 0..runs {
+        let (first, [start, end]) = ((warp.index() * runs + run) * MAX_SPAN, bounds.map(|it| instr::shuffle(it, run)));
         // Listing the places first makes the stores to global memory few and full.
         let mut count = 0u32;
         let own: Vec<_> =

@@ -7,7 +7,7 @@
 
 use warploom::layout::{Major, Operand};
 use warploom::prelude::*;
-use warploom::{blocks_per_sm, operand_layout, wait_for_previous_kernel};
+use warploom::{CopyRing, Stage, blocks_per_sm, operand_layout, wait_for_previous_kernel};
 
 use super::EllOperand;
 use crate::parts::Fusion;
@@ -54,8 +54,8 @@ pub fn ell_rows<T: Element, I: Integer, D: Element, const N: usize>(
     let (first_row, end_row) = (block_row * a.block + part * rows, (block_row + 1) * a.block);
     let (values, d) = (a.values.narrow(0, 0, end_row).skip(0, first_row), d.narrow(0, 0, end_row));
     let (row, b_columns) = (a.row(block_row, b.dim(0)), b.transposed().tile(columns, j));
-    let fetch = |step: Val<usize>| {
-        let (offset, stage) = (row.offset(step * STEP + lane), staged.slice((.., .., step % STAGES)));
+    let fetch = |step: Val<usize>, stage: Stage| {
+        let (offset, stage) = (row.offset(step * STEP + lane), stage.of(&staged));
         let vectors = columns / VECTOR;
         for turn in 0..vectors {
             let (vector, position) = (lane % vectors, (turn * STEP + lane) / vectors);
@@ -67,24 +67,18 @@ pub fn ell_rows<T: Element, I: Integer, D: Element, const N: usize>(
                 destination.store(&source.load());
             }
         }
-        instr::cp_async_commit();
     };
 
-    for step in rolled(0..STAGES - 1) {
-        fetch(step);
-    }
+    let ring = CopyRing::start(&warp, STAGES, fetch);
     for step in 0..a.values.dim(1).div_ceil(STEP) {
         let stored = warp.load_operand(Operand::B, &values.tile((rows, STEP), (0, step)));
-        fetch(step + (STAGES - 1));
         // Padding may hold NaN, which a row of zeros would not cancel.
         let exists = instr::ballot(row.offset(step * STEP + lane) < b.dim(0));
+        let stage = ring.next(|free| fetch(step + (STAGES - 1), free));
         let stored = stored.map_indexed(|[_, k], value| ((exists >> k as u32) & 1 == 1).select(value, T::default()));
-        instr::cp_async_wait(STAGES as u32 - 1);
-        warp.sync();
-        warp.gemm(&sums, &staged.slice((.., .., step % STAGES)), &stored);
-        warp.sync();
+        warp.gemm(&sums, &stage.of(&staged), &stored);
     }
-    instr::cp_async_wait(0);
+    ring.finish();
     let corner = corner(first_row, j * columns);
     fusion.apply(&sums.transposed(), corner, &d).cast::<D>().store(&corner.tile(&d, [rows, columns]));
 }

@@ -28,7 +28,7 @@ pub(super) fn warp_rows(block: usize) -> usize {
     block.min(MAX_WARP_ROWS)
 }
 
-/// A warp's stored values, fetched ahead of their use.
+/// A warp's stored values, fetched ahead of their use. Unlike a `CopyRing` it can skip turns, and it refills a slot at once.
 struct Ring<T> {
     warp: Group,
     rows: In<T>,
