@@ -137,15 +137,18 @@ impl Batch {
         let slots = count.map_or(x.dim(2).div_ceil(size), |count| (count > 0).select(x.dim(2) / size + count, 0usize));
         let (heads, slots) =
             ((x.dim(0).min(MAX_TILES + 1) * x.dim(1).min(MAX_TILES + 1)).min(MAX_TILES + 1), slots.min(MAX_TILES + 1));
-        // Two waves, of two blocks on each SM where the kernels are small enough.
-        let section_blocks = sm_count() * if target().has(Feature::Wgmma) { 2usize } else { 4 };
+        let (slots_of_head, blocks) = (slots.max(1), heads * slots);
+        let from_end = blocks.saturating_sub(grid(blocks) + 1).min(MAX_TILES);
+        // Taking one head after another keeps its tensors in L2. Only the last two waves, of two blocks on each SM where the
+        // kernels are small enough, need the longest tiles of several heads first.
+        let last_blocks = sm_count() * if target().has(Feature::Wgmma) { 2usize } else { 4 };
+        let last_heads = last_blocks.div_ceil(slots_of_head).max(1);
         let section_heads = match (offsets, is_sloped) {
             (Some(_), _) => Val::from(RAGGED_SECTION),
-            (None, true) => section_blocks.div_ceil(slots.max(1)).max(1),
+            (None, true) => (from_end < last_heads * slots_of_head).select(last_heads, 1usize),
             (None, false) => Val::from(1usize),
         };
-        let from_end = (heads * slots).saturating_sub(grid(heads * slots) + 1).min(MAX_TILES);
-        let (_, head, step) = in_sections(from_end, [heads, slots.max(1)], section_heads);
+        let (_, head, step) = in_sections(from_end, [heads, slots_of_head], section_heads);
         let slot = if side == Side::Queries { step } else { slots.saturating_sub(step + 1) };
         let (batch, head) = (head / x.dim(1).max(1), head % x.dim(1).max(1));
         let (Some(offsets), Some(count)) = (offsets, count) else {

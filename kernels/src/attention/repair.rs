@@ -53,7 +53,12 @@ impl<T: Element, C: Element, const N: usize> Repair<'_, T, C, N> {
         let [exact, exact_lse] = finished(self.scorer, head, [means, exact_lse], value_scale);
         (&exact, &spoilt, results).map(|(exact, is_spoilt, old)| is_spoilt.select(exact, old) as T).store(out);
         if let Some(lse) = &lse {
-            spoilt.select(exact_lse, results.load_alike(lse)).store(lse);
+            // Several lanes hold a row, so reading the old value would race with the one that writes.
+            spoilt.select(exact_lse.cast::<f64>(), f64::MAX).for_each(|[row, _], exact| {
+                if (exact != f64::MAX) & lse.contains((row, 0)) {
+                    lse[(row, 0)] = exact as f32;
+                }
+            });
         }
     }
 

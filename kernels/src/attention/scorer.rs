@@ -20,11 +20,6 @@ pub(super) struct Scorer<'a, const N: usize> {
     pub(super) mask_shift: Val<usize>,
 }
 
-#[device]
-pub(super) fn scale_or_usual(scale: Option<Val<f32>>, head_size: Val<usize>) -> Val<f32> {
-    scale.unwrap_or_else(|| (head_size as f32).sqrt().recip())
-}
-
 /// A position that lies within a sequence, or at its nearer end.
 #[device]
 fn clamped(position: Val<i32>) -> Val<usize> {
@@ -35,7 +30,7 @@ fn clamped(position: Val<i32>) -> Val<usize> {
 impl<'a, const N: usize> Scorer<'a, N> {
     /// The lengths must be at most [`MAX_LENGTH`].
     pub(super) fn new(score: &'a Score<N>, [queries, keys]: [Val<usize>; 2], head_size: Val<usize>) -> Self {
-        let scale = scale_or_usual(score.scale, head_size);
+        let scale = score.scale.unwrap_or_else(|| (head_size as f32).sqrt().recip());
         let [queries, keys] = [queries, keys].map(|length: Val<usize>| length.min(MAX_LENGTH) as i32);
         let mask_shift = score.mask.as_ref().map_or(Val::from(0usize), |&(.., [_, _, mask_queries, mask_keys])| {
             let shift = (keys - queries) - (mask_keys as i32 - mask_queries as i32);
@@ -182,14 +177,15 @@ impl<'a, const N: usize> Scorer<'a, N> {
         })
     }
 
-    /// [`Scorer::masked`] for a tile whose rows are keys, and whose columns are the queries from `first` on.
+    /// [`Scorer::masked`] for a tile whose rows are keys, and whose columns are the queries from `first` on. Those
+    /// past the last query may stay.
     pub(super) fn masked_by_keys(&self, tile: &Tile<f32>, first_key: Val<usize>, first: Query) -> Tile<f32> {
         let [batch, head, first_query] = first;
         tile.map_indexed(|[i, j], score| {
             let (key, (first, end)) = (first_key + i, self.seeing(first_key + i));
-            let (first, end) =
-                (first - first_query as i32, ((key as i32) < self.keys).select(end - first_query as i32, 0));
-            let is_seen = (j as i32 >= first) & ((j as i32) < end) & self.allows([batch, head, first_query + j], key);
+            let first = ((key as i32) < self.keys).select(first, MAX_LENGTH as i32 * 2) - first_query as i32;
+            let is_in_window = self.score.window.is_none() | ((j as i32) < end - first_query as i32);
+            let is_seen = (j as i32 >= first) & is_in_window & self.allows([batch, head, first_query + j], key);
             is_seen.select(score, f32::NEG_INFINITY)
         })
     }

@@ -7,6 +7,8 @@ use crate::attention::config::{MAX_HEAD_SIZE, padded};
 
 /// The sums of keys and values that a block's registers hold.
 const MAX_SUMS: usize = 128 * 256;
+/// The sums of queries that L2 keeps from one kernel to the next.
+const CACHED_SUMS: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct BackwardConfig {
@@ -33,7 +35,7 @@ impl BackwardConfig {
             // A changed score needs registers of its own.
             let (queries, keys, by_queries) = match both {
                 ..=128 => (if score.is_changed() { 64 } else { 128 }, 128, [128, 128]),
-                ..=256 => (64, 128, [128, if score.is_changed() { 64 } else { 128 }]),
+                129..=256 => (64, 128, [128, if score.is_changed() { 64 } else { 128 }]),
                 _ => (64, 64, [128, 32]),
             };
             return BackwardConfig {
@@ -50,9 +52,17 @@ impl BackwardConfig {
             keys * both <= MAX_SUMS
                 && 2 * (keys + stages * queries) * both + 3 * queries * keys < arch.max_shared_bytes()
         };
-        let (queries, keys) = [(64, 128), (32, 64), (16, 64)].into_iter().find(fits).unwrap_or((16, 32));
-        let hints = Hints::new().warps(if keys >= 128 || keys * both >= MAX_SUMS { 8 } else { 4 });
+        // The code for these targets keeps fewer values in uniform registers.
+        let most_queries = if arch.has(Feature::TensorMemory) { 32 } else { 64 };
+        let (queries, keys) = [(most_queries, 128), (32, 64), (16, 64)].into_iter().find(fits).unwrap_or((16, 32));
+        let hints = Hints::new().stages(stages).warps(if keys >= 128 || keys * both >= MAX_SUMS { 8 } else { 4 });
         BackwardConfig { widths, queries, keys, hints, by_queries: [keys, queries], sums_queries: true }
+    }
+
+    /// Whether two more products take less time than to zero and round `sums` of the queries' gradients, for queries that see
+    /// `keys` on average.
+    pub(super) fn prefers_products(&self, arch: Arch, sums: usize, keys: usize) -> bool {
+        arch.has(Feature::Wgmma) && sums > CACHED_SUMS && keys <= 4 * self.widths[0]
     }
 
     /// With the caller's choices.

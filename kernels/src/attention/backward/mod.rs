@@ -88,7 +88,7 @@ impl<T: Element, const N: usize> Attention<'_, T, T, N> {
         d_out: &DeviceTensor<T>,
         gradients: AttentionGradients<'_, T>,
     ) -> Result<()> {
-        let (Keys::Whole([k, v]), score) = (self.keys, self.score) else {
+        let (Keys::Whole([k, v]), mut score) = (self.keys, self.score) else {
             return Err(Error::argument("attention over a paged cache has no backward pass"));
         };
         let pairs = [("q", self.q, &*gradients.q), ("k", k, gradients.k), ("v", v, gradients.v), ("out", out, d_out)];
@@ -121,13 +121,17 @@ impl<T: Element, const N: usize> Attention<'_, T, T, N> {
             gradients.sinks.is_some().then(|| run.zeros::<f32>((batch, heads, slots, 1))).transpose()?;
         let (mut statistics, mut exact) =
             (run.uninit((batch, heads, STATISTICS, rows))?, run.uninit((batch, heads, rows, 2))?);
-        let mut sums = (config.sums_queries && !self.is_deterministic)
-            .then(|| run.uninit((batch, heads, rows, config.widths[0])))
-            .transpose()?;
+        let sequences = self.offsets[1].map_or(1, |offsets| offsets.len().saturating_sub(1).max(1));
+        let keys_seen = k.shape()[2] / sequences / if score.is_causal { 2 } else { 1 };
+        let is_by_products = self.is_deterministic || config.prefers_products(run.arch(), q.len(), keys_seen);
+        let sums_shape = (config.sums_queries && !is_by_products).then_some((batch, heads, rows, config.widths[0]));
+        let mut sums = sums_shape.map(|shape| run.uninit(shape)).transpose()?;
 
         // Past these, a log-sum-exp in f32 would round the weights more than their own type does.
         let limit = if T::DTYPE == DType::F16 { 2f32.powi(11) } else { 2f32.powi(14) };
-        let limit = if score.scale.is_some_and(|scale| scale < LEAST_SCALE) { 0.0 } else { limit };
+        // As an argument, the scale takes none of the scarce registers.
+        let scale = *score.scale.get_or_insert((q.shape()[3].max(1) as f32).sqrt().recip());
+        let limit = if scale < LEAST_SCALE { 0.0 } else { limit };
         let (sinks, results) = (score.sinks.zip(sink_parts.as_deref_mut()), (&*out, &*lse, &*d_out));
         run.kernel(prepare(
             [&q, &k, &v],
@@ -155,7 +159,7 @@ impl<T: Element, const N: usize> Attention<'_, T, T, N> {
                 &mut d_q,
                 &mut needs_repair,
                 BatchArgs::of(self.offsets),
-                score.scale,
+                scale,
                 config,
             )),
             None => run.kernel(query_gradients(inputs.reborrow(), &mut d_q, &mut needs_repair)),

@@ -1,6 +1,7 @@
 //! The products of the backward pass, as tile programs.
 
 use warploom::prelude::*;
+use warploom::target;
 
 use super::config::BackwardConfig;
 use super::pairs::{Inputs, Pairs, watch};
@@ -29,8 +30,8 @@ pub(super) fn key_gradients<T: Element, const N: usize>(
     let k_tile = load(span.operand(k, kv_head).tile((keys, width), (tile, 0)));
     let v_tile = load(span.operand(v, kv_head).tile((keys, value_width), (tile, 0)));
     let (mut d_keys, mut d_values) = (zeros::<f32>((keys, width)), zeros::<f32>((keys, value_width)));
-    for member in 0..inputs.group() {
-        let head = (kv_head * inputs.group() + member).min(q.dim(1).saturating_sub(1));
+    let [first_head, end] = [kv_head, kv_head + 1].map(|head: Val<usize>| (head * inputs.group()).min(q.dim(1)));
+    for head in first_head..end {
         let [q, d_out] = [q, d_out].map(|x| query_span.operand(x, head));
         let (statistics, sums) =
             (inputs.statistics(query_span, head), sums.as_ref().map(|sums| query_span.matrix(sums, head)));
@@ -58,10 +59,12 @@ pub(super) fn key_gradients<T: Element, const N: usize>(
             let d_queries = sums.as_ref().map(|_| dot(k_tile.transposed(), &d_scores));
             d_keys += dot(&d_scores, &q_tile);
             if let (Some(sums), Some(d_queries)) = (&sums, &d_queries) {
-                atomic_add(
-                    sums.tile((queries, width), (query_span.first_slot(queries) + number, 0)).transposed(),
-                    d_queries,
-                );
+                let sums = sums.tile((queries, width), (query_span.first_slot(queries) + number, 0)).transposed();
+                // The sums are padded to whole tiles. Where threads add, the code for an edge would take their registers.
+                match sums.without_edges().filter(|_| !target().has(Feature::Wgmma)) {
+                    Some((is_whole, whole)) => atomic_add(whole.masked(is_whole), d_queries),
+                    None => atomic_add(sums, d_queries),
+                }
             }
         }
     }

@@ -8,7 +8,6 @@ use super::config::BackwardConfig;
 use super::pairs::watch;
 use crate::attention::batch::{Batch, Place, Side, require_results};
 use crate::attention::score::Score;
-use crate::attention::scorer::scale_or_usual;
 use crate::attention::tiled::require_tile;
 
 /// Checks the shapes for all the kernels. It writes the [statistics](super::pairs::STATISTICS), zeroes any sums, and gives each
@@ -61,7 +60,7 @@ pub(super) fn round_gradients<T: Element>(
     d_q: Out<T>,
     needs_repair: InOut<u32>,
     batch: Batch,
-    scale: Option<Val<f32>>,
+    scale: Val<f32>,
     config: BackwardConfig,
 ) {
     let shape @ (queries, _) = (config.queries, config.widths[0]);
@@ -70,7 +69,7 @@ pub(super) fn round_gradients<T: Element>(
         return;
     }
     let sums = load(span.matrix(&sums, head).tile(shape, (span.first_slot(queries) + tile, 0)));
-    let rounded = (sums * scale_or_usual(scale, d_q.dim(3))).cast::<T>();
+    let rounded = (sums * scale).cast::<T>();
     store(span.rows(&d_q, head).tile(shape, (tile, 0)), &rounded);
     watch(&rounded, &needs_repair);
 }

@@ -168,7 +168,7 @@ impl PagedAttention {
         let shares = (self.sm_count.saturating_mul(plan.teams) / teams_of_share.max(1)).clamp(1, self.shares);
         // Few sequences have many parts each, and a warp that takes few columns loads those at once.
         let columns =
-            if shares / self.spans.shape()[0].max(1) > 16 { 4 } else { plan.widths[1].min(128).next_power_of_two() };
+            if shares / self.spans.shape()[0].max(1) > 16 { 16 } else { plan.widths[1].min(128).next_power_of_two() };
 
         let mut means = self.means.view_mut().narrow(1, 0, tokens)?.narrow(3, 0, value_size)?;
         let (q, mut statistics) =

@@ -83,8 +83,9 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
     let team = Team::new::<C>(&threads(32 * plan.team * teams), plan.team);
     let warp = &team.warp;
     blocks_per_sm(1);
-    // Neighbouring teams take the heads of the same pages, which lie together.
-    let number = grid((kv_heads * head_tiles * token_tiles * shares).div_ceil(teams)) * teams + team.all.index();
+    // A short batch has work for the first teams only, so those are in different blocks.
+    let blocks = (kv_heads * head_tiles * token_tiles * shares).div_ceil(teams).min(u32::MAX as usize);
+    let number = team.all.index() * blocks + grid(blocks);
     let (number, token_tiles) = (number.min(u32::MAX as usize), token_tiles.max(1));
     let (kv_head, tile) = (number % kv_heads, number / kv_heads);
     let (head_tile, token_tile, share) =
@@ -126,7 +127,18 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
                 for (part, sources) in runs.iter().enumerate() {
                     for (source, all) in sources.iter().zip([&k_stages].into_iter().chain(&v_stages)) {
                         let destination = stage.of(all).tile(run, part);
-                        team.all.copy_async(&source.tile(destination.shape::<2>(), (0, 0)), &destination);
+                        let source = source.tile(destination.shape::<2>(), (0, 0));
+                        // Masks take most of a copy's instructions, and only a sequence's last step needs them.
+                        match source.without_edges().filter(|_| run == STEP) {
+                            Some((is_whole, whole)) => {
+                                if is_whole {
+                                    team.all.copy_async(&whole, &destination);
+                                } else {
+                                    team.all.copy_async(&source, &destination);
+                                }
+                            }
+                            None => team.all.copy_async(&source, &destination),
+                        }
                     }
                 }
             }

@@ -1,9 +1,9 @@
-//! The forward kernels' source, and what ptxas makes of it.
+//! The kernels' source, and what ptxas makes of it.
 
 use warploom::Specialized;
 use warploom::prelude::*;
 use warploom_kernels::raw::hopper_attention;
-use warploom_kernels::{AttentionConfig, ScoreArgs, scores};
+use warploom_kernels::{Attention, AttentionConfig, AttentionGradients, PagedCacheArgs, ScoreArgs, scores};
 
 use super::assert_compiles_cleanly;
 
@@ -23,6 +23,34 @@ fn compiles_with_no_spills_and_no_serialised_products() {
     ] {
         assert_compiles_cleanly(&kernel);
     }
+}
+
+#[test]
+fn wide_ragged_and_paged_passes_compile_cleanly() -> warploom::Result<()> {
+    let of = |shape: &[usize]| Buffer::<bf16>::stand_in(shape);
+    let (wide, tokens, pages) = (of(&[2, 8, 8192, 256])?, of(&[16384, 16, 128])?, of(&[1024, 16, 4, 128])?);
+    let (offsets, page_table, lengths) = (Buffer::stand_in(3)?, Buffer::stand_in((2, 512))?, Buffer::stand_in(2)?);
+    let cache = PagedCacheArgs { keys: &pages, values: &pages, page_table: &page_table, lengths: &lengths };
+    for (call, like) in [
+        (Attention::new(&wide, &wide, &wide, ScoreArgs::causal()), &wide),
+        (Attention::ragged(&tokens, &tokens, &tokens, [&offsets; 2], ScoreArgs::causal()), &tokens),
+        (Attention::paged(&tokens, &offsets, cache, ScoreArgs::causal()), &tokens),
+    ] {
+        assert_compiles_cleanly(&call.specialize_forward(Arch::Sm90, &mut *of(like.shape())?, None)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_deterministic_backward_pass_compiles_cleanly() -> warploom::Result<()> {
+    let shape = [2, 16, 8192, 128];
+    let ([x, d_q, d_k, d_v], lse) = ([(); 4].map(|()| Buffer::<bf16>::stand_in(shape)), Buffer::stand_in(&shape[..3])?);
+    let (x, [d_q, d_k, d_v]) = (x?, &mut [d_q?, d_k?, d_v?]);
+    let call = Attention::new(&x, &x, &x, ScoreArgs::causal()).deterministic();
+    let kernels = call.specialize_backward(Arch::Sm90, (&x, &lse), &x, AttentionGradients::new(d_q, d_k, d_v))?;
+    kernels[..3].iter().for_each(assert_compiles_cleanly);
+    assert!(kernels[2].source().contains("pmevent"), "the weights may be computed after the wait for their gradients");
+    Ok(())
 }
 
 #[test]

@@ -3,6 +3,7 @@ use warploom::prelude::*;
 use warploom::{Float, Result};
 use warploom_kernels::{DecodeConfig, PagedAttention, PagedCacheArgs, ScoreArgs, scores};
 
+use super::problem::{Kind, Problem, Shape};
 use super::{assert_close, assert_compiles_cleanly, attend, noise, widened};
 
 fn device() -> Device {
@@ -195,4 +196,13 @@ fn source_snapshot() {
     let [attend, merge] = &kernels(Arch::Sm90, 64)[..] else { panic!("decoding has two kernels") };
     insta::assert_snapshot!("attend_pages", attend.source());
     insta::assert_snapshot!("merge_parts", merge.source());
+}
+
+#[test]
+fn teams_of_warps_share_wide_and_latent_heads() {
+    for (sizes, is_latent) in [([256, 256], false), ([576, 512], true)] {
+        let (kind, lengths) = (Kind::Decode(16), vec![[1, 150], [1, 7], [1, 40]]);
+        let shape = Shape { kind, lengths, heads: [4, 1], sizes, is_latent, ..Shape::default() };
+        Problem::<bf16, bf16>::new(&Device::from_env().unwrap(), shape).check_forward();
+    }
 }
