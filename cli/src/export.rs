@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use warploom::{Arch, Bundle};
 
 use crate::interrupt;
@@ -24,6 +24,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let (mut bundle, name) = (Bundle::new(), args.request.name());
+    ensure!(!args.request.is_partial(), "{name} is one of several kernels, so its bundle would give no result");
     for arch in if args.arch.is_empty() { vec![args.request.usual_arch()] } else { args.arch } {
         args.request.specialize(arch)?.iter().try_for_each(|kernel| bundle.add(name, kernel))?;
     }

@@ -88,6 +88,11 @@ impl Request {
         if self.name() == gemm::TMEM.name { Arch::Sm100 } else { Arch::Sm90 }
     }
 
+    /// Whether it is one of several kernels, and gives no result alone.
+    pub fn is_partial(&self) -> bool {
+        self.name() == attention::ATTENTION_BACKWARD.name
+    }
+
     pub fn specialize(&self, arch: Arch) -> Result<Vec<Specialized>> {
         self.refuse_warps()?;
         (self.kernel.specialize)(self, arch)

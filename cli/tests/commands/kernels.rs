@@ -70,7 +70,7 @@ fn attention_is_checked_and_its_cases_explain_themselves() {
     let printed = output_of(&mut warploom(&["check", "causal-attention", "--size", "1x1x136x64"]));
     assert!(printed.starts_with("causal-attention on sm_90a: no findings, 0 bank conflicts"), "{printed}");
     assert!(error_of(&mut warploom(&["emit", "attention", "--cluster", "2"])).contains("no --cluster"));
-    assert!(error_of(&mut warploom(&["bench", "attention/bf16/1x1x8x256"])).contains("up to 128"));
+    assert!(error_of(&mut warploom(&["bench", "attention/bf16/1x1x8x264"])).contains("up to 256"));
     assert!(error_of(&mut warploom(&["bench", "decode/bf16/1x1x1x8x64"])).contains("decode/bf16-page16/"));
 }
 
@@ -112,4 +112,11 @@ fn emit_refuses_options_that_cannot_take_effect() {
         let message = error_of(warploom(&["emit"]).args(options.split(' ')));
         assert!(message.contains(cause), "{message}");
     }
+}
+
+#[test]
+fn export_refuses_a_kernel_that_gives_no_result_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let message = error_of(warploom(&["export", "attention-backward", "-o"]).arg(folder.path().join("bundle")));
+    assert!(message.contains("one of several kernels") && !folder.path().join("bundle").exists(), "{message}");
 }

@@ -5,7 +5,7 @@ use warploom::Float;
 use warploom::prelude::*;
 use warploom_kernels::{Attention, AttentionGradients};
 
-use super::reference::{KeysArgs, gradient_error, gradients_in_f32, in_f32};
+use super::reference::{KeysArgs, error_of, gradient_error, gradients_in_f32, in_f32};
 use super::{Variant, measured, random_sets};
 use crate::bench::data::poison;
 use crate::bench::peers::cudnn::{Cudnn, Pass};
@@ -31,7 +31,7 @@ impl Case for Backward {
 }
 
 impl Backward {
-    /// The gradients of a set's queries, keys and values.
+    /// The gradients of a set's queries, keys and values. It also checks the set's `out`.
     fn references<T: Float>(&self, gpu: &Device, set: &[Buffer<T>]) -> Result<[Buffer<f32>; 3]> {
         let (shape, keys) = (self.shape, || KeysArgs::new(self.variant, self.shape[2], self.shape[3]));
         let [q, k, v, d_out] =
@@ -39,8 +39,10 @@ impl Backward {
         let (mut out, mut totals) = (gpu.uninit(shape)?, gpu.uninit(&shape[..3])?);
         in_f32(&q, [&k.permuted((0, 2, 1, 3))?, &v.permuted((0, 2, 1, 3))?], None, &mut out, Some(&mut totals), keys())
             .launch(gpu)?;
+        let ours = set[4].reshape(shape)?;
+        error_of(gpu, &ours, &out)?;
         let mut gradients = [gpu.uninit(shape)?, gpu.uninit(shape)?, gpu.uninit(shape)?];
-        gradients_in_f32([&q, &k, &v, &d_out], &out, &totals, gradients.each_mut().map(|it| &mut **it), keys())
+        gradients_in_f32([&q, &k, &v, &d_out, &ours], &totals, gradients.each_mut().map(|it| &mut **it), keys())
             .launch(gpu)?;
         Ok(gradients)
     }
@@ -49,7 +51,7 @@ impl Backward {
         let (shape @ [batch, heads, length, size], variant) = (self.shape, self.variant);
         // The queries, keys, values, `d_out` and `out`, and then the gradients.
         let mut sets = random_sets::<T, 8>(gpu, &shape)?;
-        let (references, count, mut lses) = (self.references(gpu, &sets[0])?, sets.len(), Vec::new());
+        let (count, mut lses) = (sets.len(), Vec::new());
         for [q, k, v, _, out, ..] in &mut sets {
             let (q, k, v, mut lse) =
                 (q.reshape(shape)?, k.reshape(shape)?, v.reshape(shape)?, gpu.uninit(&shape[..3])?);
@@ -60,6 +62,7 @@ impl Backward {
             )?;
             lses.push(lse);
         }
+        let references = self.references(gpu, &sets[0])?;
         let ours = buildable(configs, |config| {
             let runner = Runner::capture(gpu, count, |set| {
                 let [q, k, v, d_out, out, d_q, d_k, d_v] = &mut sets[set];

@@ -11,7 +11,7 @@ use crate::bench::data::rounding_error;
 const WARP: usize = 32;
 /// In roundings of the type, for one query's result. Ours rounds the weights and the result, each once.
 const TOLERANCE: f64 = 1.5;
-/// The same for one row of a gradient, which also has the roundings of the result and of the scores' gradients.
+/// The same for one row of a gradient, which also has the roundings of the scores' gradients.
 const GRADIENT_TOLERANCE: f64 = 3.0;
 
 /// The keys of each sequence, and how a query scores them.
@@ -94,23 +94,18 @@ pub fn in_f32<T: Float, C: Float>(
     }
 }
 
-/// The gradients of one position's query, key and value. `inputs` are those and `d_out`, all of one shape.
+/// The gradients of one position's query, key and value. `inputs` are those, `d_out` and `out`, all of one
+/// shape: what the backward pass is given.
 #[kernel]
-pub fn gradients_in_f32<T: Float>(
-    inputs: [In<T>; 4],
-    out: In<f32>,
-    totals: In<f32>,
-    gradients: [Out<f32>; 3],
-    keys: Keys,
-) {
-    let ((own, head, batch), warp) = (grid((out.dim(2), out.dim(1), out.dim(0))), threads(WARP));
+pub fn gradients_in_f32<T: Float>(inputs: [In<T>; 5], totals: In<f32>, gradients: [Out<f32>; 3], keys: Keys) {
+    let ((own, head, batch), warp) = (grid((totals.dim(2), totals.dim(1), totals.dim(0))), threads(WARP));
     let row =
         |which: usize, at: Val<usize>| keys.own(inputs[which].slice((batch, head, at, ..)), &warp).load().cast::<f32>();
-    let scale = (out.dim(3) as f32).sqrt().recip();
+    let scale = (inputs[0].dim(3) as f32).sqrt().recip();
     // A pair's weight, and the gradient of its product.
     let pair = |query: Val<usize>, key: Val<usize>| {
         let (weight, slope) = keys.weigh(product(&warp, &row(0, query), &row(1, key)) * scale);
-        let excess = row(2, key) - keys.own(out.slice((batch, head, query, ..)), &warp).load();
+        let excess = row(2, key) - row(4, query);
         let weight = weight / totals[(batch, head, query)];
         (weight, weight * product(&warp, &row(3, query), &excess) * slope * scale)
     };
@@ -196,7 +191,7 @@ mod tests {
             in_f32(&q, [&cache[0], &cache[1]], None, &mut reference, Some(&mut totals), keys())
                 .launch(&device)
                 .unwrap();
-            gradients_in_f32([&q, &k, &v, &d_out], &reference, &totals, [&mut of_q, &mut of_k, &mut of_v], keys())
+            gradients_in_f32([&q, &k, &v, &d_out, &out], &totals, [&mut of_q, &mut of_k, &mut of_v], keys())
                 .launch(&device)
                 .unwrap();
             let of_gradients =
