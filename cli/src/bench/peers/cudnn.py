@@ -5,7 +5,7 @@ Each line of input is answered with the time of a lap. All but `lap` check and c
     attention TYPE BACKEND PASS CAUSAL WINDOW CAP BATCH HEADS LENGTH SIZE SETS   a window or a cap of 0 is none
     ragged TYPE CAUSAL HEADS SIZE SETS OFFSET...                                 FlashAttention-2
     conv TYPE IMAGES HEIGHT WIDTH CHANNELS SETS                                  a 3x3 convolution
-    lap                                                                          microseconds per call, in a second replay
+    lap                                                                          µs per call, in a second replay
 """
 
 import sys
@@ -49,7 +49,9 @@ def flex(length: int, is_causal: bool, window: int, cap: float) -> Callable[[Ten
     return lambda q, k, v: compiled(q, k, v, capped if cap else None, mask)
 
 
-def attention(dtype: str, backend: str, which: str, causal: str, window: str, cap: str, *sizes: str) -> Callable[[], float]:
+def attention(
+    dtype: str, backend: str, which: str, causal: str, window: str, cap: str, *sizes: str
+) -> Callable[[], float]:
     """Returns the function that times a lap."""
     *shape, count = map(int, sizes)
     is_backward = which == "backward"
