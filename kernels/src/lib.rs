@@ -4,9 +4,12 @@ mod attention;
 mod chain;
 mod elementwise;
 mod gemm;
+mod modes;
+mod pointwise;
 mod rope;
 mod rows;
 pub mod sparse;
+mod swiglu;
 mod transpose;
 
 pub use attention::{
@@ -18,8 +21,12 @@ pub use gemm::{
     Engine, Epilogue, EpilogueFn, Gemm, GemmConfig, QuantizedGemm, QuantizedWeights, Scales, WeightFormat, epilogues,
     gemm,
 };
-pub use rope::rope_append;
-pub use rows::{layer_norm, rms_norm, softmax};
+pub use rope::{rope, rope_append, rope_backward};
+pub use rows::{
+    CrossEntropy, add_layer_norm, add_rms_norm, layer_norm, layer_norm_backward, rms_norm, rms_norm_backward, softmax,
+    softmax_backward,
+};
+pub use swiglu::{swiglu, swiglu_backward};
 pub use transpose::transpose;
 
 /// The kernels under the calls that choose a config and launch. Each gives a [`Call`](warploom::Call), to read, prepare
@@ -30,10 +37,16 @@ pub mod raw {
         FusionArgs, PackedWeights, PackedWeightsArgs, grouped_gemm, hopper_gemm, multistage_gemm, quantized_gemm,
         tmem_gemm,
     };
-    pub use crate::rows::{Norm, RowConfig, normalize_rows, softmax_rows};
+    pub use crate::pointwise::PointwiseTile;
+    pub use crate::rope::rope_tiles;
+    pub use crate::rows::{
+        Norm, RowConfig, RowTile, cross_entropy_rows, norm_backward_rows, normalize_rows, softmax_backward_rows,
+        softmax_rows,
+    };
     pub use crate::sparse::csr::{prune_count, prune_fill};
     pub use crate::sparse::ell::{EllOperand, EllOperandArgs, ell_gather, ell_rows, ell_stream};
     pub use crate::sparse::two_four::{two_four_hopper, two_four_multistage};
+    pub use crate::swiglu::{swiglu_backward_tiles, swiglu_tiles};
 }
 
 /// What Hopper's GEMMs are made of, for writing another.

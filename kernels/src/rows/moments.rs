@@ -28,7 +28,7 @@ pub(super) struct Measure {
 }
 
 /// Beside an epsilon of this size, the squares of `T` that vanish do not matter.
-pub(super) fn least_plain_epsilon<T: Element>() -> f32 {
+fn least_plain_epsilon<T: Element>() -> f32 {
     if T::DTYPE == DType::F64 { f32::from_bits(1) } else { f32::MIN_POSITIVE * (1 << 26) as f32 }
 }
 
@@ -64,10 +64,24 @@ pub(super) fn share_of_each<C: Real>(count: Val<C>) -> Val<C> {
     if C::DTYPE == DType::F64 { count.recip() } else { count.recip_approx() }
 }
 
+impl Measure {
+    pub(super) fn new<T: Element>(norm: Norm, epsilon: f32) -> Self {
+        Measure { norm, grows: epsilon < least_plain_epsilon::<T>() }
+    }
+}
+
 #[device]
 impl Measure {
+    pub(super) fn require_epsilon<T: Element>(self, epsilon: Val<f32>) {
+        require(epsilon >= 0.0, "epsilon must be zero or more");
+        require(
+            (epsilon >= least_plain_epsilon::<T>()) | self.grows,
+            "this kernel was specialised for a larger epsilon",
+        );
+    }
+
     /// The power of two that brings `magnitude` to [`SCALED_EXPONENT`], or as near as it may. It rounds nothing.
-    fn scale_for<C: Real>(self, magnitude: Val<C>) -> Val<C> {
+    pub(super) fn scale_for<C: Real>(self, magnitude: Val<C>) -> Val<C> {
         // The square of the greatest, times an epsilon that needs it, is still finite.
         let greatest = if self.grows { host!(2 * bias::<C>() - 17) } else { bias::<C>() };
         let [greatest, mirror] = [greatest, 2 * bias::<C>() + SCALED_EXPONENT].map(C::Bits::from_raw).map(Val::from);

@@ -6,8 +6,9 @@ use warploom::prelude::*;
 use warploom::{DType, blocks_per_sm};
 
 use super::columns::Columns;
-use super::moments::{Measure, Moments, least_normal, least_plain_epsilon, share_of_each};
+use super::moments::{Measure, Moments, least_normal, share_of_each};
 use super::row::{Row, RowConfig};
+use crate::modes::require_same_shape;
 
 /// Threads with fewer elements need no limit on their registers, and those with more would spill under one.
 const CROWDED_ELEMENTS: RangeInclusive<usize> = 48..=56;
@@ -32,24 +33,30 @@ fn limit_registers<T: Element>(row: &Row<T>, is_plain_rms: bool) {
 }
 
 #[kernel]
+#[allow(clippy::too_many_arguments, reason = "they are the operands of the formula")]
 pub(super) fn normalize_rows<T: Element>(
     x: In<T>,
+    residual: Option<In<T>>,
     weight: In<T>,
     bias: Option<In<T>>,
     epsilon: Val<f32>,
+    sum: Option<Out<T>>,
     y: Out<T>,
     measure: Measure,
     config: RowConfig,
 ) {
     require(T::DTYPE.is_float(), format!("a norm takes floats, not {}", T::DTYPE));
-    let row = Row::new(&x, &y, 0.0, config);
+    let row = Row::new(&x, Some(&y), 0.0, config);
+    let row = host!(residual.iter().zip(&sum).fold(row, |row, (residual, sum)| {
+        require_same_shape(&x, residual);
+        require_same_shape(&x, sum);
+        row.plus(residual, sum)
+    }));
     let (weight, bias) = (Columns::fetch(&row, &weight), bias.as_ref().map(|bias| Columns::fetch(&row, bias)));
-    limit_registers(&row, measure.norm == Norm::Rms && bias.is_none());
-    require(epsilon >= 0.0, "epsilon must be zero or more");
-    require(
-        (epsilon >= least_plain_epsilon::<T>()) | measure.grows,
-        "this kernel was specialised for a larger epsilon",
-    );
+    if residual.is_none() {
+        limit_registers(&row, measure.norm == Norm::Rms && bias.is_none());
+    }
+    measure.require_epsilon::<T>(epsilon);
     match T::DTYPE {
         DType::F64 => normalize::<T, f64>(&row, (&weight, bias.as_ref()), epsilon as f64, measure),
         _ => normalize::<T, f32>(&row, (&weight, bias.as_ref()), epsilon, measure),

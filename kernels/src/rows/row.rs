@@ -7,7 +7,9 @@ use std::cell::OnceCell;
 
 use warploom::layout::{Gmem, layout};
 use warploom::prelude::*;
-use warploom::{CacheHint, Cluster, Tensor, target, wait_for_previous_kernel};
+use warploom::{CacheHint, Cluster, DType, Tensor, target, wait_for_previous_kernel};
+
+use crate::modes::{Tiling, require_same_shape};
 
 const MIN_BLOCK: usize = 128;
 const MAX_BLOCK: usize = 512;
@@ -39,13 +41,18 @@ impl RowConfig {
 
     /// A good config for rows of `len`.
     pub fn for_length(len: usize) -> Self {
+        RowConfig::holding(len, MAX_ELEMENTS)
+    }
+
+    /// The same for a kernel whose threads can each hold `most` elements.
+    pub(super) fn holding(len: usize, most: usize) -> Self {
         let threads_with = |elements: usize| len.div_ceil(elements).next_power_of_two();
         let (blocks, threads) = match len {
             // Enough lanes share a short row for their accesses to fill sectors.
             ..=8192 => (1, threads_with(32).max(threads_with(VECTOR).min(16))),
             8193..=16384 => (2, 256),
             // Several small blocks on an SM hide each other's barriers.
-            _ => (MAX_CLUSTER, threads_with(MAX_CLUSTER * MAX_ELEMENTS).max(MIN_BLOCK)),
+            _ => (MAX_CLUSTER, threads_with(MAX_CLUSTER * most).max(MIN_BLOCK)),
         };
         match threads {
             ..=MAX_BLOCK => {
@@ -78,8 +85,12 @@ pub(super) struct Row<T> {
     pub(super) block: Group,
     cluster: Cluster,
     config: RowConfig,
+    rows: Tiling,
+    number: Val<usize>,
     x: In<T>,
-    y: Out<T>,
+    y: Option<Out<T>>,
+    /// What is added to the input, and where the sum goes.
+    residual: Option<(In<T>, Out<T>)>,
     /// How many elements precede the first aligned run, if the row has ends.
     head: Option<Val<usize>>,
     /// `(thread, value)` to a position in a chunk of the row.
@@ -94,37 +105,59 @@ pub(super) struct Row<T> {
 #[device]
 impl<T: Element> Row<T> {
     /// Declares the launch. Past its end, the row reads as `fill`.
-    pub(super) fn new(x: &In<T>, y: &Out<T>, fill: f32, config: RowConfig) -> Self {
+    pub(super) fn new(x: &In<T>, y: Option<&Out<T>>, fill: f32, config: RowConfig) -> Self {
         let holders = config.holders.filter(|&blocks| blocks == 1 || target().has(Feature::Clusters));
         let (config, sharers, elements) = (RowConfig { holders, ..config }, config.threads, config.elements);
-        require(x.rank() == 2 && y.rank() == 2, "the input and the output must be matrices");
-        require((x.dim(0) == y.dim(0)) & (x.dim(1) == y.dim(1)), "the input and the output must have one shape");
+        y.into_iter().for_each(|y| require_same_shape(x, y));
+        let rows = Tiling::of_rows(x, &[]);
         let is_valid = sharers.is_power_of_two() && elements.is_multiple_of(VECTOR);
         require(
             is_valid && [sharers, elements].iter().all(|count| (1..=1024).contains(count)),
             "a row takes a power of two of threads, and each of them a multiple of 8 elements, both up to 1024",
         );
         if let Some(blocks) = holders {
-            require(x.dim(1) <= blocks * sharers * elements, "the config was made for shorter rows");
+            require(x.dim(x.rank() - 1) <= blocks * sharers * elements, "the config was made for shorter rows");
         }
 
         let block = threads(sharers.max(MIN_BLOCK));
-        let (cluster, rows) = (block.cluster(holders.unwrap_or(1)), block.size() / sharers);
-        let number = grid(x.dim(0).div_ceil(rows)) * rows + block.thread() / sharers;
+        let (cluster, together) = (block.cluster(holders.unwrap_or(1)), block.size() / sharers);
+        let number = grid(rows.count().div_ceil(together)) * together + block.thread() / sharers;
         wait_for_previous_kernel();
-        let (x, y) = (x.tile(1, number).slice((0, ..)), y.tile(1, number).slice((0, ..)));
+        let (x, y) = (rows.tile(x, number), y.map(|y| rows.tile(y, number)));
         let widest = (VECTOR_BITS / T::DTYPE.bits() as usize).min(VECTOR);
-        let has_head = sharers >= MIN_THREADS_FOR_HEAD && y.contiguous_mode().is_some() && y.vector_len(0) < widest;
-        let head = has_head.then(|| y.distance_to_alignment());
-        let run = if has_head { widest } else { x.vector_len(0).max(y.vector_len(0)).min(VECTOR) };
+        let (unit_mode, vector) =
+            y.as_ref().map_or((x.contiguous_mode(), x.vector_len(0)), |y| (y.contiguous_mode(), y.vector_len(0)));
+        let has_head = sharers >= MIN_THREADS_FOR_HEAD && unit_mode.is_some() && vector < widest;
+        let head = has_head.then(|| y.as_ref().map_or_else(|| x.distance_to_alignment(), Out::distance_to_alignment));
+        let run = if has_head { widest } else { x.vector_len(0).max(vector).min(VECTOR) };
         let shares = layout!((sharers, (run, elements / run)):(run, (1, run * sharers)));
-        Row { block, cluster, config, x, y, head, shares, run, fill: Val::from(fill).cast(), held: OnceCell::new() }
+        let (fill, held) = (Val::from(fill).cast(), OnceCell::new());
+        Row { block, cluster, config, rows, number, x, y, residual: None, head, shares, run, fill, held }
+    }
+
+    /// The row of `x + residual`, rounded to `T`, which reading also writes to `sum`.
+    pub(super) fn plus(self, residual: &In<T>, sum: &Out<T>) -> Self {
+        Row { residual: Some((self.of(residual), self.of(sum))), ..self }
+    }
+
+    /// This row of another tensor with the input's leading modes and one more.
+    pub(super) fn of<U, A>(&self, tensor: &Tensor<U, Gmem, A>) -> Tensor<U, Gmem, A> {
+        self.rows.tile(tensor, self.number)
+    }
+
+    fn load(&self, part: Part, cache: CacheHint) -> Fragment<T> {
+        let values = self.share(&self.x.with_cache(cache), part).load_or(self.fill);
+        let Some((residual, _)) = &self.residual else { return values };
+        values.zip(&self.share(&residual.with_cache(cache), part).load(), |x, residual| match T::DTYPE {
+            DType::F64 => (x.cast::<f64>() + residual.cast::<f64>()).cast::<T>(),
+            _ => (x.cast::<f32>() + residual.cast::<f32>()).cast::<T>(),
+        })
     }
 
     fn load_held(&self) -> Vec<(Part, Fragment<T>)> {
         let chunk = self.config.holders.map(|_| Part::Chunk(self.cluster.rank()));
         let parts = self.head.map(|_| Part::Ends).into_iter().chain(chunk);
-        parts.map(|part| (part, self.share(&self.x, part).load_or(self.fill))).collect()
+        parts.map(|part| (part, self.load(part, CacheHint::Normal))).collect()
     }
 
     pub(super) fn len(&self) -> Val<usize> {
@@ -167,9 +200,25 @@ impl<T: Element> Row<T> {
         self.chunked_len().saturating_sub(rank * size).min(size) + ends
     }
 
+    /// Whether registers hold the row, and it has no ends and comes in whole vectors.
+    pub(super) fn is_held_aligned(&self) -> bool {
+        self.config.holders.is_some() && self.x.vector_len(0) * T::DTYPE.bits() as usize == VECTOR_BITS
+    }
+
     /// Among those that share the row.
     pub(super) fn thread(&self) -> Val<usize> {
         self.block.thread() % self.config.threads
+    }
+
+    /// Whether this is the thread that reads and writes `column`.
+    pub(super) fn has(&self, column: Val<usize>) -> Val<bool> {
+        let (head, rank) = (self.head.unwrap_or(0.into()), self.cluster.rank());
+        let (position, RowConfig { threads, elements, .. }) = (column.saturating_sub(head), self.config);
+        let is_in_block = (position / (threads * elements) == rank) | (self.cluster.size() == 1);
+        let in_chunk = is_in_block & (position / self.run % threads == self.thread());
+        let is_end = ((column < head) | (position >= self.chunked_len())) & self.head.is_some();
+        let among_ends = (column < head).select(column, column - self.chunked_len());
+        is_end.select((rank == 0) & (among_ends == self.thread()), in_chunk)
     }
 
     /// How many of this thread's elements of a part exist. They are its first.
@@ -194,30 +243,35 @@ impl<T: Element> Row<T> {
         Some(DisplacedChunk { first: self.cluster.rank() * len, len, by })
     }
 
-    fn for_each_part<C: Element>(&self, cache: CacheHint, visit: impl Fn(Part, Fragment<C>)) {
+    fn for_each_part(&self, cache: CacheHint, visit: impl Fn(Part, &Fragment<T>)) {
         let held = self.held.get_or_init(|| self.load_held());
         if self.config.holders.is_none() {
             for chunk in 0..self.len().div_ceil(self.config.threads * self.config.elements) {
                 let part = Part::Chunk(chunk);
-                visit(part, self.share(&self.x.with_cache(cache), part).load_or(self.fill).cast());
+                visit(part, &self.load(part, cache));
             }
         }
         for (part, values) in held {
-            visit(*part, values.cast());
+            visit(*part, values);
         }
     }
 
     /// Shows `visit` each part and this thread's elements of it.
     pub(super) fn read<C: Element>(&self, visit: impl Fn(Part, Fragment<C>)) {
-        self.for_each_part(CacheHint::Normal, visit);
+        self.for_each_part(CacheHint::Normal, |part, values| {
+            self.residual.iter().for_each(|(_, sum)| self.share(sum, part).store(values));
+            visit(part, values.cast());
+        });
     }
 
-    /// Writes what `convert` makes of each part. Nothing reads the row after this.
+    /// Writes what `convert` makes of each part, if there is an output. Nothing reads the row after this.
     pub(super) fn write<C: Element>(&self, convert: impl Fn(Part, Fragment<C>) -> Fragment<C>) {
-        let y = if self.config.holders.is_some() { self.y.clone() } else { self.y.with_cache(CacheHint::Streaming) };
-        self.for_each_part(CacheHint::Streaming, |part, values| {
-            self.share(&y, part).store(&convert(part, values).cast())
-        });
+        if let Some(y) = &self.y {
+            let y = if self.config.holders.is_some() { y.clone() } else { y.with_cache(CacheHint::Streaming) };
+            self.for_each_part(CacheHint::Streaming, |part, values| {
+                self.share(&y, part).store(&convert(part, values.cast()).cast())
+            });
+        }
         self.cluster.leave();
     }
 

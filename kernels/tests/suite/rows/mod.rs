@@ -1,8 +1,12 @@
 //! The row kernels, the element-wise helper and RoPE, against plain Rust in f64.
 
+mod cross_entropy;
 mod elementwise;
+mod gradients;
 mod norms;
+mod pointwise;
 mod rope;
+mod strided;
 
 use warploom::Float;
 use warploom::prelude::*;

@@ -7,19 +7,19 @@ use super::{assert_close, device, wavy};
 
 const SHAPES: [(usize, usize); 8] =
     [(3, 1), (130, 7), (9, 64), (5, 777), (3, 4096), (2, 20_001), (1, 40_000), (1, 270_001)];
-const EPSILON: f64 = 1e-5f32 as f64;
+pub(super) const EPSILON: f64 = 1e-5f32 as f64;
 
-fn by_row<T: Float>(x: &[T], len: usize, row: impl Fn(Vec<f64>) -> Vec<f64>) -> Vec<f64> {
+pub(super) fn by_row<T: Float>(x: &[T], len: usize, row: impl Fn(Vec<f64>) -> Vec<f64>) -> Vec<f64> {
     x.chunks(len).flat_map(|values| row(values.iter().map(|x| x.to_f64()).collect())).collect()
 }
 
-fn plain_softmax(row: Vec<f64>) -> Vec<f64> {
+pub(super) fn plain_softmax(row: Vec<f64>) -> Vec<f64> {
     let top = row.iter().copied().fold(f64::MIN, f64::max);
     let total: f64 = row.iter().map(|x| (x - top).exp()).sum();
     row.iter().map(|x| if total == 0.0 { 0.0 } else { (x - top).exp() / total }).collect()
 }
 
-fn plain_norm(row: Vec<f64>, is_centred: bool) -> Vec<f64> {
+pub(super) fn plain_norm(row: Vec<f64>, is_centred: bool) -> Vec<f64> {
     let mean = if is_centred { row.iter().sum::<f64>() / row.len() as f64 } else { 0.0 };
     let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / row.len() as f64;
     row.iter().map(|x| (x - mean) / (variance + EPSILON).sqrt()).collect()

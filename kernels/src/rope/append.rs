@@ -1,7 +1,9 @@
 //! Rotary position embedding in place, with the append to a paged KV cache.
 
 use warploom::prelude::*;
-use warploom::{DType, wait_for_previous_kernel};
+use warploom::wait_for_previous_kernel;
+
+use super::rotated;
 
 const THREADS: usize = 128;
 const HEADS_AT_ONCE: usize = 16;
@@ -71,10 +73,7 @@ pub fn rope_append<T: Element>(
         let first = block.load(&low);
         let second = first.load_alike(&high);
         let [cos, sin] = [0, 1].map(|which| first.load_alike(&angles.tile((1, half), (which, 0))));
-        let halves = match T::DTYPE {
-            DType::F64 => rotated::<T, f64>([&first, &second], [&cos, &sin]),
-            _ => rotated::<T, f32>([&first, &second], [&cos, &sin]),
-        };
+        let halves = rotated([&first, &second], [&cos, &sin]);
         // Where the threads outnumber the vectors, several have read each element.
         block.sync();
         halves[0].store(&low.masked(is_valid));
@@ -87,11 +86,4 @@ pub fn rope_append<T: Element>(
         keys.store(&slot_of(&k_cache).tile(shape, coord));
         block.copy(&v.slice((token, .., ..)).tile(shape, coord), &slot_of(&v_cache).tile(shape, coord));
     }
-}
-
-/// The two halves of some heads, rotated in `C`.
-#[device]
-fn rotated<T: Element, C: Real>(halves: [&Tile<T>; 2], angles: [&Tile<f32>; 2]) -> [Tile<T>; 2] {
-    let ([first, second], [cos, sin]) = (halves.map(Tile::cast::<C>), angles.map(Tile::cast::<C>));
-    [(&(&first * &cos) - &(&second * &sin)).cast(), (&(&second * &cos) + &(&first * &sin)).cast()]
 }

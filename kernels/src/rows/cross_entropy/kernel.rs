@@ -1,0 +1,126 @@
+//! No tile program: that is one block, whose registers cannot hold the 250 KB of a row as a cluster's can.
+//!
+//! With `q` for the target's smoothed probabilities, the loss is `-Σ q * ln(softmax)` and its gradient `softmax - q`.
+
+use warploom::prelude::*;
+use warploom::{DType, blocks_per_sm};
+
+use crate::modes::require_same_modes;
+use crate::rows::moments::share_of_each;
+use crate::rows::row::{Row, RowConfig};
+use crate::rows::softmax::{joined, joined_in_block, weight};
+
+/// Logits of 16 bits stay in pairs, so this many take half of a thread's registers.
+const PAIRED_ELEMENTS: usize = 64;
+/// That leaves each 64 registers, and enough blocks on a multiprocessor that some are always loading.
+const THREADS_PER_SM: usize = 1024;
+
+impl RowConfig {
+    /// A good config for [`cross_entropy_rows`].
+    pub fn for_logits<T: Real>(vocabulary: usize) -> Self {
+        if size_of::<T>() == 2 { Self::holding(vocabulary, PAIRED_ELEMENTS) } else { Self::for_length(vocabulary) }
+    }
+}
+
+/// The kernel of [`CrossEntropy`](super::CrossEntropy).
+#[kernel]
+#[allow(clippy::too_many_arguments, reason = "they are the operands of the formula")]
+pub fn cross_entropy_rows<T: Real, L: Real>(
+    logits: In<T>,
+    targets: In<i64>,
+    ignore_index: Val<i64>,
+    smoothing: Option<Val<f32>>,
+    losses: Out<L>,
+    gradient: Option<Out<T>>,
+    scale: Option<In<L>>,
+    config: RowConfig,
+) {
+    let (row, modes) = (Row::new(&logits, gradient.as_ref(), f32::NEG_INFINITY, config), logits.rank() - 1);
+    require([targets.rank(), losses.rank()] == [modes; 2], "each row must have a target and a loss");
+    require_same_modes(&logits, &targets, modes);
+    require_same_modes(&logits, &losses, modes);
+    if let Some(smoothing) = smoothing {
+        require((0.0..=1.0).contains(&smoothing), "label smoothing must be from 0 to 1");
+    }
+    if size_of::<T>() == 2 && row.is_held_aligned() {
+        blocks_per_sm(THREADS_PER_SM / row.block.size());
+    }
+    let label = Label {
+        target: row.of(&targets.broadcast(modes, 1)).load_or(ignore_index).get(0),
+        ignore_index,
+        smoothing,
+        scale: scale.map(|scale| scale.tile(1, 0).load().get(0)),
+    };
+    let (logits, loss) = (row.of(&logits), row.of(&losses.broadcast(modes, 1)));
+    let outputs = (&loss, gradient.map(|gradient| row.of(&gradient)));
+    // A finite start keeps −∞ from being subtracted from itself.
+    match T::DTYPE {
+        DType::F64 => score(&row, &logits, &label, outputs, f64::MIN),
+        _ => score(&row, &logits, &label, outputs, f32::MIN),
+    }
+}
+
+/// What a row is held against.
+struct Label<L> {
+    target: Val<i64>,
+    ignore_index: Val<i64>,
+    smoothing: Option<Val<f32>>,
+    scale: Option<Val<L>>,
+}
+
+/// Computes in the type of `least`.
+#[device]
+fn score<T: Real, L: Real, C: Real>(
+    row: &Row<T>,
+    logits: &In<T>,
+    label: &Label<L>,
+    (loss, gradient): (&Out<L>, Option<Out<T>>),
+    least: C,
+) {
+    let (zero, one) = (Val::from(C::default()), Val::from(C::from_f32(1.0)));
+    let share = share_of_each(row.len() as C);
+    let mut top = Val::from(least);
+    let mut sum = zero;
+    let mut mean = zero;
+    row.read(|part, values: Fragment<T>| {
+        let new_top = (values.reduce_all(Val::max) as C).max(top);
+        sum = sum * weight(top, new_top) + values.map(|x| weight(x as C, new_top)).reduce_all(|a, b| a + b);
+        top = new_top;
+        if label.smoothing.is_some() {
+            mean +=
+                values.zip(&row.exists(part), |x, exists| exists.select(x as C * share, zero)).reduce_all(|a, b| a + b);
+        }
+    });
+
+    let counts = label.target != label.ignore_index;
+    let column = counts.select(label.target as usize, 0usize);
+    assert!(!counts | (column < row.len()), "a target is out of range of the vocabulary");
+    let has_target = row.has(column);
+    let logit = logits.tile(1, column).masked(has_target).load().get(0) as C;
+
+    let [top, sum] = joined_in_block(row, [top, sum]);
+    let mean = if label.smoothing.is_some() { row.reduce(mean, |a, b| a + b) } else { zero };
+    let [top, total, mean] = row.join([top, sum, mean], |ours, theirs| {
+        let [top, sum] = joined([ours[0], ours[1]], [theirs[0], theirs[1]]);
+        [top, sum, ours[2] + theirs[2]]
+    });
+
+    let smoothing = label.smoothing.map_or(zero, |smoothing| smoothing as C);
+    let scale = label.scale.map_or(one, |scale| scale as C);
+    let (factor, spread) = (scale * total.recip(), scale * smoothing * share);
+    let slope = |x: Val<T>| weight(x as C, top).mul_add(factor, -spread);
+    row.write(|_, values: Fragment<T>| values.map(|x| counts.select(slope(x), zero) as T));
+
+    // The thread that wrote the target's element mends it, which spares every element a comparison.
+    if has_target {
+        let gap = if label.smoothing.is_some() {
+            (top - logit) * (one - smoothing) + (top - mean) * smoothing
+        } else {
+            top - logit
+        };
+        loss.fill(counts.select(gap + total.ln(), zero) as L);
+        if let Some(gradient) = &gradient {
+            gradient.tile(1, column).masked(counts).fill((slope(logit as T) - scale * (one - smoothing)) as T);
+        }
+    }
+}
