@@ -14,8 +14,9 @@ pub use warploom_layout::{
 pub use warploom_macros::*;
 pub use warploom_ops::*;
 pub use warploom_runtime::{
-    Argument, Borrowed, BorrowedMut, Buffer, Bundle, BundleCall, Call, Constant, Device, DeviceTensor, Error, Extents,
-    Failure, Kernel, LoadedBundle, Passes, Prepared, Result, Revision, Specialized, View, ViewMut, cache, nvrtc, tune,
+    Allocator, Argument, Borrowed, BorrowedMut, Buffer, Bundle, BundleCall, Call, Constant, Device, DeviceTensor,
+    Error, Extents, Failure, Kernel, LoadedBundle, Loan, Passes, Prepared, Result, Revision, Specialized, View,
+    ViewMut, cache, nvrtc, tune,
 };
 
 /// What the emulator can be told, and what it finds.

@@ -2,6 +2,7 @@
 //!
 //! Use it through the `warploom` crate.
 
+mod allocator;
 mod bundle;
 pub mod cache;
 mod call;
@@ -25,6 +26,7 @@ mod stored;
 mod tensor;
 pub mod tune;
 
+pub use allocator::{Allocator, Loan};
 pub use bundle::{Bundle, BundleCall, LoadedBundle};
 pub use call::Call;
 pub use cudarc;

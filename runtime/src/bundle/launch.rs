@@ -73,6 +73,12 @@ impl LoadedBundle {
     pub fn call<'a>(&'a self, name: &'a str) -> BundleCall<'a> {
         BundleCall { bundle: self, name, given: Given::new() }
     }
+
+    /// Those of the kernels of a name, in the order that a launch tries them.
+    #[doc(hidden)]
+    pub fn plans(&self, name: &str) -> impl Iterator<Item = &Plan> {
+        self.modules.iter().filter(move |(known, ..)| known == name).map(|(_, module, _)| &*module.plan)
+    }
 }
 
 impl fmt::Debug for LoadedBundle {
@@ -103,8 +109,15 @@ impl<'a> BundleCall<'a> {
     }
 
     /// The next `Val`.
-    pub fn scalar<T: Element>(mut self, value: T) -> Self {
-        self.given.scalar(value);
+    pub fn scalar<T: Element>(self, value: T) -> Self {
+        self.scalar_bits(T::DTYPE, value.to_raw())
+    }
+
+    /// The same, zero-extended, for a type that is known only at run time.
+    #[doc(hidden)]
+    pub fn scalar_bits(mut self, dtype: DType, bits: u64) -> Self {
+        self.given.arguments.scalar(&bits);
+        self.given.scalar_dtypes.push(dtype);
         self
     }
 
@@ -152,11 +165,6 @@ impl<'a> Given<'a> {
 
     fn tensor<T>(&mut self, tensor: &'a DeviceTensor<T>, writable: bool) {
         self.arguments.tensor(tensor, if writable { Access::ReadWrite } else { Access::Read });
-    }
-
-    fn scalar<T: Element>(&mut self, value: T) {
-        self.arguments.scalar(&value);
-        self.scalar_dtypes.push(T::DTYPE);
     }
 
     /// Why the plan's code cannot run on these arguments.

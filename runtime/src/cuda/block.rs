@@ -9,10 +9,10 @@ use super::Gpu;
 use super::capture::{BesideCapture, at_once};
 use super::order::{Order, Purpose};
 use super::stream::User;
-use crate::Result;
 use crate::driver::{During, describe};
 use crate::lock::lock;
 use crate::revision::Revisions;
+use crate::{Loan, Result};
 
 const FREEING: &str = "freeing memory";
 
@@ -34,7 +34,14 @@ pub(super) struct Block {
 
 pub(super) enum Owner {
     Us(Arc<Gpu>),
-    Caller { outlives_graphs: AtomicBool },
+    Caller {
+        outlives_graphs: AtomicBool,
+    },
+    /// With the capture that it was lent in, whose graph the lender keeps it for.
+    Lender {
+        _loan: Loan,
+        capture: Option<u64>,
+    },
 }
 
 impl Block {
@@ -60,6 +67,11 @@ impl Block {
         Block::at(address, 0, Owner::Caller { outlives_graphs: false.into() }, stream)
     }
 
+    /// Memory from the stream's allocator, which is given back in that stream's order.
+    pub fn lent(stream: &Arc<CudaStream>, loan: Loan, bytes: usize, capture: Option<u64>) -> Self {
+        Block::at(loan.address, bytes, Owner::Lender { _loan: loan, capture }, stream)
+    }
+
     fn at(address: u64, bytes: usize, owner: Owner, home: &Arc<CudaStream>) -> Self {
         // A kernel may have written the caller's memory under an earlier loan.
         let order = Order::new(home, matches!(owner, Owner::Caller { .. }));
@@ -80,8 +92,8 @@ impl Block {
                 let users = if self.is_idle.load(Relaxed) { Vec::new() } else { self.order.last_users() };
                 Unused { gpu: gpu.clone(), address: self.address, bytes: self.bytes, users }.free()
             }
-            Owner::Caller { .. } if self.order.is_held_by(&self.home, Purpose::Overwrite) => Ok(()),
-            Owner::Caller { .. } => {
+            _ if self.order.is_held_by(&self.home, Purpose::Overwrite) => Ok(()),
+            Owner::Caller { .. } | Owner::Lender { .. } => {
                 self.order.claim(&self.home, Purpose::Overwrite, &Gpu::of(self.home.context())?.ledger)
             }
         }

@@ -27,7 +27,7 @@ static GRAPHS: Mutex<BTreeMap<u64, Arc<Graph>>> = Mutex::new(BTreeMap::new());
 static IS_ANY_GONE: AtomicBool = AtomicBool::new(false);
 
 pub(super) struct Graph {
-    capture: u64,
+    pub capture: u64,
     /// The user object holds the one strong reference.
     life: Weak<()>,
     /// The first stream that was seen in the capture, which is taken to be the one that replays it.
@@ -81,6 +81,9 @@ impl Graph {
                 "a graph cannot keep a borrowed slice alive, and would use it after it is freed\n  help: use a \
                  `Buffer`, or vouch for the slice with `assume_outlives_graphs`"
             );
+            return Ok(());
+        }
+        if matches!(block.owner, Owner::Lender { capture, .. } if capture == Some(self.capture)) {
             return Ok(());
         }
         let blocks = &mut lock(&self.memory).blocks;

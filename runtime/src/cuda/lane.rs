@@ -12,17 +12,18 @@ use super::order::Purpose;
 use super::scratch::Scratch;
 use super::stream::{account, is_per_thread};
 use super::{Allocation, Gpu, Module};
-use crate::Result;
 use crate::driver::During;
 use crate::error::ensure;
 use crate::lock::lock;
 use crate::memory::Memory;
 use crate::tensor::{Origin, RawTensor};
+use crate::{Allocator, Loan, Result};
 
 pub(crate) struct Lane {
     pub(super) scratch: Mutex<Scratch>,
     /// `None` for the handle that is another stream on each thread.
     words: Option<Arc<FailureWords>>,
+    pub allocator: Option<Box<dyn Allocator>>,
     pub stream: Arc<CudaStream>,
     pub gpu: Arc<Gpu>,
 }
@@ -32,7 +33,7 @@ impl Lane {
         let gpu = Gpu::of(stream.context())?;
         gpu.ledger.open(&stream, false);
         let words = (!is_per_thread(&stream)).then(|| gpu.ledger.words(account(&stream))).transpose()?;
-        Ok(Lane { scratch: Mutex::default(), words, stream, gpu })
+        Ok(Lane { scratch: Mutex::default(), words, allocator: None, stream, gpu })
     }
 
     pub fn on_new_stream(context: &Arc<CudaContext>) -> Result<Lane> {
@@ -85,10 +86,22 @@ impl Lane {
     }
 
     pub fn allocate(&self, bytes: usize, zeroed: bool) -> Result<Allocation> {
+        let loan = self.allocator.as_ref().map(|allocator| allocator.allocate(bytes)).transpose()?;
+        self.allocate_from(loan.flatten(), bytes, zeroed)
+    }
+
+    /// With no loan, the memory is our own.
+    pub(super) fn allocate_from(&self, loan: Option<Loan>, bytes: usize, zeroed: bool) -> Result<Allocation> {
         self.bind()?;
-        let allocation = match Graph::on(&self.gpu, &self.stream)? {
-            Some(graph) => Allocation { block: graph.allocate(&self.stream, bytes)?, maker: Arc::downgrade(&graph) },
-            None => {
+        let allocation = match (loan, Graph::on(&self.gpu, &self.stream)?) {
+            (Some(loan), graph) => {
+                let block = Block::lent(&self.stream, loan, bytes, graph.map(|graph| graph.capture));
+                Allocation { block: Arc::new(block), maker: Weak::new() }
+            }
+            (None, Some(graph)) => {
+                Allocation { block: graph.allocate(&self.stream, bytes)?, maker: Arc::downgrade(&graph) }
+            }
+            (None, None) => {
                 self.free_leftovers()?;
                 Allocation { block: Arc::new(Block::on(&self.gpu, &self.stream, bytes)?), maker: Weak::new() }
             }
@@ -109,7 +122,7 @@ impl Lane {
         if !module.plan.tensor_maps.is_empty() {
             self.gpu.void(false)?;
         }
-        if scratch_bytes > 0 {
+        if scratch_bytes > 0 && self.allocator.is_none() {
             lock(&self.scratch).plain(self, scratch_bytes)?;
         }
         if module.plan.scratch.iter().any(|piece| piece.left_zeroed) {

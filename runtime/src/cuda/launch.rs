@@ -67,7 +67,10 @@ impl Lane {
                 }
                 (None, None) => {
                     let scratch = own_scratch.insert(lock(&self.scratch));
-                    let plain = scratch.plain(self, bytes)?;
+                    let plain = match self.allocator {
+                        Some(_) => temporary.insert(self.allocate(bytes, false)?).address(),
+                        None => scratch.plain(self, bytes)?,
+                    };
                     (plain, has_counters.then(|| scratch.counters(self, counter_bytes)).transpose()?)
                 }
             };

@@ -1,7 +1,8 @@
 //! The global scratch of one stream, outside any capture.
 //!
 //! Launches on a stream take turns with one piece of memory, which only grows. Counters have a piece apart, which is
-//! zeroed only when it is made. A graph may be replayed long after, so it has scratch of its own.
+//! zeroed only when it is made. A graph may be replayed long after, so it has scratch of its own. With an allocator,
+//! each launch borrows its scratch, and only the counters are kept.
 
 use super::order::Purpose;
 use super::{Allocation, Lane};
@@ -30,7 +31,7 @@ impl Scratch {
 
 fn reserve(slot: &mut Option<Allocation>, lane: &Lane, bytes: usize, zeroed: bool) -> Result<u64> {
     let kept = slot.take().filter(|kept| kept.block.bytes >= bytes);
-    let allocation = slot.insert(kept.map_or_else(|| lane.allocate(bytes, zeroed), Ok)?);
+    let allocation = slot.insert(kept.map_or_else(|| lane.allocate_from(None, bytes, zeroed), Ok)?);
     allocation.block.order.claim(&lane.stream, Purpose::Overwrite, &lane.gpu.ledger)?;
     Ok(allocation.address())
 }

@@ -16,7 +16,7 @@ use warploom_emulator::{Advice, Options};
 use crate::cuda::{Gpu, Lane};
 use crate::emulated::Emulator;
 use crate::lock::lock;
-use crate::{Error, Result, driver, tune};
+use crate::{Allocator, Error, Result, driver, tune};
 
 /// One stream of a GPU, or the emulator. Work given to a device runs in order.
 ///
@@ -65,6 +65,13 @@ impl Device {
     /// The caller's stream. This is cheap, and finds the kernels already loaded on the stream's context.
     pub fn from_stream(stream: Arc<CudaStream>) -> Result<Self> {
         Ok(Device::on(Backend::Cuda(Arc::new(Lane::on(stream)?))))
+    }
+
+    /// [`Device::from_stream`], with buffers and scratch from the caller's allocator.
+    pub fn with_allocator(stream: Arc<CudaStream>, allocator: impl Allocator) -> Result<Self> {
+        let mut lane = Lane::on(stream)?;
+        lane.allocator = Some(Box::new(allocator));
+        Ok(Device::on(Backend::Cuda(Arc::new(lane))))
     }
 
     /// The emulator, which runs and checks kernels for `arch` on the CPU.

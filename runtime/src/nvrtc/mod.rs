@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub use error::Error;
 pub use report::Report;
 #[doc(hidden)]
-pub use search::setup_directory;
+pub use search::{search_running_python, setup_directory};
 pub(crate) use toolchain::toolchain_named;
 pub use toolchain::{Toolchain, toolchain, toolchain_for};
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{env, iter};
 
 use super::Error;
@@ -28,6 +29,13 @@ pub(super) struct Installation {
 /// Where `warploom setup` unpacks NVIDIA's wheel. `WARPLOOM_CACHE_DIR` does not move it.
 pub fn setup_directory() -> Option<PathBuf> {
     Some(dirs::cache_dir()?.join("warploom/toolchain"))
+}
+
+static RUNNING_PYTHON: OnceLock<PathBuf> = OnceLock::new();
+
+/// For an extension module, whose interpreter need not be the one in `PATH`.
+pub fn search_running_python(prefix: PathBuf) {
+    RUNNING_PYTHON.get_or_init(|| prefix);
 }
 
 /// The first installation that meets the needs, or else the best of the rest.
@@ -67,7 +75,9 @@ fn places() -> Box<dyn Iterator<Item = (String, Folders)>> {
         return Box::new(iter::once(under("WARPLOOM_NVRTC", root)));
     }
     let named = ["CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"].map(|name| (name, variable(name)));
-    let usual = [("the folder", setup_directory()), ("the CUDA home", cfg!(unix).then(|| "/usr/local/cuda".into()))];
+    let running = ("the running Python in", RUNNING_PYTHON.get().cloned());
+    let usual =
+        [running, ("the folder", setup_directory()), ("the CUDA home", cfg!(unix).then(|| "/usr/local/cuda".into()))];
     let python = iter::once_with(|| ("the packages of Python in", python_prefix()));
     let (base, packages) = if cfg!(windows) { (dirs::data_dir(), "Python") } else { (dirs::home_dir(), ".local") };
     let user = ("the user's packages in", base.map(|base| base.join(packages)));

@@ -50,6 +50,16 @@ impl RawTensor {
         RawTensor { origin, address, first_bit: 0, dtype, facts: geometry.facts(address, dtype.bits()), geometry }
     }
 
+    /// # Safety
+    ///
+    /// See [`View::from_raw`](super::View::from_raw).
+    pub(super) unsafe fn at_pointer(address: u64, dtype: DType, shape: &[usize], strides: &[usize]) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let raw = unsafe { RawTensor::new(Origin::Pointer, address, dtype, Geometry::new(shape, strides)?) };
+        ensure!(raw.is_aligned(), "address {address:#x} is not aligned for {dtype}");
+        Ok(raw)
+    }
+
     pub fn origin(&self) -> Origin {
         self.origin
     }

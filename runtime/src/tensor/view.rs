@@ -2,9 +2,9 @@
 
 use std::marker::PhantomData;
 
-use warploom_layout::Element;
+use warploom_layout::{DType, Element};
 
-use super::{DeviceTensor, Extents, Geometry, Origin, RawTensor, dereferences};
+use super::{DeviceTensor, Extents, RawTensor, dereferences};
 use crate::Result;
 use crate::error::ensure;
 
@@ -48,11 +48,9 @@ macro_rules! view_methods {
             /// launched on them ends, and any autotuning that the view is part of. The caller orders that work against
             /// any on other streams. Views may overlap.
             pub unsafe fn from_raw(address: u64, shape: impl Extents, strides: impl Extents) -> Result<Self> {
-                let geometry = Geometry::new(shape.numbers().as_ref(), strides.numbers().as_ref())?;
+                let (shape, strides) = (shape.numbers(), strides.numbers());
                 // SAFETY: the caller's promise.
-                let raw = unsafe { RawTensor::new(Origin::Pointer, address, T::DTYPE, geometry) };
-                ensure!(raw.is_aligned(), "address {address:#x} is not aligned for {}", T::DTYPE);
-                Ok(Self::of(raw))
+                unsafe { RawTensor::at_pointer(address, T::DTYPE, shape.as_ref(), strides.as_ref()) }.map(Self::of)
             }
 
             /// Swaps the last two modes, if there are two.
@@ -134,5 +132,18 @@ impl<T: Element> ViewMut<'_, T> {
             "a mutable view of shape {shape:?} with strides {strides:?} may overlap itself"
         );
         Ok(Self::of(raw))
+    }
+}
+
+impl ViewMut<'_, ()> {
+    /// A view whose element type is known only at run time, which a bundle's kernel checks.
+    ///
+    /// # Safety
+    ///
+    /// As for [`ViewMut::from_raw`].
+    #[doc(hidden)]
+    pub unsafe fn untyped(dtype: DType, address: u64, shape: &[usize], strides: &[usize]) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        Ok(ViewMut { raw: unsafe { RawTensor::at_pointer(address, dtype, shape, strides) }?, borrow: PhantomData })
     }
 }
