@@ -69,6 +69,8 @@ mod manual {
     struct Layouts;
     #[doc = include_str!("../docs/numbers.md")]
     struct Numbers;
+    #[doc = include_str!("../docs/operators.md")]
+    struct Operators;
     #[doc = include_str!("../docs/quantized.md")]
     struct Quantized;
     #[doc = include_str!("../docs/runtime.md")]

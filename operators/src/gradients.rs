@@ -1,4 +1,5 @@
-//! How a backward operator is wired to its forward one: by names, with `d_x` for the gradient of `x`.
+//! How a backward operator is wired to its forward one: by names, with `d_x` for the gradient of `x`, and
+//! `d_x_and_y` for one that two inputs share.
 
 use crate::error::{Error, Result};
 use crate::signature::{Kind, Operator};
@@ -44,9 +45,12 @@ impl Operator {
         let mut of_arguments = vec![None; self.arguments.len()];
         for (position, gradient) in backward.results.iter().enumerate() {
             let is_tensor = |&at: &usize| matches!(self.arguments[at].kind, Kind::Tensor { .. });
-            let of = gradient.name.strip_prefix("d_").and_then(argument).filter(is_tensor);
+            let names = gradient.name.strip_prefix("d_").unwrap_or_default();
             let unknown = || misfit(format!("its result `{}` is not `d_` and an input's name", gradient.name));
-            of_arguments[of.ok_or_else(unknown)?] = Some(position);
+            let inputs = if argument(names).is_some() { vec![names] } else { names.split("_and_").collect() };
+            for input in inputs {
+                of_arguments[argument(input).filter(is_tensor).ok_or_else(unknown)?] = Some(position);
+            }
         }
         Ok(Some(Gradients { backward, sources, of_arguments }))
     }

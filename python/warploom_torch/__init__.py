@@ -1,10 +1,35 @@
-"""Launches the kernels of a Warploom bundle on PyTorch tensors. It needs a driver, and neither NVRTC nor Rust.
+"""Warploom's kernels as differentiable functions. Tensors on the CPU run on the emulator, which is for tests.
 
-bundle = warploom_torch.Bundle("gemm-bundle")  # from `warploom export gemm --arch sm_90a -o gemm-bundle`
-bundle.launch("gemm", a, b, d)                 # on the current stream
+`warploom_torch.llama.patch` makes a Llama of transformers use them, and `Bundle` launches exported kernels.
 """
 
-from .bundle import Bundle
-from .description import BundleError
+from ._native import (
+    Bundle,
+    BundleError,
+    add_layer_norm,
+    add_rms_norm,
+    layer_norm,
+    rms_norm,
+    rope,
+    softmax,
+    swiglu,
+    synchronize,
+)
+from .functional import attention, cross_entropy, matmul, ragged_attention
 
-__all__ = ["Bundle", "BundleError"]
+__all__ = [
+    "Bundle",
+    "BundleError",
+    "add_layer_norm",
+    "add_rms_norm",
+    "attention",
+    "cross_entropy",
+    "layer_norm",
+    "matmul",
+    "ragged_attention",
+    "rms_norm",
+    "rope",
+    "softmax",
+    "swiglu",
+    "synchronize",
+]

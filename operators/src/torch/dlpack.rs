@@ -69,7 +69,7 @@ impl Exchange {
 
     fn stream(&self, ordinal: usize) -> Result<usize> {
         let mut stream = null_mut();
-        // SAFETY: it only writes the handle. It touches Python only to report a failure, and then takes the lock itself.
+        // SAFETY: it only writes the handle, and needs no Python for a GPU that holds a tensor.
         match unsafe { (self.current_stream)(DLDeviceType::CUDA, ordinal as i32, &mut stream) } {
             0 => Ok(stream as usize),
             _ => {

@@ -29,18 +29,19 @@ impl From<Error> for PyErr {
     }
 }
 
-/// Makes the crate a Python extension module that has each of its [operators](crate::operator). The name is the library's.
+/// Makes the crate a Python extension module that has each of its [operators](crate::operator). Call it at the crate's
+/// root, with the library's name.
 #[macro_export]
 macro_rules! torch_module {
     ($name:ident) => {
-        const _: () = {
-            use $crate::__private::pyo3::{self, Bound, PyResult, types::PyModule};
+        mod __torch_module {
+            pub use $crate::__private::pyo3;
 
-            #[pyo3::pymodule(crate = "pyo3")]
-            fn $name(module: &Bound<'_, PyModule>) -> PyResult<()> {
+            #[pyo3::pymodule(crate = "crate::__torch_module::pyo3")]
+            fn $name(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
                 $crate::__private::torch::add_operators(module)
             }
-        };
+        }
     };
 }
 

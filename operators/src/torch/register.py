@@ -96,8 +96,7 @@ def fill(module: ModuleType, operators: list[Operator], synchronize: Function) -
 
     def type_stubs() -> str:
         """The text of a `.pyi` file for this module."""
-        lines = [f"def {name}{inspect.signature(it)}:\n    {it.__doc__ or ''!r}\n" for name, it in functions.items()]
-        return "\n".join(["import torch\n", *lines]).replace("synchronize()", "synchronize() -> None")
+        return "\n".join(["import torch\n", *(_stub(name, it) for name, it in functions.items())])
 
     functions = {"synchronize": synchronize, "type_stubs": type_stubs}
     for operator in operators:
@@ -108,6 +107,13 @@ def fill(module: ModuleType, operators: list[Operator], synchronize: Function) -
     vars(module).update(functions, __all__=[*vars(module).get("__all__", []), *functions])
     # Otherwise a check that fails in a program's last kernel would go unheard.
     atexit.register(synchronize)
+
+
+def _stub(name: str, function: Function) -> str:
+    signature = inspect.signature(function)
+    if signature.return_annotation is signature.empty:
+        signature = signature.replace(return_annotation=None)
+    return f"def {name}{signature}:\n    {repr(function.__doc__) if function.__doc__ else '...'}\n"
 
 
 def _register(namespace: str, operator: Operator, functions: dict[str, Function]) -> Function:

@@ -1,4 +1,4 @@
-//! A bundle's folder. `python/warploom_torch` reads the same format.
+//! A bundle's folder.
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::fs::{self, File};

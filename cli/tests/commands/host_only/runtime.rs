@@ -1,9 +1,11 @@
 //! The runtime's bookkeeping of memory, graphs and failed checks, as the driver sees it.
 
+use std::sync::Arc;
+
 use warploom::__private::plan::Parameter;
 use warploom::cudarc::driver::{CudaGraph, sys};
 use warploom::prelude::*;
-use warploom::{BorrowedMut, Error, Result};
+use warploom::{Allocator, BorrowedMut, Error, Loan, Result};
 
 use super::{call, with_each};
 
@@ -139,6 +141,50 @@ fn the_pool_keeps_a_thirty_second_of_the_gpus_memory_beside_what_is_in_use() {
             device.synchronize()?;
             assert!(kept.contains(&(call("stand_in_reserved_bytes", 0) / MIB - 100)));
         }
+        Ok(())
+    });
+}
+
+/// Lends up to 8 MiB at a time. Its count of references tells how many loans are out.
+struct Lender(Arc<()>);
+
+// SAFETY: the stand-in's kernels touch no memory, and nothing here is zeroed or copied.
+unsafe impl Allocator for Lender {
+    fn allocate(&self, bytes: usize) -> Result<Option<Loan>> {
+        match bytes / MIB {
+            0..=8 => Ok(Some(Loan::new(256 * Arc::strong_count(&self.0) as u64, self.0.clone()))),
+            9..=64 => Ok(None),
+            _ => Err(Error::Driver("the lender has run out".into())),
+        }
+    }
+}
+
+#[kernel]
+fn through_scratch(x: In<u8>, y: Out<u8>) {
+    let staged = warploom::scratch::<u8>(x.dim(0));
+    staged[0] = x[0];
+    y[0] = staged[0];
+}
+
+#[test]
+fn an_allocator_lends_buffers_and_scratch_and_a_graph_keeps_only_earlier_loans() {
+    on_stand_in(&["1"], |own| {
+        let loans = Arc::new(());
+        let device = Device::with_allocator(own.stream().unwrap().clone(), Lender(loans.clone()))?;
+        let out = || Arc::strong_count(&loans) - 2;
+        let (x, mut y) = (device.uninit(4 * MIB)?, device.uninit(MIB)?);
+        through_scratch(&x, &mut y).launch(&device)?;
+        assert_eq!((out(), used_mib()), (2, 0));
+
+        let graph = capture(&device, || through_scratch(&x, &mut device.uninit(MIB)?).launch(&device))?;
+        drop((x, y));
+        assert_eq!((out(), used_mib()), (1, 0));
+        drop(graph);
+        device.synchronize()?;
+
+        let _declined = device.uninit::<u8>(9 * MIB)?;
+        assert_eq!((out(), used_mib()), (0, 9));
+        assert!(device.uninit::<u8>(99 * MIB).unwrap_err().to_string().contains("run out"));
         Ok(())
     });
 }
