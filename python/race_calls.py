@@ -3,7 +3,6 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
 
 import torch
 import triton
@@ -15,8 +14,8 @@ import warploom_torch
 CALLS = 200
 
 
-def swiglu(gate_pointer: Any, up_pointer: Any, y_pointer: Any, count: Any) -> None:
-    """Triton's kernel."""
+@triton.jit  # type: ignore[untyped-decorator]
+def swiglu(gate_pointer: tl.tensor, up_pointer: tl.tensor, y_pointer: tl.tensor, count: tl.tensor) -> None:
     at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
     gate, up = tl.load(gate_pointer + at, at < count), tl.load(up_pointer + at, at < count)
     tl.store(y_pointer + at, gate * tl.sigmoid(gate) * up, at < count)
@@ -24,11 +23,9 @@ def swiglu(gate_pointer: Any, up_pointer: Any, y_pointer: Any, count: Any) -> No
 
 def main() -> None:
     gate, up, y = (torch.randn(4, 1024, device="cuda") for _ in range(3))
-    # Triton reads annotations as its own types.
-    swiglu.__annotations__.clear()
-    kernel, weight = triton.jit(swiglu), up[0]
+    weight = up[0]
     contestants: dict[str, Callable[[], object]] = {
-        "Triton's launch, with no allocation": lambda: kernel[(4,)](gate, up, y, 4096),
+        "Triton's launch, with no allocation": lambda: swiglu[(4,)](gate, up, y, 4096),
         "warploom_torch.swiglu": lambda: warploom_torch.swiglu(gate, up),
         "warploom_torch.rms_norm": lambda: warploom_torch.rms_norm(gate, weight),
         "torch.ops.warploom_torch.swiglu": lambda: torch.ops.warploom_torch.swiglu.default(gate, up),

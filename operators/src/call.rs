@@ -1,5 +1,6 @@
 //! One call of an operator, whatever the framework.
 
+use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use smallvec::SmallVec;
@@ -28,11 +29,11 @@ impl Argument {
 
 impl Operator {
     /// The one place that all the tensors are in.
-    pub fn place(&self, places: impl IntoIterator<Item = Option<Place>>) -> Result<Place> {
+    pub fn place<P: PartialEq + Display>(&self, places: impl IntoIterator<Item = Option<P>>) -> Result<P> {
         let mut named =
             self.arguments.iter().zip(places).filter_map(|(parameter, place)| Some((parameter.name, place?)));
         let (first, place) = named.next().ok_or_else(|| Error::Type("a tensor is missing".into()))?;
-        match named.find(|&(_, other)| other != place) {
+        match named.find(|(_, other)| *other != place) {
             Some((name, other)) => Err(Error::Value(format!("`{first}` is on {place}, but `{name}` is on {other}"))),
             None => Ok(place),
         }

@@ -29,17 +29,14 @@ pub fn on_stream<R>(
     work(&device)
 }
 
-/// Reports a check that has failed on any stream. `wait` first gets the index of each GPU that has been used.
-pub fn check_streams<E: From<crate::error::Error>>(mut wait: impl FnMut(usize) -> Result<(), E>) -> Result<(), E> {
-    let devices = DEVICES.read().unwrap_or_else(PoisonError::into_inner).clone();
-    let mut waited = None;
-    for ((ordinal, _), device) in devices {
-        if waited.replace(ordinal) != Some(ordinal) {
-            wait(ordinal)?;
-        }
-        device.check().map_err(crate::error::Error::from)?;
-    }
-    Ok(())
+/// Reports a check that has failed on any stream, since a graph reports to the one that captured it. It does not wait.
+pub fn check_streams() -> Result<()> {
+    Ok(DEVICES.read().unwrap_or_else(PoisonError::into_inner).values().try_for_each(Device::check)?)
+}
+
+#[cfg(feature = "torch")]
+pub fn used_gpus() -> std::collections::BTreeSet<usize> {
+    DEVICES.read().unwrap_or_else(PoisonError::into_inner).keys().map(|&(ordinal, _)| ordinal).collect()
 }
 
 /// Does some work on the emulator: the one that `WARPLOOM_DEVICE` names, or else Hopper's. Threads take turns, so that

@@ -85,7 +85,7 @@ impl Bundle {
 
     /// Raises if a check, such as an index's, failed in a launch that has ended. Synchronise first.
     fn check(&self) -> PyResult<()> {
-        check_streams(|_| Ok::<(), Error>(())).map_err(raised)
+        check_streams().map_err(raised)
     }
 }
 

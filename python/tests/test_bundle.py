@@ -63,8 +63,8 @@ def test_an_exported_gemm(gpu, tmp_path):
     for name, arguments, cause in [
         ("gemm", (a, b.T), "takes 3 tensors"),
         ("gemm", (a.half(), b.T, d), "needs bf16, not f16"),
-        ("gemm", (a[:, 1:], b.T[1:], d), "align"),
-        ("gemm", (a[:, :32], b.T, d), r"(?s)in kernel `gemm`.*\.rs:\d+"),
+        ("gemm", (a[:, 1:], b.T[1:], d), "multiples of 16 bytes"),
+        ("gemm", (a[:, :32], b.T, d), r"(?s)in kernel `\w*gemm`.*\.rs:\d+"),
         ("gem", (a, b.T, d), "no kernel"),
     ]:
         with pytest.raises(BundleError, match=cause):

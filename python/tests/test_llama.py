@@ -50,9 +50,9 @@ def assert_as_close_as_stock(found):
     assert logits[0] <= 1.1 * logits[1] and gradients[0] <= 1.1 * gradients[1] and loss[0] <= logits[1], found
 
 
-@pytest.mark.parametrize("batch", ["plain", "padded", "packed", "accumulated"])
+@pytest.mark.parametrize("batch", ["plain", "padded", "packed", "accumulated", "bidirectional"])
 def test_a_step(device, batch):
-    ids = tokens(device)
+    ids, model = tokens(device), tiny().to(device)
     inputs = dict(input_ids=ids, labels=ids.clone())
     if batch == "padded":
         inputs["attention_mask"] = torch.ones_like(ids)
@@ -62,7 +62,9 @@ def test_a_step(device, batch):
         inputs |= dict(position_ids=torch.arange(11, device=device).expand(2, -1) % 4, use_cache=False)
     elif batch == "accumulated":
         inputs["num_items_in_batch"] = 50
-    assert_as_close_as_stock(errors(tiny().to(device), **inputs))
+    for layer in model.model.layers:
+        layer.self_attn.is_causal = batch != "bidirectional"
+    assert_as_close_as_stock(errors(model, **inputs))
 
 
 def test_it_compiles_to_one_graph(device):
@@ -90,7 +92,8 @@ def test_generation(device, cache):
 
 
 def test_only_the_given_model_changes():
-    model, other = tiny(), tiny()
+    model = tiny()
+    other = LlamaForCausalLM(model.config)
     assert llama.patch(llama.patch(model)) is model and model.state_dict().keys() == other.state_dict().keys()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         other(tokens(), labels=tokens())
@@ -105,6 +108,10 @@ def test_what_has_no_kernel_is_refused():
         llama.patch(torch.nn.Linear(1, 1))
     with pytest.raises(ValueError, match="gelu"):
         llama.patch(tiny(hidden_act="gelu"))
+    hooked = tiny()
+    hooked.model.norm.forward = hooked.model.norm.forward
+    with pytest.raises(ValueError, match="a hook has replaced"):
+        llama.patch(hooked)
 
 
 def test_two_ranks_give_the_gradients_of_one(tmp_path):

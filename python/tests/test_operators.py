@@ -81,6 +81,8 @@ def test_interleaved_views_are_written_in_place(device):
 
 def test_mistakes_are_exceptions_that_name_the_cause(device):
     x, indices = torch.ones(4, device=device), torch.tensor([0, 1], device=device)
+    freed = torch.ones(12, device=device)[8:]
+    freed.untyped_storage().resize_(0)
     for error, cause, function, arguments in [
         (ValueError, "axpy: `y` is written, but overlaps `x`", samples.axpy, (x[:3], x[1:])),
         (ValueError, "`y` is written, but may overlap itself", samples.axpy, (x[:2], x[3].expand(2))),
@@ -95,6 +97,8 @@ def test_mistakes_are_exceptions_that_name_the_cause(device):
         (ValueError, "`indices` needs more than its 0 dimensions", samples.look_up, (x, indices[0], 1)),
         (ValueError, "`x` cannot be used", samples.axpy, (x.to_sparse(), x)),
         (ValueError, "`x`: a tensor may have at most 8 modes", samples.affine, (x.view(*[1] * 8, 4), x)),
+        (ValueError, "`x` cannot be used: it has no memory", samples.axpy, (freed, x)),
+        (ValueError, "`x` is on .*, but `w` is on meta", samples.affine, (x, x.to("meta"))),
         (RuntimeError, "panicked: thirteen is unlucky", samples.look_up, (x, indices, 13)),
     ]:
         with pytest.raises(error, match=cause):
@@ -189,7 +193,9 @@ def test_tensors_on_two_devices_are_refused(gpu):
 
 def test_work_goes_to_the_current_stream(gpu):
     x, stream = torch.zeros(1 << 20, device=gpu), torch.cuda.Stream()
-    samples.affine(x, x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        samples.affine(x.fill_(0.0), x)
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         torch.cuda._sleep(100_000_000)
@@ -220,8 +226,9 @@ def test_cuda_graphs(gpu):
         assert found.tolist() == [[value * value + value] * 2]
     indices.fill_(1000)
     graph.replay()
+    torch.cuda.synchronize()
     with pytest.raises(RuntimeError, match="look_up_elements"):
-        samples.synchronize()
+        samples.affine(x, x)
 
     compiled = torch.compile(lambda x: samples.affine(x + 1, x)[0], mode="reduce-overhead", fullgraph=True)
     for value in range(4):

@@ -47,7 +47,7 @@ def attention(
             raise TypeError(f"`mask` must be bool with up to 4 dimensions, not {mask.dtype} with {mask.dim()}")
         mask = mask.int()[(None,) * (4 - mask.dim())].expand(-1, -1, q.shape[2], k.shape[2])
     q, k, v = (it.transpose(1, 2) for it in (q, k, v))
-    score = causal, scale, window, softcap, dropout, _seed(dropout, seed, q)
+    score = bool(causal), scale, window, softcap, dropout, _seed(dropout, seed, q)
     out, _ = _native.attention(q, k, v, mask, _single(sinks), *score, torch.are_deterministic_algorithms_enabled())
     return out.transpose(1, 2)
 
@@ -71,7 +71,7 @@ def ragged_attention(
 
     The offsets are int32: each sequence's first token, and then the end of the last. Other tokens give zeros.
     """
-    score = causal, scale, window, softcap, dropout, _seed(dropout, seed, q)
+    score = bool(causal), scale, window, softcap, dropout, _seed(dropout, seed, q)
     deterministic = torch.are_deterministic_algorithms_enabled()
     return _native.ragged_attention(q, k, v, query_offsets, key_offsets, _single(sinks), *score, deterministic)[0]
 
@@ -94,7 +94,8 @@ def _single(sinks: Tensor | None) -> Tensor | None:
 
 def _seed(dropout: float, seed: int | None, q: Tensor) -> int:
     if dropout == 0 or seed is not None:
-        return seed or 0
+        # The dispatcher has only signed integers.
+        return (seed or 0) % 2**63
     if q.is_cuda and torch.cuda.is_current_stream_capturing():
         raise RuntimeError("each replay of a CUDA graph would drop the same weights; pass `seed` if that is meant")
     return int(torch.randint(2**62, (), device="cpu"))

@@ -1,5 +1,6 @@
 """Makes a Llama of Hugging Face transformers use Warploom's attention, norms, RoPE, SwiGLU and loss."""
 
+import copy
 from typing import Any, TypeVar
 
 import torch
@@ -28,8 +29,15 @@ def patch(model: Model) -> Model:
     for part in parts:
         if type(part) is stock.LlamaMLP and part.config.hidden_act not in ("silu", "swish"):
             raise ValueError(f"the model's activation is {part.config.hidden_act}, and only silu has a kernel")
+        if "forward" in vars(part):
+            raise ValueError(f"a hook has replaced the `forward` of a {type(part).__name__}; patch the model first")
     for part in parts:
         part.__class__ = _REPLACEMENTS[type(part)]
+    # The config names the attention to use, and other models may share it.
+    configs: dict[int, Any] = {}
+    for part in model.modules():
+        if isinstance(getattr(part, "config", None), stock.LlamaConfig):
+            part.config = copy.deepcopy(part.config, configs)
     for part in model.modules():
         if isinstance(part, stock.LlamaPreTrainedModel):
             part.set_attn_implementation(_NAME)
@@ -94,7 +102,7 @@ _REPLACEMENTS = {
 
 
 def _mask(q_length: int, kv_length: int, **options: Any) -> Any:
-    """None for plain causal attention, under torch.compile too. Otherwise, whether each query sees each key."""
+    """Whether each query sees each key, or None where the attention is known to be plainly causal."""
     is_causal = options.get("mask_function") is masking_utils.causal_mask_function
     if is_causal and options.get("attention_mask") is None and options.get("allow_is_causal_skip", True):
         offsets = options.get("q_offset", 0), options.get("kv_offset", 0)
@@ -107,9 +115,11 @@ def _mask(q_length: int, kv_length: int, **options: Any) -> Any:
 
 
 def _attend(
-    _: torch.nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, scaling: float, **__: Any
+    module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, scaling: float, **options: Any
 ) -> tuple[Tensor, None]:
-    return attention(q, k, v, causal=mask is None, mask=mask, scale=scaling, dropout=dropout).transpose(1, 2), None
+    is_causal = module.is_causal if options.get("is_causal") is None else options["is_causal"]
+    out = attention(q, k, v, causal=is_causal and mask is None, mask=mask, scale=scaling, dropout=dropout)
+    return out.transpose(1, 2), None
 
 
 def _loss(

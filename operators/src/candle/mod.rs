@@ -59,7 +59,7 @@ impl From<candle_core::Error> for Error {
 /// Waits for a device, and reports a check that has failed in an operator's kernel.
 pub fn synchronize(device: &candle_core::Device) -> candle_core::Result<()> {
     device.synchronize()?;
-    crate::streams::check_streams(|_| Ok(()))
+    Ok(crate::streams::check_streams()?)
 }
 
 pub fn call(operator: &'static Operator, given: Vec<Given>) -> candle_core::Result<Vec<Option<Tensor>>> {

@@ -61,7 +61,10 @@ impl Exchange {
             |array: *mut i64| Numbers::from_iter((0..view.ndim as usize).map(|at| unsafe { *array.add(at) } as usize));
         let described =
             Foreign::new(place, view.data as u64 + view.byte_offset, dtype, read(view.shape), read(view.strides));
-        if u32::from(view.dtype.bits) != dtype.bits() || (view.data.is_null() && !described.is_empty()) {
+        // Storage that has been freed, as FSDP does, starts at null.
+        let offset = tensor.call_method0(pyo3::intern!(tensor.py(), "storage_offset")).and_then(|it| it.extract());
+        let is_freed = offset.map_or(true, |at: u64| described.address == at * described.element_bytes() as u64);
+        if u32::from(view.dtype.bits) != dtype.bits() || (is_freed && !described.is_empty()) {
             return Err("it has no memory that holds its elements".into());
         }
         Ok(described)

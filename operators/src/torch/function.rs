@@ -14,6 +14,7 @@ use crate::foreign::Place;
 use crate::scalar::{Number, ScalarType};
 use crate::shape::{Arithmetic, Shape, Sizes};
 use crate::signature::{Kind, Operator, Output, Parameter, Types};
+use crate::streams::check_streams;
 
 type Object<'py> = Bound<'py, PyAny>;
 type List<T> = SmallVec<[T; 8]>;
@@ -58,7 +59,9 @@ impl Function {
         let outcome = positional.py().detach(|| unsafe {
             match place {
                 Place::Host => operator.emulate(types, values),
-                Place::Gpu(ordinal) => torch.on_current_stream(ordinal, |device| operator.call(device, types, values)),
+                Place::Gpu(ordinal) => torch
+                    .on_current_stream(ordinal, |device| operator.call(device, types, values))
+                    .and_then(|()| check_streams()),
             }
         });
         call.or_raise(outcome)?;
@@ -68,7 +71,13 @@ impl Function {
     /// Only allocates the results. The tensors may be fake, and their sizes symbolic.
     #[pyo3(signature = (*positional, **named))]
     fn fake<'py>(&self, positional: &Bound<'py, PyTuple>, named: Option<&Bound<'py, PyDict>>) -> PyResult<Object<'py>> {
-        returned(positional.py(), Call::bind(self.operator, positional, named)?.results()?)
+        let call = Call::bind(self.operator, positional, named)?;
+        // One meta tensor brings a call here, and results on a real device would never be written.
+        let devices = call.objects.iter().zip(&call.dtypes).map(|(object, dtype)| {
+            dtype.map(|_| object.getattr("device")?.str().map(|name| name.to_string())).transpose()
+        });
+        call.or_raise(self.operator.place(devices.collect::<PyResult<Vec<_>>>()?))?;
+        returned(positional.py(), call.results()?)
     }
 }
 

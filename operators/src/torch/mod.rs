@@ -61,5 +61,8 @@ pub fn add_operators(module: &Bound<'_, PyModule>) -> PyResult<()> {
 /// Waits for each GPU that this module has used, and raises if a check failed in one of its kernels.
 #[pyfunction]
 fn synchronize(py: Python<'_>) -> PyResult<()> {
-    crate::streams::check_streams(|ordinal| py.import("torch.cuda")?.call_method1("synchronize", (ordinal,)).map(drop))
+    for ordinal in crate::streams::used_gpus() {
+        py.import("torch.cuda")?.call_method1("synchronize", (ordinal,))?;
+    }
+    Ok(crate::streams::check_streams()?)
 }
