@@ -107,3 +107,20 @@ pub fn normalize_rows<'a, T: Element>(
 ) -> Call<impl Kernel> {
     norm::normalize_rows(x, None, weight, bias, epsilon, None, y, Measure::new::<T>(norm, epsilon), config)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_norm_with_a_residual_compiles_with_no_spill() -> Result<()> {
+        let matrix = || Buffer::<bf16>::stand_in((8, 4096));
+        let (x, weight, mut sum, mut y) = (matrix()?, Buffer::stand_in(4096)?, matrix()?, matrix()?);
+        let (measure, config) = (Measure::new::<bf16>(Norm::Layer, 1e-5), RowConfig::for_length(4096));
+        let call =
+            norm::normalize_rows(&x, Some(&x), &weight, Some(&weight), 1e-5, Some(&mut sum), &mut y, measure, config);
+        let report = call.report(Arch::Sm90)?;
+        assert!(!report.spills() && report.warnings.is_empty(), "{report}");
+        Ok(())
+    }
+}

@@ -94,6 +94,12 @@ impl Measure {
         (if self.grows { raised.saturating_sub(larger.to_bits()) } else { raised - larger.to_bits() }).bitcast()
     }
 
+    /// Whether elements with this sum of squares need no scale.
+    pub(super) fn is_plain<C: Real>(self, size: Val<C>) -> Val<bool> {
+        let [least, most] = PLAIN_SQUARES.map(C::from_f64);
+        size.lt(most) & (size.gt(least) | !self.grows)
+    }
+
     /// Of no elements.
     pub(super) fn empty<C: Real>(self) -> Moments<C> {
         let zero = Val::from(C::default());
@@ -125,8 +131,8 @@ impl Measure {
             if T::DTYPE.bits() <= 16 { rough } else { about(rough[2] + rough[3]) }
         };
         let mut moments = scaled_by(one);
-        let (size, [least, most]) = (moments[2].mul_add(moments[2], moments[4]), PLAIN_SQUARES.map(C::from_f64));
-        if !(size.lt(most) & (size.gt(least) | !self.grows)) {
+        let size = moments[2].mul_add(moments[2], moments[4]);
+        if !self.is_plain(size) {
             moments = scaled_by(self.scale_for(values.map(Val::abs).reduce_all(Val::max)));
         }
         moments

@@ -96,7 +96,7 @@ pub(super) struct Row<T> {
     /// `(thread, value)` to a position in a chunk of the row.
     shares: Layout,
     /// How many neighbours a thread takes together.
-    run: usize,
+    pub(super) run: usize,
     fill: Val<T>,
     /// Loaded at the first reading, so that a kernel can start other fetches before it.
     held: OnceCell<Vec<(Part, Fragment<T>)>>,
@@ -200,9 +200,10 @@ impl<T: Element> Row<T> {
         self.chunked_len().saturating_sub(rank * size).min(size) + ends
     }
 
-    /// Whether registers hold the row, and it has no ends and comes in whole vectors.
-    pub(super) fn is_held_aligned(&self) -> bool {
-        self.config.holders.is_some() && self.x.vector_len(0) * T::DTYPE.bits() as usize == VECTOR_BITS
+    /// How many elements each thread holds, if registers hold the row and it comes in whole vectors.
+    pub(super) fn held_in_vectors(&self) -> Option<usize> {
+        let is_aligned = self.x.vector_len(0) * T::DTYPE.bits() as usize == VECTOR_BITS;
+        (self.config.holders.is_some() && is_aligned).then_some(self.config.elements)
     }
 
     /// Among those that share the row.

@@ -2,7 +2,6 @@
 
 use warploom::Tensor;
 use warploom::layout::Gmem;
-
 use warploom::prelude::*;
 
 /// Shorter rows share this width, so that they need no kernels of their own.
@@ -17,7 +16,7 @@ const MAX_THREADS: usize = 512;
 pub struct RowTile {
     pub(super) rows: usize,
     pub(super) columns: usize,
-    pub(super) threads: usize,
+    threads: usize,
     /// Whether a row fits in the tile, and so is read once.
     pub(super) is_whole: bool,
 }

@@ -3,7 +3,7 @@
 //! With `q` for the target's smoothed probabilities, the loss is `-Σ q * ln(softmax)` and its gradient `softmax - q`.
 
 use warploom::prelude::*;
-use warploom::{DType, blocks_per_sm};
+use warploom::{DType, blocks_per_sm, target};
 
 use crate::modes::require_same_modes;
 use crate::rows::moments::share_of_each;
@@ -12,8 +12,11 @@ use crate::rows::softmax::{joined, joined_in_block, weight};
 
 /// Logits of 16 bits stay in pairs, so this many take half of a thread's registers.
 const PAIRED_ELEMENTS: usize = 64;
-/// That leaves each 64 registers, and enough blocks on a multiprocessor that some are always loading.
-const THREADS_PER_SM: usize = 1024;
+
+/// Enough that some blocks of a multiprocessor are always loading. Blackwell's code would spill with 1,024.
+fn threads_per_sm() -> usize {
+    if target() == Arch::Sm90 { 1024 } else { 768 }
+}
 
 impl RowConfig {
     /// A good config for [`cross_entropy_rows`].
@@ -42,8 +45,8 @@ pub fn cross_entropy_rows<T: Real, L: Real>(
     if let Some(smoothing) = smoothing {
         require((0.0..=1.0).contains(&smoothing), "label smoothing must be from 0 to 1");
     }
-    if size_of::<T>() == 2 && row.is_held_aligned() {
-        blocks_per_sm(THREADS_PER_SM / row.block.size());
+    if size_of::<T>() == 2 && row.held_in_vectors().is_some_and(|elements| elements <= PAIRED_ELEMENTS) {
+        blocks_per_sm(usize::max(threads_per_sm() / row.block.size(), 1));
     }
     let label = Label {
         target: row.of(&targets.broadcast(modes, 1)).load_or(ignore_index).get(0),
@@ -87,8 +90,10 @@ fn score<T: Real, L: Real, C: Real>(
         sum = sum * weight(top, new_top) + values.map(|x| weight(x as C, new_top)).reduce_all(|a, b| a + b);
         top = new_top;
         if label.smoothing.is_some() {
-            mean +=
-                values.zip(&row.exists(part), |x, exists| exists.select(x as C * share, zero)).reduce_all(|a, b| a + b);
+            for (run, exists) in values.values().chunks(row.run).zip(row.exists(part).values().chunks(row.run)) {
+                let run = zero_unless(exists[0], &Fragment::from_values(run.to_vec())).values();
+                mean = run.into_iter().fold(mean, |mean, x| (x as C).mul_add(share, mean));
+            }
         }
     });
 
@@ -107,9 +112,10 @@ fn score<T: Real, L: Real, C: Real>(
 
     let smoothing = label.smoothing.map_or(zero, |smoothing| smoothing as C);
     let scale = label.scale.map_or(one, |scale| scale as C);
-    let (factor, spread) = (scale * total.recip(), scale * smoothing * share);
-    let slope = |x: Val<T>| weight(x as C, top).mul_add(factor, -spread);
-    row.write(|_, values: Fragment<T>| values.map(|x| counts.select(slope(x), zero) as T));
+    let [peak, factor, spread] =
+        [top, scale * total.recip(), scale * smoothing * share].map(|x| counts.select(x, zero));
+    let slope = |x: Val<T>| weight(x as C, peak).mul_add(factor, -spread);
+    row.write(|_, values: Fragment<T>| zero_unless(counts, &values).map(|x| slope(x) as T));
 
     // The thread that wrote the target's element mends it, which spares every element a comparison.
     if has_target {
@@ -122,5 +128,16 @@ fn score<T: Real, L: Real, C: Real>(
         if let Some(gradient) = &gradient {
             gradient.tile(1, column).masked(counts).fill((slope(logit as T) - scale * (one - smoothing)) as T);
         }
+    }
+}
+
+/// It selects pairs as one. Each use of the logits then widens them anew, where the compiler would otherwise keep them
+/// widened, in twice the registers.
+#[device]
+fn zero_unless<T: Real>(condition: Val<bool>, values: &Fragment<T>) -> Fragment<T> {
+    if size_of::<T>() == 2 && values.values().len().is_multiple_of(2) {
+        values.recast::<u32>().map(|word| condition.select(word, 0u32)).recast()
+    } else {
+        values.map(|x| condition.select(x, T::default()))
     }
 }

@@ -14,8 +14,8 @@ use super::forward::require_row_long;
 use super::moments::Measure;
 use super::{Norm, RowTile};
 use crate::modes::{MergedModes, require_one_shape, rows_of};
-use program::{THREADS_PER_SM, norm_gradients};
-use row_sums::{RowSums, measure_long_rows};
+use program::{norm_gradients, resident_blocks};
+use row_sums::{STORED, measure_long_rows};
 use totals::add_up_partial_sums;
 
 /// The gradients of [`rms_norm`](super::rms_norm)'s `x` and `weight`, from `dy`, that of its result.
@@ -66,7 +66,7 @@ pub fn norm_backward_rows<'a, T: Real, C: Real>(
 ) -> Call<impl Kernel> {
     let (tile, has_bias) = (RowTile::for_length::<T>(weight.len()), partial_sums.shape().first() == Some(&2));
     let measure = Measure::new::<T>(norm, epsilon);
-    norm_gradients([x, dy], weight, epsilon, dsum, None, dx, partial_sums, (measure, tile, has_bias))
+    norm_gradients(x, weight, epsilon, dy, dsum, None, dx, partial_sums, (measure, tile, has_bias))
 }
 
 struct Backward<'a, T> {
@@ -104,16 +104,36 @@ impl<T: Real> Backward<'_, T> {
 
         let (&rows, outer) = modes.extents().split_last().unwrap_or((&1, &[]));
         let tiles = outer.iter().product::<usize>() * rows.div_ceil(tile.rows);
-        let resident = device.sm_count() * (THREADS_PER_SM / tile.threads);
+        let resident = device.sm_count() * resident_blocks::<T>(tile);
         let blocks = (resident / len.div_ceil(tile.columns)).min(tiles).max(1);
         let mut partial_sums = device.uninit::<C>((1 + usize::from(dbias.is_some()), blocks, len))?;
-        let shape_of_sums = (tiles, RowSums::<C>::COUNT, tile.rows);
-        let mut row_sums = (!tile.is_whole).then(|| device.uninit::<C>(shape_of_sums)).transpose()?;
+        let mut row_sums = (!tile.is_whole).then(|| device.uninit::<C>((tiles, STORED, tile.rows))).transpose()?;
         if let Some(row_sums) = &mut row_sums {
             measure_long_rows(&x, &dy, weight, row_sums, measure, tile).launch(device)?;
         }
         let (dsum, row_sums, form) = (dsum.as_deref(), row_sums.as_deref(), (measure, tile, dbias.is_some()));
-        norm_gradients([&x, &dy], weight, epsilon, dsum, row_sums, &mut dx, &mut partial_sums, form).launch(device)?;
+        norm_gradients(&x, weight, epsilon, &dy, dsum, row_sums, &mut dx, &mut partial_sums, form).launch(device)?;
         add_up_partial_sums(&partial_sums, dweight, dbias).launch(device)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kernels_for_long_rows_compile_with_no_spill() -> Result<()> {
+        let (matrix, vector) = (|| Buffer::<bf16>::stand_in((8, 16384)), || Buffer::<bf16>::stand_in(16384));
+        let (x, weight, mut dx, mut dweight) = (matrix()?, vector()?, matrix()?, vector()?);
+        let (mut stored, mut sums) = (Buffer::<f32>::stand_in((8, STORED, 1))?, Buffer::stand_in((1, 8, 16384))?);
+        let (measure, tile) = (Measure::new::<bf16>(Norm::Layer, 1e-5), RowTile::for_length::<bf16>(16384));
+        let first = measure_long_rows(&x, &x, &weight, &mut stored, measure, tile).report(Arch::Sm90)?;
+        let main =
+            norm_gradients(&x, &weight, 1e-5, &x, None, Some(&stored), &mut dx, &mut sums, (measure, tile, false))
+                .report(Arch::Sm90)?;
+        for report in [first, main, add_up_partial_sums(&sums, &mut dweight, None).report(Arch::Sm90)?] {
+            assert!(!report.spills() && report.warnings.is_empty(), "{report}");
+        }
+        Ok(())
     }
 }

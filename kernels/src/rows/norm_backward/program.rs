@@ -9,23 +9,29 @@
 use warploom::prelude::*;
 use warploom::{DType, blocks_per_sm};
 
-use super::row_sums::{Chunk, RowSums};
+use super::row_sums::{Chunk, Measured};
 use crate::modes::{Tiling, require_same_shape};
+use crate::rows::RowTile;
 use crate::rows::moments::{Measure, least_normal};
-use crate::rows::{Norm, RowTile};
 
-/// Each then has 128 registers, for two tiles of the inputs and its sums.
-pub(super) const THREADS_PER_SM: usize = 512;
+/// What the blocks of a multiprocessor have on its way from each input. More would leave too few registers.
+const BYTES_IN_FLIGHT: usize = 16 << 10;
+
+/// How many blocks of [`norm_gradients`] a multiprocessor is given.
+pub(super) fn resident_blocks<T: Real>(tile: RowTile) -> usize {
+    (BYTES_IN_FLIGHT / (tile.rows * tile.columns * size_of::<T>())).max(1)
+}
 
 /// Each block takes one chunk of the columns, and every so many tiles of rows.
 #[kernel(tiles)]
 #[allow(clippy::too_many_arguments, reason = "they are the operands of the formula")]
 pub(super) fn norm_gradients<T: Real, C: Real>(
-    [x, dy]: [In<T>; 2],
+    x: In<T>,
     weight: In<T>,
     epsilon: Val<f32>,
+    dy: In<T>,
     dsum: Option<In<T>>,
-    row_sums: Option<In<C>>,
+    stored: Option<In<C>>,
     dx: Out<T>,
     partial_sums: Out<C>,
     (measure, tile, has_bias): (Measure, RowTile, bool),
@@ -34,10 +40,11 @@ pub(super) fn norm_gradients<T: Real, C: Real>(
     require_same_shape(&x, &dx);
     let (tiling, len, blocks) = (Tiling::of_rows(&x, &[tile.rows]), x.dim(x.rank() - 1), partial_sums.dim(1));
     require((weight.dim(0) == len) & (partial_sums.dim(2) == len), "the weight and its sums must be as long as a row");
-    require(tile.is_whole || row_sums.is_some(), "these rows are too long for one kernel");
+    require(tile.is_whole || stored.is_some(), "these rows are too long for one kernel");
+    require(partial_sums.dim(0) == 1 + usize::from(has_bias), "there are sums for the weight, and perhaps the bias");
     measure.require_epsilon::<T>(epsilon);
     tile.declare(len);
-    blocks_per_sm(THREADS_PER_SM / tile.threads);
+    blocks_per_sm(resident_blocks::<T>(tile));
 
     let (chunk, block) = grid((if tile.is_whole { Val::from(1usize) } else { len.div_ceil(tile.columns) }, blocks));
     let read = |x: &In<T>, number: Val<usize>| load(tile.chunk(&tiling.tile(x, number), chunk));
@@ -47,17 +54,17 @@ pub(super) fn norm_gradients<T: Real, C: Real>(
     // Few blocks fit on a multiprocessor, so each has its next tile on the way while it computes.
     let (mut next_x, mut next_dy) = (read(&x, block), read(&dy, block));
     for number in (block..tiling.count()).step_by(blocks.max(1)) {
-        let exists = arange(tile.columns) + chunk * tile.columns < len;
-        let inputs = Chunk { x: next_x.cast::<C>(), dy: next_dy.cast(), weight: weight.cast(), exists };
+        let columns_left = len - chunk * tile.columns;
+        let inputs = Chunk { x: next_x.cast::<C>(), dy: next_dy.cast(), weight: weight.cast(), columns_left, measure };
         let dsum = dsum.as_ref().map(|dsum| read(dsum, number));
         next_x = read(&x, number + blocks);
         next_dy = read(&dy, number + blocks);
 
-        let sums = match &row_sums {
-            Some(stored) => RowSums::load(stored, number, tile.rows),
-            None => RowSums::of(&inputs, share, measure),
+        let measured = match &stored {
+            Some(stored) => inputs.measured_before(stored, number),
+            None => inputs.measured(share),
         };
-        let (normalized, gradient) = gradient(&inputs, &sums, share, epsilon as C, measure.norm);
+        let (normalized, gradient) = gradient(&inputs, &measured, share, epsilon as C);
         let gradient = dsum.iter().fold(gradient, |gradient, dsum| gradient + dsum.cast::<C>());
         store(tile.chunk(&tiling.tile(&dx, number), chunk), gradient);
         dweight = inputs.dy.mul_add(normalized, &dweight);
@@ -74,23 +81,16 @@ pub(super) fn norm_gradients<T: Real, C: Real>(
 #[device]
 fn gradient<C: Real>(
     inputs: &Chunk<C>,
-    RowSums { scale, base, sums }: &RowSums<C>,
+    Measured { x, scale, sums }: &Measured<C>,
     share: Val<C>,
     epsilon: Val<C>,
-    norm: Norm,
 ) -> (Tile<C>, Tile<C>) {
-    let [mean_square, mean_product, offset, mean_g] = sums.each_ref().map(|sum| sum * share);
-    let distances = inputs.distances(scale, base, norm);
-    let (variance, covariance) = match norm {
-        Norm::Rms => (mean_square, mean_product),
-        Norm::Layer => (mean_square - &offset * &offset, mean_product - &offset * &mean_g),
-    };
+    let [mean_square, offset, mean_product, mean_g] = sums.each_ref().map(|sum| sum * share);
+    let (variance, covariance) = (mean_square - &offset * &offset, mean_product - &offset * &mean_g);
     let factor = variance.zip(scale, |variance, scale| inverse_root(variance + epsilon * scale * scale));
-    let (normalized, along_n) = match norm {
-        Norm::Rms => (distances * &factor, -covariance * &factor),
-        Norm::Layer => (distances.mul_add(&factor, -offset * &factor), -covariance * &factor),
-    };
-    let gradient = normalized.mul_add(along_n, inputs.dy.mul_add(&inputs.weight, -mean_g)) * (factor * scale);
+    let normalized = x.mul_add(&factor, -offset * &factor);
+    let centred = inputs.dy.mul_add(&inputs.weight, -mean_g);
+    let gradient = normalized.mul_add(-covariance * &factor, centred) * (factor * scale);
     (normalized, gradient)
 }
 

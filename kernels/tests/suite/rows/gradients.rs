@@ -155,16 +155,27 @@ fn the_norms_gradients_take_long_rows_and_more_rows_than_blocks() -> Result<()> 
 }
 
 #[test]
+fn the_norms_gradients_have_the_same_bits_in_every_run() -> Result<()> {
+    let (mut draw, shape) = (Draw::new(0, true), [300, 200]);
+    let [x, weight, dy] = [&shape[..], &shape[1..], &shape].map(|shape| draw.input::<f32>(shape).0);
+    let [first, second] = [(); 2].map(|_| gradients(&mut draw, [&x, &weight, &dy], None, (Norm::Layer, EPSILON)));
+    assert_eq!(first?.map(|it| it.values(&draw.device)), second?.map(|it| it.values(&draw.device)));
+    Ok(())
+}
+
+#[test]
 fn the_norms_gradients_lose_nothing_to_the_size_or_the_mean_of_a_row() -> Result<()> {
-    let (mut draw, shape) = (Draw::new(0, true), [2, 200]);
-    let ((weight, weights), (dy, slopes)) = (draw.input::<f32>(&shape[1..]), draw.input::<f32>(&shape));
-    for (norm, size, mean, epsilon) in [
-        (Norm::Layer, 1.0, 16e6, EPSILON),
-        (Norm::Layer, 1e30, 0.0, EPSILON),
-        (Norm::Rms, 1e30, 0.0, 0.0),
-        (Norm::Rms, 1e-30, 0.0, 0.0),
+    let mut draw = Draw::new(0, true);
+    for (norm, len, size, mean, epsilon) in [
+        (Norm::Layer, 200, 1.0, 16e6, EPSILON),
+        (Norm::Layer, 200, 1e30, 0.0, EPSILON),
+        (Norm::Layer, 8200, 1e30, 1e33, EPSILON),
+        (Norm::Rms, 200, 1e30, 0.0, 0.0),
+        (Norm::Rms, 200, 1e-30, 0.0, 0.0),
     ] {
-        let values: Vec<_> = wavy::<f32>(400, 0).iter().map(|x| x.round() * size + mean).collect();
+        let shape = [2, len];
+        let ((weight, weights), (dy, slopes)) = (draw.input::<f32>(&[len]), draw.input::<f32>(&shape));
+        let values: Vec<_> = wavy::<f32>(2 * len, 0).iter().map(|x| x.round() * size + mean).collect();
         let x = draw.tensor(&shape, &values);
         let found = gradients(&mut draw, [&x, &weight, &dy], None, (norm, epsilon))?;
         let expected = plain_gradients(&x.values(&draw.device), &weights, &slopes, norm, epsilon);
