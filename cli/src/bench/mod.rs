@@ -15,6 +15,7 @@ pub mod race;
 mod results;
 mod rows;
 mod sparse_gemm;
+mod training;
 
 use std::io::{self, Write};
 
@@ -54,6 +55,9 @@ const FAMILIES: &[(&str, Family)] = &[
     ("rmsnorm", |text| rows::parse(Operation::Normalize(Norm::Rms), text)),
     ("layernorm", |text| rows::parse(Operation::Normalize(Norm::Layer), text)),
     ("transpose", |text| rows::parse(Operation::Transpose, text)),
+    ("cross-entropy", |text| training::parse(None, text)),
+    ("rmsnorm-backward", |text| training::parse(Some(Norm::Rms), text)),
+    ("layernorm-backward", |text| training::parse(Some(Norm::Layer), text)),
 ];
 
 type Print<'a> = dyn FnMut(&Selected, &Measurement) -> Result<()> + 'a;

@@ -13,7 +13,7 @@ use super::{Case, Measurement};
 use crate::choices::{Config, Precision, sizes, with_precision};
 use crate::tile_programs;
 
-const EPSILON: f32 = 1e-5;
+pub const EPSILON: f32 = 1e-5;
 /// A tile program takes as many short rows at once as make this many elements.
 const TILE_ELEMENTS: usize = 4096;
 
@@ -31,11 +31,16 @@ struct Rows {
     shape: (usize, usize),
 }
 
-pub fn parse(operation: Operation, text: &str) -> Result<Box<dyn Case>> {
+/// Reads `TYPE/ROWSxCOLUMNS`.
+pub fn type_and_shape(text: &str) -> Result<(Precision, (usize, usize))> {
     const FORM: &str = "after the operation come bf16 or f16 and the size, as in softmax/bf16/16384x4096";
     let (precision, size) = text.split_once('/').context(FORM)?;
-    let precision = Precision::from_str(precision, true).ok().context(FORM)?;
-    Ok(Box::new(Rows { operation, precision, shape: sizes::<2>(size)?.into() }))
+    Ok((Precision::from_str(precision, true).ok().context(FORM)?, sizes::<2>(size)?.into()))
+}
+
+pub fn parse(operation: Operation, text: &str) -> Result<Box<dyn Case>> {
+    let (precision, shape) = type_and_shape(text)?;
+    Ok(Box::new(Rows { operation, precision, shape }))
 }
 
 impl Case for Rows {
@@ -113,17 +118,21 @@ impl Rows {
     }
 }
 
+/// The mean of `term` over `0..len`, which the threads of `group` share.
+#[device]
+pub fn mean_by(group: &Group, len: Val<usize>, term: impl Fn(Val<usize>) -> Val<f64>) -> Val<f64> {
+    let mut sum = 0.0f64;
+    for i in (group.thread()..len).step_by(group.size()) {
+        sum += term(i);
+    }
+    group.reduce(sum, |a, b| a + b) / len as f64
+}
+
 /// The textbook formulas, a warp to a row.
 #[kernel]
 fn in_f64<T: Float>(x: In<T>, weight: In<T>, y: Out<f32>, operation: Operation) {
     let (row, warp, len) = (grid(x.dim(0)), threads(32), x.dim(1));
-    let mean_of = |term: &dyn Fn(Val<f64>) -> Val<f64>| {
-        let mut sum = 0.0f64;
-        for i in (warp.thread()..len).step_by(32) {
-            sum += term(x[(row, i)] as f64);
-        }
-        warp.reduce(sum, |a, b| a + b) / len as f64
-    };
+    let mean_of = |term: &dyn Fn(Val<f64>) -> Val<f64>| mean_by(&warp, len, |i| term(x[(row, i)] as f64));
     let mean = if operation == Operation::Normalize(Norm::Layer) { mean_of(&|x| x) } else { Val::from(0.0) };
     let divisor = match operation {
         Operation::Softmax | Operation::TileSoftmax => mean_of(&|x| x.exp()) * len as f64,

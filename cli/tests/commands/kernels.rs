@@ -90,7 +90,8 @@ fn bench_explains_a_bad_case_and_a_missing_gpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn bench_prints_a_json_object_for_each_case() {
-    let cases = ["gemm/f16-nt/520x264x136", "launch/warm"];
+    let cases =
+        ["gemm/f16-nt/520x264x136", "launch/warm", "cross-entropy/f16/300x1001", "layernorm-backward/f16/999x520"];
     let printed = output_of(warploom(&["bench", "--json"]).args(cases));
     let lines: Vec<Value> = printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(lines.iter().map(|line| &line["case"]).collect::<Vec<_>>(), cases);
