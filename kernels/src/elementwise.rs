@@ -3,6 +3,8 @@
 use warploom::prelude::*;
 use warploom::{Error, Result, View, wait_for_previous_kernel};
 
+use crate::modes::MergedModes;
+
 const THREADS: usize = 256;
 const TILE_ELEMENTS: usize = 4096;
 
@@ -25,27 +27,13 @@ pub fn elementwise<T: Element, U: Element, const N: usize>(
 ) -> Result<()> {
     let inputs = inputs.iter().map(|x| x.broadcast(y.shape())).collect::<Result<Vec<_>>>()?;
     let strides: Vec<_> = [y.strides()].into_iter().chain(inputs.iter().map(|x| x.strides())).collect();
-    let (order, shape) = merged_modes(y.shape(), &strides);
-    let inputs = inputs.iter().map(|x| x.permuted(&order[..])?.reshape(&shape[..])).collect::<Result<Vec<_>>>()?;
+    let modes = MergedModes::new(y.shape(), &strides);
+    let shape = [&[1][..usize::from(modes.extents().len() == 1)], modes.extents()].concat();
+    let inputs = inputs.iter().map(|x| modes.view(x)?.reshape(&shape)).collect::<Result<Vec<_>>>()?;
     let inputs: [View<T>; N] = inputs.try_into().map_err(|_| Error::argument("an input is missing"))?;
     let columns = shape[shape.len() - 1].next_power_of_two().min(TILE_ELEMENTS);
-    let mut y = y.view_mut().permuted(&order[..])?.reshape(&shape[..])?;
+    let mut y = modes.view_mut(y)?.reshape(&shape)?;
     map_tiles(inputs.each_ref().map(|x| &**x), &mut y, function, columns).launch(device)
-}
-
-/// The modes in the order of the first tensor's memory, and the shape, of two modes or more, that they have when those
-/// that follow each other in every tensor are merged.
-fn merged_modes(shape: &[usize], strides: &[&[usize]]) -> (Vec<usize>, Vec<usize>) {
-    let mut order: Vec<_> = (0..shape.len()).collect();
-    order.sort_by_key(|&mode| std::cmp::Reverse(strides[0][mode]));
-    let long: Vec<_> = order.iter().copied().filter(|&mode| shape[mode] != 1).collect();
-    let runs =
-        long.chunk_by(|&outer, &inner| strides.iter().all(|stride| stride[outer] == stride[inner] * shape[inner]));
-    let mut merged: Vec<usize> = runs.map(|run| run.iter().map(|&mode| shape[mode]).product()).collect();
-    while merged.len() < 2 {
-        merged.insert(0, 1);
-    }
-    (order, merged)
 }
 
 /// Each block takes a tile of the last two modes, at one coordinate of the others.

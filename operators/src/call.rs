@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use warploom::{DType, Device};
 
 use crate::error::{Error, Result};
-use crate::foreign::{Foreign, Place};
+use crate::foreign::Foreign;
 use crate::overlap::ensure_disjoint;
 use crate::scalar::Number;
 use crate::signature::Operator;

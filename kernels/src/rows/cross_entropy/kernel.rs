@@ -42,6 +42,10 @@ pub fn cross_entropy_rows<T: Real, L: Real>(
     require([targets.rank(), losses.rank()] == [modes; 2], "each row must have a target and a loss");
     require_same_modes(&logits, &targets, modes);
     require_same_modes(&logits, &losses, modes);
+    if let Some(scale) = &scale {
+        require(scale.rank() == modes, "each row must have a scale");
+        require_same_modes(&logits, scale, modes);
+    }
     if let Some(smoothing) = smoothing {
         require((0.0..=1.0).contains(&smoothing), "label smoothing must be from 0 to 1");
     }
@@ -52,7 +56,7 @@ pub fn cross_entropy_rows<T: Real, L: Real>(
         target: row.of(&targets.broadcast(modes, 1)).load_or(ignore_index).get(0),
         ignore_index,
         smoothing,
-        scale: scale.map(|scale| scale.tile(1, 0).load().get(0)),
+        scale: scale.map(|scale| row.of(&scale.broadcast(modes, 1)).load().get(0)),
     };
     let (logits, loss) = (row.of(&logits), row.of(&losses.broadcast(modes, 1)));
     let outputs = (&loss, gradient.map(|gradient| row.of(&gradient)));

@@ -51,8 +51,8 @@ impl<'a, T: Real, L: Real> CrossEntropy<'a, T, L> {
         CrossEntropy { label_smoothing, ..self }
     }
 
-    /// Also writes the gradient of each row's loss by its logits. `scale` has one element, which multiplies it: for a
-    /// mean, one over the number of rows that are not ignored.
+    /// Also writes the gradient of each row's loss by its logits. `scale` multiplies it, and broadcasts to the
+    /// losses' shape: for a mean, it is one over the number of rows that are not ignored.
     pub fn gradient(self, gradient: &'a mut DeviceTensor<T>, scale: Option<&'a DeviceTensor<L>>) -> Self {
         CrossEntropy { gradient: Some(gradient), scale, ..self }
     }
@@ -72,14 +72,16 @@ impl<'a, T: Real, L: Real> CrossEntropy<'a, T, L> {
                 return Err(Error::argument(format!("logits of {shape:?} need `{name}` of {wanted:?}, not {found:?}")));
             }
         }
-        if let Some(scale) = scale.filter(|scale| scale.len() != 1) {
-            return Err(Error::argument(format!("`scale` must have one element, not the shape {:?}", scale.shape())));
-        }
-        let strides = [logits.strides(), like_logits.strides(), targets.strides(), losses.strides()];
+        let scale =
+            scale.map(|scale| if scale.len() == 1 { scale.reshape(())? } else { scale.view() }.broadcast(leading));
+        let scale =
+            scale.transpose().map_err(|cause| Error::argument(format!("`scale` does not fit the rows: {cause}")))?;
+        let of_scale = scale.as_ref().map_or(targets.strides(), |scale| scale.strides());
+        let strides = [logits.strides(), like_logits.strides(), targets.strides(), losses.strides(), of_scale];
         let modes = MergedModes::new(leading, &strides);
         let (logits, targets, mut losses) = (modes.view(logits)?, modes.view(targets)?, modes.view_mut(losses)?);
         let mut gradient = gradient.map(|gradient| modes.view_mut(gradient)).transpose()?;
-        let scale = scale.map(|scale| scale.reshape(1)).transpose()?;
+        let scale = scale.as_deref().map(|scale| modes.view(scale)).transpose()?;
         let (smoothing, config) =
             ((label_smoothing != 0.0).then_some(label_smoothing), RowConfig::for_logits::<T>(vocabulary));
         let (gradient, scale) = (gradient.as_deref_mut(), scale.as_deref());

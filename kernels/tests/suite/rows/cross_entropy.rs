@@ -6,10 +6,9 @@ use super::device;
 use super::strided::{Draw, assert_refused, assert_slopes, with_float};
 
 const IGNORED: i64 = -100;
-const SCALE: f64 = 0.375;
 
-/// A row's loss and its gradient, times [`SCALE`].
-fn plain(logits: &[f64], target: i64, smoothing: f64) -> (f64, Vec<f64>) {
+/// A row's loss and its gradient, times `scale`.
+fn plain(logits: &[f64], target: i64, smoothing: f64, scale: f64) -> (f64, Vec<f64>) {
     if target == IGNORED {
         return (0.0, vec![0.0; logits.len()]);
     }
@@ -18,7 +17,7 @@ fn plain(logits: &[f64], target: i64, smoothing: f64) -> (f64, Vec<f64>) {
     let wanted = |i: usize| smoothing / logits.len() as f64 + if i as i64 == target { 1.0 - smoothing } else { 0.0 };
     let logs = || logits.iter().map(|x| x - top - log_total).enumerate();
     let loss = logs().filter(|&(i, _)| wanted(i) > 0.0).map(|(i, log)| -wanted(i) * log).sum();
-    (loss, logs().map(|(i, log)| SCALE * (log.exp() - wanted(i))).collect())
+    (loss, logs().map(|(i, log)| scale * (log.exp() - wanted(i))).collect())
 }
 
 fn check<T: Real, L: Real>(
@@ -29,15 +28,24 @@ fn check<T: Real, L: Real>(
     smoothing: f32,
 ) -> Result<()> {
     let (&len, leading) = shape.split_last().unwrap();
+    // One for all the rows, or one for each.
+    let scale_shape = if smoothing == 0.0 { &[] } else { leading };
+    let scales =
+        Vec::from_iter((0..scale_shape.iter().product()).map(|n: usize| L::from_f64(0.375 / (1 + n % 3) as f64)));
     let row = |(n, &target): (usize, &i64)| {
-        plain(&Vec::from_iter(logits[n * len..][..len].iter().map(|x| x.to_f64())), target, smoothing.into())
+        plain(
+            &Vec::from_iter(logits[n * len..][..len].iter().map(|x| x.to_f64())),
+            target,
+            smoothing.into(),
+            scales[n % scales.len()].to_f64(),
+        )
     };
     let (expected, slopes): (Vec<_>, Vec<_>) = targets.iter().enumerate().map(row).unzip();
     let (logits, targets) = (draw.tensor(shape, logits), draw.tensor(leading, targets));
     let (mut losses, mut gradient) = (draw.output::<L>(leading), draw.output::<T>(shape));
     CrossEntropy::new(&logits.view(), &targets.view(), &mut losses.view_mut())
         .label_smoothing(smoothing)
-        .gradient(&mut gradient.view_mut(), Some(&draw.device.upload(&[L::from_f64(SCALE)], [0; 0])?))
+        .gradient(&mut gradient.view_mut(), Some(&draw.device.upload(&scales, scale_shape)?))
         .launch(&draw.device)?;
     draw.check(&losses, &expected, 1.0);
     draw.check(&gradient, &slopes.concat(), (0.1 / len as f64).max(1e-4));
@@ -130,7 +138,7 @@ fn a_target_out_of_range_fails_the_launch_and_its_row_is_not_written() -> Result
 #[test]
 fn what_does_not_fit_is_refused_by_name() -> Result<()> {
     let device = &device();
-    let (logits, targets, two) = (&device.zeros::<f32>((2, 4))?, &device.zeros(2)?, &device.zeros::<f32>(2)?);
+    let (logits, targets, four) = (&device.zeros::<f32>((2, 4))?, &device.zeros(2)?, &device.zeros::<f32>(4)?);
     let (losses, wide, narrow) = (&mut device.zeros::<f32>(2)?, &mut device.zeros((2, 4))?, &mut device.zeros((2, 3))?);
     assert_refused(
         CrossEntropy::new(logits, &device.zeros(4)?, losses).launch(device),
@@ -138,7 +146,7 @@ fn what_does_not_fit_is_refused_by_name() -> Result<()> {
     );
     assert_refused(CrossEntropy::new(logits, targets, wide).launch(device), "`losses`");
     assert_refused(CrossEntropy::new(logits, targets, losses).gradient(narrow, None).launch(device), "`gradient`");
-    assert_refused(CrossEntropy::new(logits, targets, losses).gradient(wide, Some(two)).launch(device), "`scale`");
+    assert_refused(CrossEntropy::new(logits, targets, losses).gradient(wide, Some(four)).launch(device), "`scale`");
     for smoothing in [-0.1, 1.5, f32::NAN] {
         assert_refused(CrossEntropy::new(logits, targets, losses).label_smoothing(smoothing).launch(device), "0 to 1");
     }
