@@ -124,7 +124,10 @@ def main() -> None:
             our_losses, our_time = results["warploom"]
             gaps = [abs(ours / theirs - 1) for ours, theirs in zip(our_losses, losses, strict=False)]
             print(f"  Warploom is {step_time / our_time:.3f} times as fast")
-            print(f"  its losses differ by {statistics.mean(gaps):.3%} on average, and {max(gaps):.3%} at most", flush=True)
+            print(
+                f"  its losses differ by {statistics.mean(gaps):.3%} on average, and {max(gaps):.3%} at most",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
