@@ -28,7 +28,7 @@ pub fn elementwise<T: Element, U: Element, const N: usize>(
     let inputs = inputs.iter().map(|x| x.broadcast(y.shape())).collect::<Result<Vec<_>>>()?;
     let strides: Vec<_> = [y.strides()].into_iter().chain(inputs.iter().map(|x| x.strides())).collect();
     let modes = MergedModes::new(y.shape(), &strides);
-    let shape = [&[1][..usize::from(modes.extents().len() == 1)], modes.extents()].concat();
+    let shape = if let [len] = *modes.extents() { vec![1, len] } else { modes.extents().to_vec() };
     let inputs = inputs.iter().map(|x| modes.view(x)?.reshape(&shape)).collect::<Result<Vec<_>>>()?;
     let inputs: [View<T>; N] = inputs.try_into().map_err(|_| Error::argument("an input is missing"))?;
     let columns = shape[shape.len() - 1].next_power_of_two().min(TILE_ELEMENTS);

@@ -8,6 +8,8 @@ use warploom_operators::operator;
 const HEADS_FIRST: [usize; 4] = [0, 2, 1, 3];
 
 fn score<'a>(
+    mask: Option<&'a BlockMask<'a>>,
+    sinks: Option<&'a DeviceTensor<f32>>,
     causal: bool,
     scale: Option<f32>,
     window: Option<usize>,
@@ -18,15 +20,9 @@ fn score<'a>(
     let score = if causal { ScoreArgs::causal() } else { ScoreArgs::full() }.dropout(dropout, seed);
     let score = scale.into_iter().fold(score, ScoreArgs::scale);
     let score = window.into_iter().fold(score, ScoreArgs::window);
-    softcap.into_iter().fold(score, ScoreArgs::softcap)
-}
-
-fn with<'a>(
-    score: ScoreArgs<'a, 0>,
-    sinks: Option<&'a DeviceTensor<f32>>,
-    mask: Option<&'a BlockMask<'a>>,
-) -> ScoreArgs<'a, 0> {
-    mask.into_iter().fold(sinks.into_iter().fold(score, ScoreArgs::sinks), ScoreArgs::mask)
+    let score = softcap.into_iter().fold(score, ScoreArgs::softcap);
+    let score = sinks.into_iter().fold(score, ScoreArgs::sinks);
+    mask.into_iter().fold(score, ScoreArgs::mask)
 }
 
 #[device]
@@ -83,7 +79,7 @@ fn attention<T: Element>(
 ) -> Result<()> {
     let (q, k, v) = (q.permuted(HEADS_FIRST)?, k.permuted(HEADS_FIRST)?, v.permuted(HEADS_FIRST)?);
     let mask = survey(device, mask, &q, &k)?;
-    let score = with(score(causal, scale, window, softcap, dropout, seed), sinks, mask.as_ref());
+    let score = score(mask.as_ref(), sinks, causal, scale, window, softcap, dropout, seed);
     Attention::new(&q, &k, &v, score).forward(device, &mut out.view_mut().permuted(HEADS_FIRST)?, Some(lse))
 }
 
@@ -114,8 +110,7 @@ fn attention_backward<T: Element>(
     let (q, k, v, out, d_out) = (q?, k?, v?, out?, d_out?);
     let [d_q, d_k, d_v] = [d_q, d_k, d_v].map(|it| it.view_mut().permuted(HEADS_FIRST));
     let mask = survey(device, mask, &q, &k)?;
-    let call =
-        Attention::new(&q, &k, &v, with(score(causal, scale, window, softcap, dropout, seed), sinks, mask.as_ref()));
+    let call = Attention::new(&q, &k, &v, score(mask.as_ref(), sinks, causal, scale, window, softcap, dropout, seed));
     backward(device, call, deterministic, (&out, lse), &d_out, [&mut d_q?, &mut d_k?, &mut d_v?], d_sinks)
 }
 
@@ -145,7 +140,7 @@ fn ragged_attention<T: Element>(
 ) -> Result<()> {
     clear(device, out)?;
     clear(device, lse)?;
-    let score = with(score(causal, scale, window, softcap, dropout, seed), sinks, None);
+    let score = score(None, sinks, causal, scale, window, softcap, dropout, seed);
     Attention::ragged(q, k, v, [query_offsets, key_offsets], score).forward(device, out, Some(lse))
 }
 
@@ -175,7 +170,7 @@ fn ragged_attention_backward<T: Element>(
 ) -> Result<()> {
     let mut gradients = [d_q, d_k, d_v];
     gradients.iter_mut().try_for_each(|gradient| clear(device, gradient))?;
-    let score = with(score(causal, scale, window, softcap, dropout, seed), sinks, None);
+    let score = score(None, sinks, causal, scale, window, softcap, dropout, seed);
     let call = Attention::ragged(q, k, v, [query_offsets, key_offsets], score);
     backward(device, call, deterministic, (out, lse), d_out, gradients, d_sinks)
 }

@@ -47,8 +47,7 @@ def attention(
             raise TypeError(f"`mask` must be bool with up to 4 dimensions, not {mask.dtype} with {mask.dim()}")
         mask = mask.int()[(None,) * (4 - mask.dim())].expand(-1, -1, q.shape[2], k.shape[2])
     q, k, v = (it.transpose(1, 2) for it in (q, k, v))
-    score = bool(causal), scale, window, softcap, dropout, _seed(dropout, seed, q)
-    out, _ = _native.attention(q, k, v, mask, _single(sinks), *score, torch.are_deterministic_algorithms_enabled())
+    out, _ = _native.attention(q, k, v, mask, *_options(q, sinks, causal, scale, window, softcap, dropout, seed))
     return out.transpose(1, 2)
 
 
@@ -71,9 +70,8 @@ def ragged_attention(
 
     The offsets are int32: each sequence's first token, and then the end of the last. Other tokens give zeros.
     """
-    score = bool(causal), scale, window, softcap, dropout, _seed(dropout, seed, q)
-    deterministic = torch.are_deterministic_algorithms_enabled()
-    return _native.ragged_attention(q, k, v, query_offsets, key_offsets, _single(sinks), *score, deterministic)[0]
+    options = _options(q, sinks, causal, scale, window, softcap, dropout, seed)
+    return _native.ragged_attention(q, k, v, query_offsets, key_offsets, *options)[0]
 
 
 def cross_entropy(
@@ -88,8 +86,19 @@ def cross_entropy(
     return losses.sum() if reduction == "sum" else losses
 
 
-def _single(sinks: Tensor | None) -> Tensor | None:
-    return None if sinks is None else sinks.float()
+def _options(
+    q: Tensor,
+    sinks: Tensor | None,
+    causal: bool,
+    scale: float | None,
+    window: int | None,
+    softcap: float | None,
+    dropout: float,
+    seed: int | None,
+) -> tuple[Tensor | None, bool, float | None, int | None, float | None, float, int, bool]:
+    """The last arguments of both attention operators."""
+    sinks, deterministic = None if sinks is None else sinks.float(), torch.are_deterministic_algorithms_enabled()
+    return sinks, bool(causal), scale, window, softcap, dropout, _seed(dropout, seed, q), deterministic
 
 
 def _seed(dropout: float, seed: int | None, q: Tensor) -> int:

@@ -67,7 +67,8 @@ class Operator(NamedTuple):
             kind = "SymInt" if it.type == "int" else it.type
             return f"{kind}{f'(a{at}!)' * it.is_mutated}{'?' * it.is_optional} {it.name}"
 
-        arguments = [declared(at, it) + self.defaults()[at] for at, it in enumerate(self.parameters)]
+        defaults = self.defaults()
+        arguments = [declared(at, it) + defaults[at] for at, it in enumerate(self.parameters)]
         results = ", ".join("Tensor" + "?" * is_optional for is_optional in self.results)
         return f"({', '.join(arguments)}) -> {results if len(self.results) == 1 else f'({results})'}"
 

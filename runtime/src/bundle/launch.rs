@@ -77,7 +77,11 @@ impl LoadedBundle {
     /// Those of the kernels of a name, in the order that a launch tries them.
     #[doc(hidden)]
     pub fn plans(&self, name: &str) -> impl Iterator<Item = &Plan> {
-        self.modules.iter().filter(move |(known, ..)| known == name).map(|(_, module, _)| &*module.plan)
+        self.named(name).map(|(_, module, _)| &*module.plan)
+    }
+
+    fn named(&self, name: &str) -> impl Iterator<Item = &(String, Module, blake3::Hash)> {
+        self.modules.iter().filter(move |(known, ..)| known == name)
     }
 }
 
@@ -127,9 +131,8 @@ impl<'a> BundleCall<'a> {
         let Self { bundle, name, given } = self;
         let lane = lane_of(device)?;
         ensure!(Arc::ptr_eq(&lane.gpu, &bundle.gpu), "the bundle was loaded on another device or context");
-        let named = || bundle.modules.iter().filter(|(known, ..)| known == name);
         let mut refusal = None;
-        for (_, module, digest) in named().filter(|(_, module, _)| given.misfit(&module.plan).is_none()) {
+        for (_, module, digest) in bundle.named(name).filter(|(_, module, _)| given.misfit(&module.plan).is_none()) {
             device.ensure_usable(&module.plan, &given.arguments)?;
             // SAFETY: the arguments are reachable, and have the types, access and facts that the plan states.
             let run = |arguments: &Arguments<'_>| unsafe { lane.launch(module, arguments) };
@@ -139,7 +142,7 @@ impl<'a> BundleCall<'a> {
             }
         }
         refusal.map_or(Ok(()), Err)?;
-        let mut misfits: Vec<_> = named().filter_map(|(_, module, _)| given.misfit(&module.plan)).collect();
+        let mut misfits: Vec<_> = bundle.named(name).filter_map(|(_, module, _)| given.misfit(&module.plan)).collect();
         misfits.dedup();
         ensure!(!misfits.is_empty(), "there is no kernel {name:?}; the bundle holds {bundle:?}");
         Err(Error::Argument(format!("no `{name}` in the bundle fits: {}", misfits.join("; or "))))
