@@ -1,6 +1,6 @@
 """Checks an exported GEMM against torch.mm, and times the two in turns. It needs a Hopper GPU.
 
-warploom export gemm --arch sm_90a -o gemm-bundle && python3 python/race_torch.py gemm-bundle
+warploom export gemm --arch sm_90a -o gemm-bundle && python3 python/scripts/race_torch.py gemm-bundle
 """
 
 import statistics

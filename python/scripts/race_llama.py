@@ -1,6 +1,6 @@
 """Trains a model of Llama-3.2-1B's shape three ways, and compares step times, memory and losses. It needs 80 GB.
 
-python3 python/race_llama.py [--steps 100] [warploom eager compiled]
+python3 python/scripts/race_llama.py [--steps 100] [warploom eager compiled]
 """
 
 import argparse

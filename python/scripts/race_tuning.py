@@ -1,6 +1,6 @@
 """Times tuning a GEMM from cold caches beside Triton, and checks the pick. It needs a Hopper GPU.
 
-python3 python/race_tuning.py target/release/warploom
+python3 python/scripts/race_tuning.py target/release/warploom
 """
 
 import os

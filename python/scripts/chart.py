@@ -1,6 +1,6 @@
 """Draws the speedups in the output of `warploom bench --json`, each beside its target.
 
-warploom bench core gemm narrow --json | python3 python/chart.py > docs/pictures/gemm.svg
+warploom bench core gemm narrow --json | python3 python/scripts/chart.py > docs/pictures/gemm.svg
 """
 
 import json
@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from xml.sax.saxutils import escape
 
-CASES = Path(__file__).parent.parent / "cli/src/bench/cases.tsv"
+CASES = Path(__file__).parents[2] / "cli/src/bench/cases.tsv"
 WIDTH, LABELS, ROW, TOP = 820, 290, 18, 50
 TICKS = (0.5, 1, 2, 4, 8)
 

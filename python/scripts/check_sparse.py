@@ -1,6 +1,6 @@
 """Checks `warploom prune` and `warploom gemm --ell-block` against SciPy, on the matrices of a safetensors file.
 
-usage: python3 python/check_sparse.py WARPLOOM MODEL.safetensors [PATTERN]
+usage: python3 python/scripts/check_sparse.py WARPLOOM MODEL.safetensors [PATTERN]
 
 PATTERN is a regular expression for the tensors' names. WARPLOOM_DEVICE picks the device.
 """
