@@ -15,7 +15,7 @@ pub fn expand(item: TokenStream) -> Result<TokenStream> {
     let Data::Struct(data) = &input.data else {
         return Err(Error::new_spanned(name, "`Argument` is derived for structs; an enum can be a constant"));
     };
-    let parameters = data.fields.iter().map(|field| Parameter::new(&library, &field.ty, &input.generics));
+    let parameters = data.fields.iter().map(|field| Parameter::new(&library, &field.ty, &field.attrs, &input.generics));
     let parameters = parameters.collect::<Result<Vec<_>>>()?;
 
     let generics = launch_generics(&input.generics, &parameters);

@@ -8,7 +8,7 @@ use syn::{
     Error, FnArg, GenericParam, Ident, ItemFn, Pat, Result, ReturnType, Signature, Type, Visibility, parse_quote,
 };
 
-use crate::parameter::{Parameter, field, launch_generics};
+use crate::parameter::{Parameter, field, is_unaligned, launch_generics};
 use crate::path::Library;
 
 pub fn expand(attribute: TokenStream, item: TokenStream) -> Result<TokenStream> {
@@ -35,7 +35,7 @@ pub fn expand(attribute: TokenStream, item: TokenStream) -> Result<TokenStream> 
             pattern => format_ident!("argument{position}", span = pattern.span()),
         });
         types.push(&input.ty);
-        parameters.push(Parameter::new(&library, &input.ty, generics)?);
+        parameters.push(Parameter::new(&library, &input.ty, &input.attrs, generics)?);
     }
 
     let (mut inputs, mut values, mut binds, mut declarations) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -69,6 +69,11 @@ pub fn expand(attribute: TokenStream, item: TokenStream) -> Result<TokenStream> 
     let (name, unsafety) = (&signature.ident, &signature.unsafety);
     let text = name.unraw().to_string();
     function.sig.ident = Ident::new("__body", name.span());
+    for input in &mut function.sig.inputs {
+        if let FnArg::Typed(input) = input {
+            input.attrs.retain(|attribute| !is_unaligned(attribute));
+        }
+    }
     let body = crate::device::kernel_body(function)?;
     let mut trace = quote!(_ = __body::<#(#explicit),*>(#(#declarations),*));
     if is_tile_program {

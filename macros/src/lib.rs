@@ -38,7 +38,7 @@ pub fn kernel(arguments: TokenStream, item: TokenStream) -> TokenStream {
 }
 
 /// Lets a struct be a kernel's parameter. It is passed as its generated twin, whose name ends in `Args`.
-#[proc_macro_derive(Argument)]
+#[proc_macro_derive(Argument, attributes(unaligned))]
 pub fn argument(input: TokenStream) -> TokenStream {
     argument::expand(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }

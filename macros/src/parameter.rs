@@ -6,7 +6,10 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Error, Expr, GenericArgument, Generics, Index, PathArguments, Result, Type, TypeParamBound, WherePredicate};
+use syn::{
+    Attribute, Error, Expr, GenericArgument, Generics, Index, PathArguments, Result, Type, TypeParamBound,
+    WherePredicate,
+};
 
 use crate::path::Library;
 
@@ -26,6 +29,8 @@ enum Kind<'a> {
         element: &'a Type,
         access: TokenStream,
         is_written: bool,
+        /// Whether the kernel is specialised on its alignment.
+        is_aligned: bool,
     },
     Scalar(&'a Type),
     Function,
@@ -38,8 +43,11 @@ enum Kind<'a> {
 }
 
 impl<'a> Parameter<'a> {
-    pub fn new(library: &'a Library, ty: &'a Type, generics: &Generics) -> Result<Self> {
-        let inner = |ty| Parameter::new(library, ty, generics);
+    pub fn new(library: &'a Library, ty: &'a Type, attributes: &[Attribute], generics: &Generics) -> Result<Self> {
+        let inner = |ty| Parameter::new(library, ty, attributes, generics);
+        let unaligned = attributes.iter().find(|attribute| is_unaligned(attribute));
+        let is_aligned = unaligned.map(|attribute| attribute.meta.require_path_only()).transpose()?.is_none();
+        let tensor = |element, access, is_written| Kind::Tensor { element, access, is_written, is_aligned };
         let kind = match ty {
             Type::Group(group) => return inner(&group.elem),
             Type::Paren(paren) => return inner(&paren.elem),
@@ -66,9 +74,9 @@ impl<'a> Parameter<'a> {
                 },
                 (Some(_), _) => Kind::Constant,
                 (None, Some((name, argument))) => match (&*name, argument) {
-                    ("In", Some(element)) => Kind::Tensor { element, access: quote!(Read), is_written: false },
-                    ("Out", Some(element)) => Kind::Tensor { element, access: quote!(Write), is_written: true },
-                    ("InOut", Some(element)) => Kind::Tensor { element, access: quote!(ReadWrite), is_written: true },
+                    ("In", Some(element)) => tensor(element, quote!(Read), false),
+                    ("Out", Some(element)) => tensor(element, quote!(Write), true),
+                    ("InOut", Some(element)) => tensor(element, quote!(ReadWrite), true),
                     ("Val", Some(element)) => Kind::Scalar(element),
                     ("Option", Some(ty)) => Kind::Optional(Box::new(inner(ty)?)),
                     ("f32" | "f64", None) => {
@@ -81,6 +89,9 @@ impl<'a> Parameter<'a> {
                 (None, None) => Kind::Argument,
             },
         };
+        if !is_aligned && matches!(kind, Kind::Scalar(_) | Kind::Function | Kind::Constant | Kind::Argument) {
+            return Err(Error::new_spanned(ty, "`#[unaligned]` is for an `In`, an `Out` or an `InOut`"));
+        }
         Ok(Parameter { library, ty, kind })
     }
 
@@ -144,8 +155,8 @@ impl<'a> Parameter<'a> {
     pub fn bind(&self, value: &TokenStream) -> TokenStream {
         let (library, ty, part) = (self.library, self.ty, quote!((*__part)));
         match &self.kind {
-            Kind::Tensor { access, .. } => {
-                quote!(__arguments.tensor(&*#value, #library::__private::launch::Access::#access);)
+            Kind::Tensor { access, is_aligned, .. } => {
+                quote!(__arguments.tensor(&*#value, #library::__private::launch::Access::#access, #is_aligned);)
             }
             Kind::Scalar(_) => quote!(__arguments.scalar(&#value);),
             Kind::Function => quote!(),
@@ -167,7 +178,9 @@ impl<'a> Parameter<'a> {
     pub fn declare(&self, value: &TokenStream, name: &str) -> TokenStream {
         let (library, ty, part) = (self.library, self.ty, quote!((*__part)));
         match &self.kind {
-            Kind::Tensor { .. } => quote!(<#ty>::parameter(#name, #library::__private::launch::facts_of(&*#value))),
+            Kind::Tensor { is_aligned, .. } => {
+                quote!(<#ty>::parameter(#name, #library::__private::launch::facts_of(&*#value, #is_aligned)))
+            }
             Kind::Scalar(_) => quote!(<#ty>::parameter(#name)),
             Kind::Function => quote!(#library::__private::launch::no_captures(#value)),
             Kind::Constant => quote!(::core::clone::Clone::clone(&#value)),
@@ -186,6 +199,10 @@ impl<'a> Parameter<'a> {
             }
         }
     }
+}
+
+pub fn is_unaligned(attribute: &Attribute) -> bool {
+    attribute.path().is_ident("unaligned")
 }
 
 pub fn field(tuple: &TokenStream, position: usize) -> TokenStream {

@@ -123,30 +123,25 @@ impl Cluster {
     /// The `values` of every block, combined in the order of their ranks; each thread gets the result. A block's threads
     /// must all bring the same values, as they have after [`Group::reduce`].
     ///
-    /// Blocks read each other, so the kernel must end with [`Cluster::leave`], and a loop round this needs a [`Cluster::sync`].
+    /// A loop round this needs a [`Cluster::sync`].
     #[track_caller]
     pub fn reduce<T: Element, const N: usize>(
         &self,
         values: [Val<T>; N],
         combine: impl Fn([Val<T>; N], [Val<T>; N]) -> [Val<T>; N],
     ) -> [Val<T>; N] {
+        self.announce().reduce(values, combine)
+    }
+
+    /// The first half of [`Cluster::reduce`], which tells the other blocks that this one has started. Called early, it costs
+    /// no time. No other barrier of the cluster may come before the second half.
+    #[track_caller]
+    pub fn announce(&self) -> Announced {
         let _call = enter();
-        if self.size == 1 {
-            return values;
+        if self.size > 1 {
+            instr::cluster_arrive_relaxed();
         }
-        // Each access to another block's memory is slow, so constants stay behind and the others go in whole vectors.
-        let varying: Vec<_> = (0..N).filter(|&n| values[n].as_constant().is_none()).collect();
-        let len = varying.len().next_power_of_two();
-        let padded = varying.iter().map(|&n| values[n]).chain(std::iter::repeat(T::default().into())).take(len);
-        let posted = smem::<T>(Layout::col_major(len));
-        trace::when(self.block.thread().eq(0).node(), || posted.store(&Fragment::from_values(padded)));
-        self.sync();
-        let of_block = |rank| posted.of_block(rank).load();
-        (0..self.size)
-            .map(of_block)
-            .map(|theirs| std::array::from_fn(|n| varying.binary_search(&n).map_or(values[n], |at| theirs.get(at))))
-            .reduce(combine)
-            .unwrap_or(values)
+        Announced(self.clone())
     }
 
     /// Has [`Cluster::leave`] run `wait`, for arrivals from other blocks that its barrier could overtake.
@@ -162,8 +157,44 @@ impl Cluster {
         let _call = enter();
         if self.size > 1 {
             self.waits_before_leaving.borrow().iter().for_each(|wait| wait());
-            self.meet();
+            // A relaxed barrier would overtake a read whose result is not yet needed.
+            if trace::reads_other_blocks() { self.sync() } else { self.meet() }
         }
+    }
+}
+
+/// A cluster whose blocks have told each other that they run. See [`Cluster::announce`].
+#[must_use = "every thread must go on to `reduce`"]
+pub struct Announced(Cluster);
+
+impl Announced {
+    /// The second half of [`Cluster::reduce`]. Call it once.
+    #[track_caller]
+    pub fn reduce<T: Element, const N: usize>(
+        &self,
+        values: [Val<T>; N],
+        combine: impl Fn([Val<T>; N], [Val<T>; N]) -> [Val<T>; N],
+    ) -> [Val<T>; N] {
+        let (_call, cluster @ Cluster { block, size, .. }) = (enter(), &self.0);
+        if *size == 1 {
+            return values;
+        }
+        // Each access to another block's memory is slow, so constants stay behind and the others go in whole vectors.
+        let varying: Vec<_> = (0..N).filter(|&n| values[n].as_constant().is_none()).collect();
+        let len = varying.len().next_power_of_two();
+        let padded = varying.iter().map(|&n| values[n]).chain(std::iter::repeat(T::default().into())).take(len);
+        let (posted, own) = (smem::<T>(Layout::col_major((len, *size))), Fragment::from_values(padded));
+        // Each block writes to all. Had they read each other, none could end without another barrier.
+        instr::cluster_wait();
+        for rank in (0..*size).step_by(block.size()).map(|first| block.thread() + first) {
+            trace::when(rank.lt(*size).node(), || posted.of_block(rank).slice((.., cluster.rank)).store(&own));
+        }
+        cluster.sync();
+        (0..*size)
+            .map(|rank| posted.slice((.., rank)).load())
+            .map(|theirs| std::array::from_fn(|n| varying.binary_search(&n).map_or(values[n], |at| theirs.get(at))))
+            .reduce(combine)
+            .unwrap_or(values)
     }
 }
 

@@ -27,7 +27,7 @@ mod tile_store;
 mod tmem;
 mod turns;
 
-pub use cluster::{Cluster, Team};
+pub use cluster::{Announced, Cluster, Team};
 pub use copy_ring::CopyRing;
 pub use ell::{EllRow, EllWalk};
 pub use gemm::MmaOperand;
@@ -40,7 +40,9 @@ pub use program::tile_program;
 pub use program::{GroupTiles, Tiles, tiles_of, tiles_of_groups};
 pub use relay::Relay;
 pub use roles::{RegisterBudget, Roles};
-pub use scheduler::{GroupScheduler, GroupTile, PartialSums, PersistentGrid, TileScheduler, Work, WorkScheduler};
+pub use scheduler::{
+    GroupScheduler, GroupTile, PartialSums, PersistentGrid, Piece, TileScheduler, Work, WorkScheduler, for_each_piece,
+};
 pub use tile::{
     Tile, TileOperand, TileTuple, arange, atomic_add, atomic_max, atomic_min, dot, dot_i32, full, gather, gather_or,
     load, load_or, random_bits, random_normal, random_uniform, scatter, scatter_add, store, zeros,
@@ -51,7 +53,7 @@ pub use turns::Turns;
 use warploom_codegen::trace;
 
 warploom_codegen::debug_by_name! {
-    Cluster, CopyRing, PersistentGrid, EllRow<I>, EllWalk<I>, Filling, GroupScheduler, GroupTile, PartialSums, Pipeline, PredicatedTiles<T>, Relay, Roles,
+    Announced, Cluster, CopyRing, PersistentGrid, EllRow<I>, EllWalk<I>, Filling, GroupScheduler, GroupTile, PartialSums, Piece, Pipeline, PredicatedTiles<T>, Relay, Roles,
     Stage, Team, TileScheduler, TileStore<T>, Turns, Work, WorkScheduler,
 }
 

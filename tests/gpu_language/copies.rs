@@ -145,3 +145,25 @@ fn predicated_tiles_stop_at_every_edge() {
     let rows = device.upload(&[0, 1 << 30], 2).unwrap();
     assert!(error_of(&device, tile_by_tile(&x, &rows, &mut y, 96)).contains("index out of range for a gather"));
 }
+
+#[kernel]
+fn prefetch_then_copy(x: In<u16>, y: Out<u16>) {
+    let (row, block) = (grid(x.dim(0)), threads(64));
+    if block.thread() == 0 {
+        // The last row's neighbour is masked, and each other is cut short.
+        instr::bulk_prefetch(&x.tile((1, 64), (row + 1, 0)).slice((0, ..)));
+    }
+    warploom::wait_for_previous_kernel();
+    block.copy(&x.tile((1, 64), (row, 0)), &y.tile((1, 64), (row, 0)));
+}
+
+#[test]
+fn a_bulk_prefetch_takes_rows_of_any_alignment_and_length() {
+    let device = device_with(Feature::Tma);
+    for len in [3, 37, 64] {
+        let values = Vec::from_iter(0..9 * len as u16);
+        let (x, mut y) = (device.upload(&values, (9, len)).unwrap(), device.zeros((9, len)).unwrap());
+        run(&device, prefetch_then_copy(&x, &mut y));
+        assert_eq!(device.download(&y).unwrap(), values);
+    }
+}

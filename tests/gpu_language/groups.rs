@@ -210,3 +210,33 @@ fn operators_leave_their_operands_and_each_element_is_visited_once() {
     assert_eq!(device.download(&y).unwrap(), [0, 3, 6, 9, 8, 11, 14, 17]);
     assert_eq!(device.download(&visits).unwrap(), [100, 101, 102, 103, 104, 105, 106, 107]);
 }
+
+/// Only the first block uses what the blocks find, and only after they have left.
+#[kernel]
+fn sum_in_cluster(y: Out<u32>, threads_of_block: usize, reads_neighbour: bool) {
+    let block = threads(threads_of_block);
+    let cluster = block.cluster(8);
+    let number = grid(y.dim(0)) as u32;
+    let own = smem::<u32>(Layout::col_major(threads_of_block));
+    own[block.thread()] = 100 * cluster.rank() as u32;
+    let [sum] = cluster.reduce([number + cluster.rank() as u32], |[a], [b]| [a + b]);
+    let theirs = reads_neighbour.then(|| own.of_block((cluster.rank() + 1) % 8)[block.thread()]);
+    if reads_neighbour {
+        cluster.leave();
+    }
+    if cluster.rank() + block.thread() == 0 {
+        y[number] = sum + theirs.unwrap_or(0.into());
+    }
+}
+
+#[test]
+fn no_block_ends_while_a_result_that_is_used_late_still_needs_it() {
+    let device = device_with(Feature::Clusters);
+    let clusters = if device.is_emulator() { 2 } else { 100_000 };
+    for (threads, reads_neighbour) in [(3, false), (256, false), (256, true)] {
+        let mut y = device.zeros(clusters as usize).unwrap();
+        run(&device, sum_in_cluster(&mut y, threads, reads_neighbour));
+        let expected = (0..clusters).map(|number| 8 * number + 28 + 100 * u32::from(reads_neighbour));
+        assert!(device.download(&y).unwrap().into_iter().eq(expected));
+    }
+}

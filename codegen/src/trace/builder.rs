@@ -49,6 +49,9 @@ pub(crate) struct Declared {
     pub(crate) is_planning: bool,
     /// Whether a tile program's body is being recorded.
     pub(crate) is_program: bool,
+    /// Whether that body may exchange values among lanes here.
+    pub(crate) has_lanes: bool,
+    pub(crate) reads_other_blocks: bool,
     pub(crate) named_barriers: u32,
 }
 

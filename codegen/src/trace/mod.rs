@@ -30,7 +30,7 @@ pub use registers::*;
 pub use replay::*;
 pub use scope::*;
 
-use crate::ir::{Kernel, Op, TensorMap, TensorMapId};
+use crate::ir::{Kernel, MemoryOp, Op, TensorMap, TensorMapId};
 use crate::{Arch, Error};
 
 const MAX_STEPS: u32 = 1 << 22;
@@ -124,13 +124,22 @@ pub fn tensor_map(map: TensorMap) -> TensorMapId {
 pub fn emit(op: Op) {
     let location = Location::caller();
     spend();
-    if !is_replayable(&op) {
+    if !is_replayable(&op) && !program::allows(&op) {
         refuse_in_program("the instructions of warps, barriers or asynchronous copies");
     }
     if let Some((group, size)) = op.collective() {
         require_whole(group, size, None);
     }
-    with(|builder| builder.emit(op, location));
+    let is_remote = matches!(&op, Op::Memory(MemoryOp::Load { access, .. }) if access.address.block_rank.is_some());
+    with(|builder| {
+        builder.declared.reads_other_blocks |= is_remote;
+        builder.emit(op, location)
+    });
+}
+
+/// Whether the kernel so far loads from another block's shared memory.
+pub fn reads_other_blocks() -> bool {
+    with(|builder| builder.declared.reads_other_blocks)
 }
 
 /// Counts one operation or call, and fails past the limit. Folded operations count too, since they take time.

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::panic::Location;
 
-use super::{fail, with};
-use crate::ir::{Block, BufferId, Note, RegistersId};
+use super::{Node, fail, input, with};
+use crate::ir::{Block, BufferId, DType, Facts, Input, Note, Op, RegistersId, WarpOp};
 use crate::{Error, Hints};
 
 thread_local! {
@@ -68,6 +68,21 @@ pub fn refuse_in_program(what: &str) {
         let help = "the compiler chooses threads and shared memory here; to do that by hand, write `#[kernel]` without `tiles`";
         fail(Error::new(format!("a tile program cannot have {what}")).with_help(help));
     }
+}
+
+/// Runs `body` with the thread's index. It may shuffle and take ballots even in a tile program, each of whose warps then runs it, so
+/// what it gives must be the same in all lanes.
+pub fn by_lanes<R>(body: impl FnOnce(Node) -> R) -> R {
+    let thread = input(Input::Thread, DType::U64, Facts::between(0, 1023));
+    let before = with(|builder| std::mem::replace(&mut builder.declared.has_lanes, true));
+    let result = body(thread);
+    with(|builder| builder.declared.has_lanes = before);
+    result
+}
+
+/// Whether a tile program may have this instruction of a warp here.
+pub(super) fn allows(op: &Op) -> bool {
+    matches!(op, Op::Warp(WarpOp::Shuffle { .. } | WarpOp::Ballot { .. })) && with(|builder| builder.declared.has_lanes)
 }
 
 fn restart() -> Block {

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::{Node, Region, Registers, count, declare, emit, emit_if, emit_scope, enter_site, label, pure, with};
 use crate::ir::{
     Access, Address, Atomic, Block, DType, Def, Facts, Label, MemoryOp, Op, Printed, Register, RegistersId, Statement,
-    Tentative, ValueId,
+    Tentative, ValueId, WarpOp,
 };
 
 /// What stands for the recorded values, registers and labels in one replay.
@@ -200,6 +200,14 @@ impl Replay<'_> {
                     self.operand(expected);
                 }
                 self.operand(operand);
+                self.result(result);
+            }
+            Op::Warp(WarpOp::Shuffle { result, value, lane, .. }) => {
+                [value, lane].into_iter().for_each(|operand| self.operand(operand));
+                self.result(result);
+            }
+            Op::Warp(WarpOp::Ballot { result, predicate }) => {
+                self.operand(predicate);
                 self.result(result);
             }
             _ => {}

@@ -8,7 +8,7 @@ use super::Turn;
 use crate::advice::Traffic;
 use crate::lanes::{self, Lanes, Mask};
 use crate::memory::{Actor, Released, traffic};
-use crate::order::{Clock, Stamp};
+use crate::order::{Act, Clock, Stamp};
 use crate::{Finding, FindingKind, LineAdvice};
 
 /// A tensor's memory. Positions in it count bytes from the start of its allocation, or of the block's shared memory.
@@ -108,13 +108,14 @@ impl Turn<'_, '_> {
 
     /// Checks and records one lane's access of `bytes`, aligned to their number.
     #[inline]
-    pub fn reach(&mut self, place: Place, at: u64, bytes: u64, stamp: Stamp, clock: &Clock) -> Result<(), Finding> {
+    pub fn reach(&mut self, place: Place, at: u64, bytes: u64, mut stamp: Stamp, clock: &Clock) -> Result<(), Finding> {
         let lane = lanes::first(stamp.lanes);
         self.check_range(place, at, bytes, bytes, lane)?;
         if let Place::Shared { rank, .. } = place
             && rank != self.rank
         {
             self.check_started(rank, lane)?;
+            stamp.act = if stamp.act == Act::Load { Act::RemoteLoad } else { stamp.act };
             self.visit(rank, stamp)?;
         }
         self.record(place, at..at + bytes, stamp, std::slice::from_ref(clock))

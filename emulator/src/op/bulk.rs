@@ -46,6 +46,10 @@ impl Turn<'_, '_> {
         Ok(transfer)
     }
 
+    pub(super) fn check_prefetch(&self, global: &BulkGlobal, lane: usize) -> Result<(), Finding> {
+        self.transfer(global, false, lane).map(drop)
+    }
+
     fn box_transfer(
         &self,
         id: TensorMapId,

@@ -1,6 +1,6 @@
 //! `cp.async`, and the groups in which it and bulk stores are waited for.
 
-use warploom_codegen::ir::{Address, CopyOp, ValueId};
+use warploom_codegen::ir::{Address, BulkGlobal, CopyOp, ValueId};
 
 use crate::lanes::{self, Mask};
 use crate::machine::Turn;
@@ -44,6 +44,9 @@ impl Turn<'_, '_> {
                     let ended = self.warp_mut().bulk_writes.wait(mask, pending);
                     self.learn_ends(Work::BulkStores, &ended, &[Fact::Visible]);
                 }
+            }
+            CopyOp::BulkPrefetch(ref global @ BulkGlobal::Bytes { .. }) => {
+                lanes::each(mask).try_for_each(|lane| self.check_prefetch(global, lane))?
             }
             CopyOp::BulkPrefetch(_) | CopyOp::PrefetchTensorMap(_) => {}
         }

@@ -24,6 +24,8 @@ pub enum Act {
     AtomicLoad(Scope),
     AtomicStore(Scope),
     AtomicUpdate(Scope),
+    /// A load from another block's shared memory, which a relaxed barrier overtakes unless its result has been used.
+    RemoteLoad,
     /// The two sides of a `cp.async`.
     CopyRead,
     CopyWrite,
@@ -76,13 +78,17 @@ impl Act {
 
     /// What a later access must know of this one. A bulk load's data has landed once its phase is over.
     pub fn awaited_fact(self) -> Fact {
-        if self.writes() && self != Act::BulkLoadWrite { Fact::Visible } else { Fact::Done }
+        if (self.writes() && self != Act::BulkLoadWrite) || self == Act::RemoteLoad {
+            Fact::Visible
+        } else {
+            Fact::Done
+        }
     }
 
     /// The words before a thread's name in a report.
     pub fn phrase(self) -> &'static str {
         match self {
-            Act::Load => "read by",
+            Act::Load | Act::RemoteLoad => "read by",
             Act::Store => "written by",
             Act::AtomicLoad(_) => "read atomically by",
             Act::AtomicStore(_) | Act::AtomicUpdate(_) => "written atomically by",

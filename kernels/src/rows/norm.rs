@@ -1,17 +1,12 @@
 //! RMSNorm and LayerNorm. Each thread keeps the moments of its elements, and the row's threads then join them.
 
-use std::ops::RangeInclusive;
-
+use warploom::DType;
 use warploom::prelude::*;
-use warploom::{DType, blocks_per_sm};
 
 use super::columns::Columns;
 use super::moments::{Measure, Moments, least_normal, share_of_each};
 use super::row::{Row, RowConfig};
 use crate::modes::require_same_shape;
-
-/// Threads with fewer elements need no limit on their registers, and those with more would spill under one.
-const CROWDED_ELEMENTS: RangeInclusive<usize> = 48..=56;
 
 /// Which normalisation [`normalize_rows`](super::normalize_rows) does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,15 +16,6 @@ pub enum Norm {
     Rms,
     /// Subtracts the mean and divides by the standard deviation.
     Layer,
-}
-
-/// A long displaced chunk takes so many registers that too few rows would be in flight. Spilling a few costs less.
-fn limit_registers<T: Element>(row: &Row<T>, is_plain_rms: bool) {
-    let elements = row.displaced_chunk().map_or(0, |chunk| chunk.len / row.block.size());
-    if size_of::<T>() == 2 && CROWDED_ELEMENTS.contains(&elements) {
-        let threads_per_sm = if is_plain_rms { 896 } else { 640 };
-        blocks_per_sm(usize::max(threads_per_sm / row.block.size(), 1));
-    }
 }
 
 #[kernel]
@@ -54,7 +40,7 @@ pub(super) fn normalize_rows<T: Element>(
     }));
     let (weight, bias) = (Columns::fetch(&row, &weight), bias.as_ref().map(|bias| Columns::fetch(&row, bias)));
     if residual.is_none() {
-        limit_registers(&row, measure.norm == Norm::Rms && bias.is_none());
+        row.limit_registers(if measure.norm == Norm::Rms && bias.is_none() { 896 } else { 640 });
     }
     measure.require_epsilon::<T>(epsilon);
     match T::DTYPE {

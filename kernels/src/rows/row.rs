@@ -4,10 +4,11 @@
 //! Scheduled by hand, since a cluster's blocks share a long row, which is 1.4 times as fast as a tile program.
 
 use std::cell::OnceCell;
+use std::ops::RangeInclusive;
 
 use warploom::layout::{Gmem, layout};
 use warploom::prelude::*;
-use warploom::{CacheHint, Cluster, DType, Tensor, target, wait_for_previous_kernel};
+use warploom::{Announced, CacheHint, Cluster, DType, Tensor, blocks_per_sm, target, wait_for_previous_kernel};
 
 use crate::modes::{Tiling, require_same_shape};
 
@@ -17,10 +18,16 @@ const MAX_CLUSTER: usize = 8;
 /// The elements of 16 bits in one vector.
 const VECTOR: usize = 8;
 /// What one thread can hold, with enough threads on an SM to keep memory busy.
-const MAX_ELEMENTS: usize = 56;
+const MAX_ELEMENTS: usize = 64;
+/// Shifting the runs of an unaligned row takes registers too.
+const MAX_UNALIGNED_ELEMENTS: usize = 56;
+/// Threads with fewer elements need no limit on their registers, and those with more would spill under one.
+const CROWDED_ELEMENTS: RangeInclusive<usize> = 48..=56;
 pub(super) const VECTOR_BITS: usize = 128;
 /// With fewer, the ragged ends of an unaligned row would be most of it.
 const MIN_THREADS_FOR_HEAD: usize = 32;
+/// A cluster's registers wait too long to keep memory busy, so it brings a later row into L2: so much later for each SM.
+const PREFETCH_DISTANCE_BYTES: usize = 24 << 10;
 
 /// How many threads take each row, and how many elements each of them takes at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,7 +48,7 @@ impl RowConfig {
 
     /// A good config for rows of `len`.
     pub fn for_length(len: usize) -> Self {
-        RowConfig::holding(len, MAX_ELEMENTS)
+        RowConfig::holding(len, if len.is_multiple_of(VECTOR) { MAX_ELEMENTS } else { MAX_UNALIGNED_ELEMENTS })
     }
 
     /// The same for a kernel whose threads can each hold `most` elements.
@@ -84,6 +91,7 @@ pub(super) struct DisplacedChunk {
 pub(super) struct Row<T> {
     pub(super) block: Group,
     cluster: Cluster,
+    announced: Announced,
     config: RowConfig,
     rows: Tiling,
     number: Val<usize>,
@@ -122,6 +130,14 @@ impl<T: Element> Row<T> {
         let block = threads(sharers.max(MIN_BLOCK));
         let (cluster, together) = (block.cluster(holders.unwrap_or(1)), block.size() / sharers);
         let number = grid(rows.count().div_ceil(together)) * together + block.thread() / sharers;
+        if cluster.size() > 1 && x.contiguous_mode() == Some(x.rank() - 1) {
+            let (len, row_bytes) = (sharers * elements, cluster.size() * sharers * elements * size_of::<T>());
+            let later = rows.tile(x, number + (sm_count() * PREFETCH_DISTANCE_BYTES).div_ceil(row_bytes));
+            if block.thread() == 0 {
+                instr::bulk_prefetch(&later.tile(len, cluster.rank()));
+            }
+        }
+        let announced = cluster.announce();
         wait_for_previous_kernel();
         let (x, y) = (rows.tile(x, number), y.map(|y| rows.tile(y, number)));
         let widest = (VECTOR_BITS / T::DTYPE.bits() as usize).min(VECTOR);
@@ -132,7 +148,16 @@ impl<T: Element> Row<T> {
         let run = if has_head { widest } else { x.vector_len(0).max(vector).min(VECTOR) };
         let shares = layout!((sharers, (run, elements / run)):(run, (1, run * sharers)));
         let (fill, held) = (Val::from(fill).cast(), OnceCell::new());
-        Row { block, cluster, config, rows, number, x, y, residual: None, head, shares, run, fill, held }
+        Row { block, cluster, announced, config, rows, number, x, y, residual: None, head, shares, run, fill, held }
+    }
+
+    /// A long displaced chunk takes so many registers that too few rows would be in flight. Spilling a few costs less.
+    pub(super) fn limit_registers(&self, threads_per_sm: usize) {
+        if size_of::<T>() == 2
+            && self.displaced_chunk().is_some_and(|chunk| CROWDED_ELEMENTS.contains(&(chunk.len / self.block.size())))
+        {
+            blocks_per_sm(usize::max(threads_per_sm / self.block.size(), 1));
+        }
     }
 
     /// The row of `x + residual`, rounded to `T`, which reading also writes to `sum`.
@@ -273,16 +298,15 @@ impl<T: Element> Row<T> {
                 self.share(&y, part).store(&convert(part, values.cast()).cast())
             });
         }
-        self.cluster.leave();
     }
 
-    /// What each of the row's blocks has found, combined.
+    /// What each of the row's blocks has found, combined. A kernel calls it once.
     pub(super) fn join<C: Element, const N: usize>(
         &self,
         found: [Val<C>; N],
         combine: impl Fn([Val<C>; N], [Val<C>; N]) -> [Val<C>; N],
     ) -> [Val<C>; N] {
-        self.cluster.reduce(found, combine)
+        self.announced.reduce(found, combine)
     }
 
     /// The `value`s of the row's threads in this block, combined.

@@ -1,7 +1,7 @@
 //! Softmax with a running maximum, so that the row is summed in one pass.
 
-use warploom::DType;
 use warploom::prelude::*;
+use warploom::{DType, target};
 
 use super::row::{Row, RowConfig};
 
@@ -37,6 +37,9 @@ pub fn softmax_rows<T: Element>(x: In<T>, y: Out<T>, config: RowConfig) {
         format!("softmax takes floats of 16 bits or more, not {}", T::DTYPE),
     );
     let row = Row::new(&x, Some(&y), f32::NEG_INFINITY, config);
+    if target().has(Feature::Clusters) {
+        row.limit_registers(896);
+    }
     // A finite start keeps −∞ from being subtracted from itself.
     if T::DTYPE == DType::F64 { softmax_from(&row, f64::MIN) } else { softmax_from(&row, f32::MIN) }
 }

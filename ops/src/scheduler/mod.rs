@@ -9,6 +9,7 @@ mod grid;
 mod groups;
 mod order;
 mod partial_sums;
+mod shares;
 mod work;
 
 pub use grid::PersistentGrid;
@@ -16,6 +17,7 @@ pub(crate) use grid::checked_count;
 pub use groups::{GroupScheduler, GroupTile};
 pub(crate) use order::{Bands, MAX_TILES};
 pub use partial_sums::PartialSums;
+pub use shares::{Piece, for_each_piece};
 use warploom_codegen::lang::{DeviceIterator, Val};
 use warploom_macros::device;
 pub use work::{Work, WorkScheduler};

@@ -167,7 +167,7 @@ impl<'a> Given<'a> {
     }
 
     fn tensor<T>(&mut self, tensor: &'a DeviceTensor<T>, writable: bool) {
-        self.arguments.tensor(tensor, if writable { Access::ReadWrite } else { Access::Read });
+        self.arguments.tensor(tensor, if writable { Access::ReadWrite } else { Access::Read }, true);
     }
 
     /// Why the plan's code cannot run on these arguments.

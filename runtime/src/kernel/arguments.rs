@@ -98,6 +98,7 @@ pub struct Arguments<'a> {
     pub(crate) instantiation: TypeId,
     pub(crate) tensors: SmallVec<[&'a RawTensor; 16]>,
     pub(crate) accesses: SmallVec<[Access; 16]>,
+    pub(super) facts: SmallVec<[TensorFacts; 16]>,
     pub(crate) scalars: SmallVec<[u64; 32]>,
     pub(crate) constants: SmallVec<[&'a dyn ErasedConstant; 32]>,
     pub(crate) scratch: Option<&'a RawTensor>,
@@ -113,6 +114,7 @@ impl<'a> Arguments<'a> {
             instantiation: TypeId::of::<()>(),
             tensors: SmallVec::new(),
             accesses: SmallVec::new(),
+            facts: SmallVec::new(),
             scalars: SmallVec::new(),
             constants: SmallVec::new(),
             scratch: None,
@@ -127,9 +129,11 @@ impl<'a> Arguments<'a> {
     }
 
     #[inline]
-    pub fn tensor<T>(&mut self, tensor: &'a DeviceTensor<T>, access: Access) {
+    pub fn tensor<T>(&mut self, tensor: &'a DeviceTensor<T>, access: Access, is_aligned: bool) {
+        let facts = facts_of(tensor, is_aligned);
+        facts.hash(&mut self.hasher);
+        self.facts.push(facts);
         self.accesses.push(access);
-        tensor.raw.facts.hash(&mut self.hasher);
         self.tensors.push(&tensor.raw);
     }
 
@@ -157,6 +161,7 @@ impl<'a> Arguments<'a> {
             instantiation: self.instantiation,
             tensors: tensors.iter().collect(),
             accesses: self.accesses.clone(),
+            facts: self.facts.clone(),
             scalars: self.scalars.clone(),
             constants: self.constants.iter().copied().collect(),
             scratch: self.scratch,
@@ -182,9 +187,15 @@ impl<'a> Arguments<'a> {
     }
 }
 
-/// What a kernel is told of a tensor while it is specialised.
-pub fn facts_of<T>(tensor: &DeviceTensor<T>) -> TensorFacts {
-    tensor.raw.facts
+/// What a kernel is told of a tensor while it is specialised. Unless it `is_aligned`, that is what holds for any of its type.
+#[inline]
+pub fn facts_of<T>(tensor: &DeviceTensor<T>, is_aligned: bool) -> TensorFacts {
+    let RawTensor { facts, dtype, .. } = &tensor.raw;
+    if is_aligned {
+        return *facts;
+    }
+    let element_bytes = (dtype.bits() / 8) as u8;
+    TensorFacts { align_bytes: element_bytes, extent_align_bytes: element_bytes, ..*facts }
 }
 
 /// A function is known by its type alone, so captured values would be baked into the first specialisation.

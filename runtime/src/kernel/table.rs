@@ -36,7 +36,7 @@ impl<M> Entry<M> {
     }
 
     fn matches(&self, arguments: &Arguments<'_>) -> bool {
-        self.has_constants_of(arguments) && self.facts.iter().eq(arguments.tensors.iter().map(|tensor| &tensor.facts))
+        self.has_constants_of(arguments) && self.facts[..] == arguments.facts[..]
     }
 }
 
@@ -65,7 +65,7 @@ impl<M> Table<M> {
         let entry = Arc::new(Entry {
             instantiation: arguments.instantiation,
             constants: arguments.constants.iter().map(|&constant| constant.boxed()).collect(),
-            facts: arguments.tensors.iter().map(|tensor| tensor.facts).collect(),
+            facts: arguments.facts.to_vec(),
             module: load()?,
         });
         write(&self.by_hash).entry(arguments.hash()).or_default().push(entry.clone());

@@ -43,11 +43,14 @@ impl Ballast {
                 "empty_cache",
                 (&*self.words, &mut *self.sink),
                 |(words, sink), arguments| {
-                    arguments.tensor(words, Access::Read);
-                    arguments.tensor(sink, Access::ReadWrite);
+                    arguments.tensor(words, Access::Read, true);
+                    arguments.tensor(sink, Access::ReadWrite, true);
                 },
                 |(words, sink)| {
-                    read_all(In::parameter("words", facts_of(words)), InOut::parameter("sink", facts_of(sink)));
+                    read_all(
+                        In::parameter("words", facts_of(words, true)),
+                        InOut::parameter("sink", facts_of(sink, true)),
+                    );
                 },
             )
         };

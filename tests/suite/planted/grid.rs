@@ -133,33 +133,39 @@ fn clusters() {
     ]);
 }
 
-/// Two blocks signal and write to each other, and nobody waits for either.
+/// Two blocks signal, write to and read each other, and nobody waits for either.
 #[kernel]
 fn farewell(x: In<u32>, y: InOut<u32>, bug: Bug) {
     let rank = cluster_rank(2);
     let thread = thread_index(128);
     let (inbox, arrived) = (smem::<u32>(Layout::row_major(128)), Mbarriers::new(1));
+    let posted = smem::<u32>(Layout::row_major(128));
+    posted[thread] = 0;
     if thread == 0 {
         arrived.init(128);
     }
     cluster_arrive();
     cluster_wait();
     y[rank * 128 + thread] = x[rank * 128 + thread];
-    if !bug.is("write on its way") {
+    let mistakes = ["arrival on its way", "write on its way", "read on its way"];
+    let does = |own: &str| mistakes.iter().all(|&other| other == own || !bug.is(other));
+    if does("arrival on its way") {
         arrived.at(0).arrive_at_block(1 - rank); // <- arrival on its way
     }
-    if !bug.is("arrival on its way") {
+    if does("write on its way") {
         inbox.of_block(1 - rank)[thread] = 0; // <- write on its way
     }
-    if bug.is("arrival on its way") || bug.is("write on its way") {
+    let theirs = does("read on its way").then(|| posted.of_block(1 - rank)[thread]); // <- read on its way
+    if mistakes.iter().any(|name| bug.is(name)) {
         cluster_arrive_relaxed()
     } else {
         cluster_arrive()
     }
+    y[rank * 128 + thread] += theirs.unwrap_or(0.into());
     cluster_wait();
 }
 
 #[test]
-fn a_relaxed_barrier_overtakes_arrivals_and_writes() {
-    planted!("grid.rs", farewell, |i| i, ["arrival on its way" => BlockExited, "write on its way" => BlockExited]);
+fn a_relaxed_barrier_overtakes_arrivals_writes_and_reads() {
+    planted!("grid.rs", farewell, |i| i, ["arrival on its way" => BlockExited, "write on its way" => BlockExited, "read on its way" => BlockExited]);
 }

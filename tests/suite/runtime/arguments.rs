@@ -139,3 +139,31 @@ fn scalars_of_every_width_arrive() -> Result<()> {
     assert_eq!(device.download(&y)?, [-3.0, 1.0, 1.5, 2f64.powi(40), -8.0]);
     Ok(())
 }
+
+#[derive(Argument)]
+struct Table {
+    #[unaligned]
+    entries: In<u32>,
+}
+
+#[kernel(tiles)]
+fn look_up(table: Table, #[unaligned] keys: In<i32>, #[unaligned] found: Option<Out<u32>>) {
+    let i = grid(keys.dim(0).div_ceil(64));
+    found.iter().for_each(|found| store(found.tile(64, i), gather(&table.entries, 0, load(keys.tile(64, i)))));
+}
+
+#[test]
+fn one_specialisation_serves_unaligned_tensors_of_any_length_and_start() -> warploom::Result<()> {
+    let mut device = Device::emulator(Arch::Sm90);
+    let (entries, keys) =
+        (device.upload(&[5, 6, 7, 8, 9, 10, 11, 12], 8)?, device.upload(&[3, 2, 1, 0, 0, 1, 2, 3], 8)?);
+    for (start, len) in [(0, 8), (0, 4), (1, 5), (2, 6)] {
+        let (entries, own_keys) = (entries.narrow(0, start, len)?, keys.narrow(0, start, len)?);
+        let mut found = device.zeros(len)?;
+        look_up(TableArgs { entries: &entries }, &own_keys, Some(&mut found)).launch(&device)?;
+        let expected = Vec::from_iter(device.download(&own_keys)?.iter().map(|&key| 5 + start as u32 + key as u32));
+        assert_eq!(device.download(&found)?, expected);
+        device = device.frozen();
+    }
+    Ok(())
+}

@@ -98,26 +98,35 @@ pub fn cp_async_hold(barrier: &Mbarrier) {
     emit(CopyOp::AsyncArrive { barrier: barrier.address(), counts: false });
 }
 
+/// Whether the view has one mode, whose elements are neighbours.
+fn is_run(view: &View) -> bool {
+    let is_flat =
+        view.layout.coalesce().is_ok_and(|layout| layout.as_leaf().is_some_and(|leaf| leaf.stride.value().is(1)));
+    view.layout.rank() == 1 && is_flat
+}
+
+/// Where a run of global memory starts, and how much of it is not masked.
+#[track_caller]
+fn unmasked_bytes(run: &View) -> (Address, Val<u32>) {
+    let (place, unit) = (run.first_place(), run.unit_axis().unwrap_or(0));
+    let len = run.dim(0).val().min(run.limit[unit].val() - run.origin[unit].val());
+    (place.address, place.guard.select((len * run.ty.bits() as usize / 8).cast::<u32>(), 0u32))
+}
+
 /// The part of a one-mode view of global memory that is not masked, and where it goes in shared memory.
 #[track_caller]
 fn bulk_run(global: &View, shared: &View) -> (BulkGlobal, Address, Val<u32>) {
     require_feature(Feature::Tma, "cp.async.bulk");
     global.require_same_shape(shared);
-    let is_run = |view: &View| {
-        let is_flat =
-            view.layout.coalesce().is_ok_and(|layout| layout.as_leaf().is_some_and(|leaf| leaf.stride.value().is(1)));
-        view.layout.rank() == 1 && is_flat && view.vector_len(&view.layout) as u32 * view.ty.bits() == 128
-    };
-    let is_plain = is_run(global) && is_run(shared) && shared.swizzle().is_identity();
+    let is_aligned_run = |view: &View| is_run(view) && view.vector_len(&view.layout) as u32 * view.ty.bits() == 128;
+    let is_plain = is_aligned_run(global) && is_aligned_run(shared) && shared.swizzle().is_identity();
     require(
         is_plain,
         "a bulk copy needs one contiguous mode, not swizzled, that starts and ends at multiples of 16 bytes",
     );
     require(!global.is_padded(), "a bulk copy cannot take a padded view");
-    let (place, unit) = (global.first_place(), global.unit_axis().unwrap_or(0));
-    let len = global.dim(0).val().min(global.limit[unit].val() - global.origin[unit].val());
-    let bytes = place.guard.select((len * global.ty.bits() as usize / 8).cast::<u32>(), 0u32);
-    (BulkGlobal::Bytes { address: place.address, bytes: bytes.node().id() }, shared.unmasked_address(), bytes)
+    let (address, bytes) = unmasked_bytes(global);
+    (BulkGlobal::Bytes { address, bytes: bytes.node().id() }, shared.unmasked_address(), bytes)
 }
 
 /// Starts copying one contiguous mode, up to its edge; past that, `destination` keeps its contents. Returns the bytes
@@ -143,6 +152,24 @@ pub fn bulk_store<T: Element, A: Writable>(source: &Shared<T>, destination: &Ten
     trace::when(bytes.ne(0).node(), || {
         emit(CopyOp::BulkStore { global, shared, add: false, cache: destination.view.cache })
     });
+}
+
+/// Starts bringing one contiguous mode into L2, up to its edge, but for what lies outside aligned runs of 16 bytes. Like
+/// [`tma_prefetch`](super::tma_prefetch), it may come before the wait for the previous kernel.
+#[track_caller]
+pub fn bulk_prefetch<T: Element, A: Readable>(source: &Tensor<T, Gmem, A>) {
+    let _call = trace::enter();
+    require_feature(Feature::Tma, "cp.async.bulk");
+    let is_gathered = source.view.as_global().is_some_and(|global| global.gathers.iter().any(Option::is_some));
+    require(
+        is_run(&source.view) && !source.view.is_padded() && !is_gathered,
+        "a bulk prefetch needs one contiguous mode that is neither padded nor gathered",
+    );
+    let aligned = source.skip(0, source.distance_to_alignment());
+    let (address, bytes) = unmasked_bytes(&aligned.view);
+    let bytes = bytes / 16 * 16;
+    let op = CopyOp::BulkPrefetch(BulkGlobal::Bytes { address, bytes: bytes.node().id() });
+    trace::when(bytes.ne(0).node(), || emit(op));
 }
 
 /// Closes a group of this thread's bulk and TMA stores.

@@ -71,7 +71,7 @@ pub fn cluster_arrive() {
     emit(SyncOp::ClusterArrive { release: true });
 }
 
-/// [`cluster_arrive`] that publishes nothing, and so waits for no earlier write.
+/// [`cluster_arrive`] that publishes nothing, and so waits for no earlier write, nor for a read of another block.
 #[track_caller]
 pub fn cluster_arrive_relaxed() {
     require_feature(Feature::Clusters, "barrier.cluster");
