@@ -66,7 +66,9 @@ impl<'a, T: Element> KvCache<'a, T> {
 
 #[derive(Argument)]
 pub(super) struct Pages {
+    #[unaligned]
     table: In<i32>,
+    #[unaligned]
     lengths: In<i32>,
     pub(super) size: usize,
     scales: Option<[In<f32>; 2]>,

@@ -8,7 +8,7 @@ use warploom::prelude::*;
 
 use super::score::MAX_LENGTH;
 use super::scorer::{Query, Scorer};
-use super::softmax::{finished, inverse, nan_unless_finite, weight};
+use super::softmax::{finished, inverse, log_sum_exp, nan_unless_finite, weight};
 
 /// How much of a head is multiplied at once. More would take registers from the kernel's main loop.
 const COLUMNS: usize = 32;
@@ -49,7 +49,7 @@ impl<T: Element, C: Element, const N: usize> Repair<'_, T, C, N> {
     ) {
         let (spoilt, head) = (spoilt_rows(results), (self.query_of_row)(0.into())[1]);
         let (means, [top, total]) = self.run(&spoilt, results);
-        let exact_lse = top.zip(&total, |top, total| top as f32 + (total as f32).ln_approx());
+        let exact_lse = log_sum_exp(&top, &total.cast());
         let [exact, exact_lse] = finished(self.scorer, head, [means, exact_lse], value_scale);
         (&exact, &spoilt, results).map(|(exact, is_spoilt, old)| is_spoilt.select(exact, old) as T).store(out);
         if let Some(lse) = &lse {

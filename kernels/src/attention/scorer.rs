@@ -119,6 +119,25 @@ impl<'a, const N: usize> Scorer<'a, N> {
         }
     }
 
+    /// [`Scorer::apply`] in a tile program. The mask hides nothing in a tile unless it `is_cut`. There must be a key.
+    pub(super) fn scores(
+        &self,
+        products: Tile<f32>,
+        first_key: Val<usize>,
+        row: impl Fn(Val<usize>) -> Query,
+        is_cut: Val<bool>,
+    ) -> Tile<f32> {
+        let mut scores = products;
+        if self.applies_scale() {
+            // A product that has overflowed must not pass for a mask.
+            scores = scores.map_indexed(|[i, j], x| x.mul_add(0.0, self.changed(x, self.scale, row(i), first_key + j)));
+        }
+        if self.has_edge(scores.shape(), first_key, &row) | is_cut {
+            scores = self.masked(&scores, first_key, &row);
+        }
+        scores
+    }
+
     /// `product * scale` under any cap, and its derivative by that.
     fn capped(&self, product: Val<f32>, scale: Val<f32>) -> (Val<f32>, Option<Val<f32>>) {
         let Some(cap) = self.score.cap else { return (product * scale, None) };

@@ -77,6 +77,11 @@ impl Weighing {
         totals.zip(&is_trusted, |total, is_trusted| is_trusted.select(total, f32::NAN))
     }
 
+    /// Each row's `top`, as a scaled score.
+    pub(super) fn scaled_top(self, top: &Tile<f32>) -> Tile<f64> {
+        top.map(|top| if self.factor.is_some() { top as f64 * LN_2 } else { top as f64 })
+    }
+
     /// Each row's log-sum-exp.
     pub(super) fn lse(self, top: &Tile<f32>, total: &Tile<f32>) -> Tile<f32> {
         top.zip(total, |top, total| {
@@ -140,11 +145,6 @@ impl OnlineSoftmax {
         }
     }
 
-    /// Each row's `top`, as a scaled score.
-    pub(super) fn top(&self) -> Tile<f64> {
-        self.top.map(|top| if self.weighing.factor.is_some() { top as f64 * LN_2 } else { top as f64 })
-    }
-
     /// The sum of each row's weights, or NaN if its `top` is out of range. `sees_keys` tells the rows that have a `top`.
     pub(super) fn total(&self, sees_keys: impl Fn(Val<usize>) -> Val<bool>) -> Tile<f32> {
         self.weighing.vouched(&self.totals, &self.top, sees_keys, self.has_mask.into()).reduce(1, |a, b| a + b)
@@ -203,6 +203,20 @@ pub(super) fn finished<const N: usize>(
     value_scale: Option<Val<f32>>,
 ) -> [Tile<f32>; 2] {
     let means = scorer.score.dropout_gain().into_iter().chain(value_scale).fold(means, |means, gain| means * gain);
-    let Some(sink) = scorer.score.sinks.as_ref().map(|sinks| sinks[head]) else { return [means, lse] };
-    [means * lse.map(|lse| joined([lse, sink]).0[0]), lse.map(|lse| joined([lse, sink]).1)]
+    let sink = scorer.score.sinks.as_ref().map(|sinks| sinks[head]);
+    let sinks = sink.map(|sink| lse.map(|_| sink));
+    with_sinks([means, lse], sinks)
+}
+
+/// The same once any `sinks`, one for each row, have had their share.
+#[device]
+pub(super) fn with_sinks([means, lse]: [Tile<f32>; 2], sinks: Option<Tile<f32>>) -> [Tile<f32>; 2] {
+    let Some(sinks) = sinks else { return [means, lse] };
+    [means * lse.zip(&sinks, |lse, sink| joined([lse, sink]).0[0]), lse.zip(&sinks, |lse, sink| joined([lse, sink]).1)]
+}
+
+/// Of rows with these greatest scores, and total weights under those.
+#[device]
+pub(super) fn log_sum_exp(top: &Tile<f64>, total: &Tile<f32>) -> Tile<f32> {
+    top.zip(total, |top, total| top as f32 + total.ln_approx())
 }

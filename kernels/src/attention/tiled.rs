@@ -72,15 +72,7 @@ pub(super) fn tiled_attention<T: Element, C: Element, const N: usize>(
             Some((pages, slots)) => pages.load(x, kv_head, slots, width).cast::<T>(),
             None => load(key_span.operand(x, kv_head).tile((keys, width), (key_tile, 0))).cast::<T>(),
         };
-        let mut scores = dot(&q_tile, load_rows(&k, width).transposed());
-        if scorer.applies_scale() {
-            // A product that has overflowed must not pass for a mask.
-            scores = scores
-                .map_indexed(|[i, j], x| x.mul_add(0.0, scorer.changed(x, scorer.scale, query_of(i), first_key + j)));
-        }
-        if scorer.has_edge([queries, keys], first_key, query_of) | is_cut {
-            scores = scorer.masked(&scores, first_key, query_of);
-        }
+        let scores = scorer.scores(dot(&q_tile, load_rows(&k, width).transposed()), first_key, query_of, is_cut);
         if scorer.has_mask() {
             has_cut_every_tile &= is_cut;
         }

@@ -6,6 +6,7 @@ mod hints;
 mod mistakes;
 mod overlap;
 mod pages;
+mod pieces;
 mod plans;
 mod random;
 mod values;

@@ -50,9 +50,10 @@ impl Case for Decode {
     }
 }
 
-/// `--tile` gives the warps of a block, in its first size.
+/// `--tile` gives the warps of a block in its first size, and the keys of a step in a second that is not 1.
 fn decode_config(config: Config) -> DecodeConfig {
     let chosen = config.tile.map_or(DecodeConfig::default(), |tile| DecodeConfig::default().with_warps(tile[0]));
+    let chosen = config.tile.filter(|tile| tile[1] > 1).map_or(chosen, |tile| chosen.with_keys(tile[1]));
     config.stages.map_or(chosen, |stages| chosen.with_stages(stages))
 }
 

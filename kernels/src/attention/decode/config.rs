@@ -1,65 +1,58 @@
-//! How decode attention uses a multiprocessor.
+//! The tiles of decode attention.
 
-use warploom::Arch;
+use warploom::{Arch, Feature, Hints};
 
 use crate::attention::config::padded;
 
-/// The keys of one step, and the queries that one team takes: the sides of an `mma.sync`.
-pub(super) const STEP: usize = 16;
 /// That of latent attention's keys.
 const MAX_HEAD_SIZE: usize = 576;
-/// What one warp's registers hold of a head, at most but for the largest.
-const WARP_COLUMNS: usize = 128;
-const MAX_TEAM: usize = 4;
-const WARPS: usize = 8;
-const BYTES_IN_FLIGHT: usize = 200 << 10;
-/// The warps of a team take the columns of the values in turn, in groups of so many.
-pub(super) const VALUE_GROUP: usize = 32;
+/// The columns of the narrowest product.
+const MIN_QUERIES: usize = 8;
+const MAX_QUERIES: usize = 32;
+/// Of a step's keys and values, unless its products would then be too short.
+const MAX_STEP_BYTES: usize = 64 << 10;
+/// So few leave room for a second block on an SM, and each hides the other's latencies.
+const WARPS: usize = 4;
 
 /// Choices for a [`PagedAttention`](super::PagedAttention), in place of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct DecodeConfig {
+    keys: Option<usize>,
     warps: Option<usize>,
     stages: Option<usize>,
 }
 
-/// What the kernels are specialised on.
+/// What the first kernel is specialised on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Plan {
     /// The head sizes of the keys and of the values, padded.
     pub(super) widths: [usize; 2],
-    /// Whether the values are read from the keys' stages.
+    /// Whether the values are the first columns of the keys.
     pub(super) is_latent: bool,
-    /// The warps that share the columns of a head, and the teams of them in a block.
-    pub(super) team: usize,
-    pub(super) teams: usize,
-    pub(super) stages: usize,
-    /// A team's queries are so many heads of as many tokens as make up a step.
-    pub(super) tile_heads: usize,
-}
-
-fn team_for(head_size: usize) -> usize {
-    head_size.div_ceil(WARP_COLUMNS).clamp(1, MAX_TEAM).next_power_of_two()
+    /// Of one step.
+    pub(super) keys: usize,
+    /// A block's queries are so many heads of each of so many tokens.
+    pub(super) queries: [usize; 2],
+    pub(super) hints: Hints,
 }
 
 impl DecodeConfig {
-    /// Each multiprocessor has one block of at most this many warps. Heads above 128 need 2 or more, and above 256, 4.
+    /// Each step takes this many keys, a multiple of 16 up to 256.
+    pub fn with_keys(self, keys: usize) -> Self {
+        DecodeConfig { keys: Some(keys), ..self }
+    }
+
+    /// This many warps of each block compute.
     pub fn with_warps(self, warps: usize) -> Self {
         DecodeConfig { warps: Some(warps), ..self }
     }
 
-    /// Each warp, or each team of them, has shared memory for this many steps of 16 keys.
+    /// Each ring of loads has this many stages.
     pub fn with_stages(self, stages: usize) -> Self {
         DecodeConfig { stages: Some(stages), ..self }
     }
 
-    /// The most teams that a block has.
-    pub(super) fn teams(self, head_size: usize) -> usize {
-        self.warps.unwrap_or(WARPS) / team_for(head_size)
-    }
-
-    /// For a cache of elements of `bytes`, whose every head serves `group` heads of each of `tokens` queries. It keeps most of
-    /// the shared memory in flight.
+    /// For a cache of elements of `bytes`, whose every head serves `group` heads of each of `tokens` queries.
     pub(super) fn plan(
         self,
         arch: Arch,
@@ -68,24 +61,24 @@ impl DecodeConfig {
         bytes: usize,
         [group, tokens]: [usize; 2],
     ) -> Plan {
-        let (team, most) = (team_for(sizes[0].max(sizes[1])), self.teams(sizes[0].max(sizes[1])));
-        let [width, value_width] = sizes.map(|size| padded(size, MAX_HEAD_SIZE));
-        let value_width = value_width.next_multiple_of(team * VALUE_GROUP);
-        let width = if is_latent { width.max(value_width) } else { width };
-        let step_bytes = STEP * (width + if is_latent { 0 } else { value_width }) * bytes;
-        // A team's warps exchange their parts of the scores.
-        let exchange_bytes = if team > 1 { most * team * STEP * STEP * size_of::<f32>() } else { 0 };
-        let steps = arch.max_shared_bytes().saturating_sub(exchange_bytes).min(BYTES_IN_FLIGHT) / step_bytes.max(1);
-        let teams =
-            if self.warps.is_some() || steps >= 2 * most { most } else { (steps / 2).clamp(1, most.div_ceil(2)) };
-        let stages = self.stages.unwrap_or((steps / teams.max(1)).clamp(1, 8));
-        let tile_heads = if tokens > 1 { group.clamp(1, STEP).next_power_of_two() } else { STEP };
-        Plan { widths: [width, value_width], is_latent, team, teams, stages, tile_heads }
-    }
-}
+        let widths @ [width, value_width] = sizes.map(|size| padded(size, MAX_HEAD_SIZE));
+        let has_wgmma = arch.has(Feature::Wgmma);
+        let key_bytes = (width + if is_latent { 0 } else { value_width }) * bytes;
+        let (most_keys, least_keys) = if has_wgmma { (128, 64) } else { (64, 16) };
+        let fitting = MAX_STEP_BYTES.min(arch.max_shared_bytes() / 3) / key_bytes;
+        let keys = self.keys.unwrap_or(1 << fitting.clamp(least_keys, most_keys).ilog2());
 
-impl Plan {
-    pub(super) fn tile_tokens(&self) -> usize {
-        STEP / self.tile_heads
+        let most = if has_wgmma || width <= 256 { MAX_QUERIES } else { MAX_QUERIES / 2 };
+        let queries = match tokens {
+            ..=1 => [group.clamp(1, most).next_multiple_of(MIN_QUERIES), 1],
+            _ => {
+                let heads = group.clamp(1, most).next_power_of_two();
+                [heads, (heads * tokens.min(most).next_power_of_two()).clamp(MIN_QUERIES, most) / heads]
+            }
+        };
+        // Widening bytes takes a second warpgroup, which needs rows of its own in both products.
+        let is_wide = bytes == 1 && has_wgmma && [keys, value_width].iter().all(|rows| rows.is_multiple_of(128));
+        let hints = Hints::new().warps(self.warps.unwrap_or(if is_wide { 2 * WARPS } else { WARPS }));
+        Plan { widths, is_latent, keys, queries, hints: self.stages.map_or(hints, |stages| hints.stages(stages)) }
     }
 }

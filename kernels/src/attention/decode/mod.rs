@@ -6,11 +6,8 @@
 mod config;
 mod merge;
 mod pages;
-mod shares;
-mod team;
 
 pub use config::DecodeConfig;
-use config::STEP;
 use merge::merge_parts;
 use pages::attend_pages;
 use warploom::prelude::*;
@@ -21,6 +18,8 @@ use super::{KvCache, PagedCacheArgs, ScoreArgs};
 
 /// Each part keeps its `top`, which may be beyond f32, and its total weight under that.
 const STATISTICS: usize = 2;
+/// Any more blocks on an SM would only make more parts to merge.
+const MAX_BLOCKS_PER_SM: usize = 3;
 
 /// Decode attention, with the memory in which its two kernels meet. One serves every layer, on one stream at a time.
 ///
@@ -43,7 +42,6 @@ const STATISTICS: usize = 2;
 #[derive(Debug)]
 pub struct PagedAttention {
     config: DecodeConfig,
-    sm_count: usize,
     /// The most that there is room for.
     shares: usize,
     /// `(parts, tokens, heads, head size)`. A share that reaches into a sequence is part number `share + sequence`.
@@ -72,12 +70,11 @@ impl PagedAttention {
         if heads == 0 || !heads.is_multiple_of(kv_heads) {
             return Err(Error::argument(format!("{heads} heads are no positive multiple of {kv_heads} KV heads")));
         }
-        let shares =
-            (sm_count.saturating_mul(config.teams(head_size)) / (kv_heads * (heads / kv_heads).div_ceil(STEP))).max(1);
+        let shares = (sm_count * MAX_BLOCKS_PER_SM / kv_heads).max(1);
         let parts = shares.saturating_add(batch);
         let (means, statistics) =
             (device.uninit((parts, tokens, heads, head_size))?, device.uninit((parts, tokens, heads, STATISTICS))?);
-        Ok(PagedAttention { config, sm_count, shares, means, statistics, spans: device.uninit((batch, 2))? })
+        Ok(PagedAttention { config, shares, means, statistics, spans: device.uninit((batch, 2))? })
     }
 
     /// Queues `out = softmax(score(q * keysᵀ)) * values`. `q` is `(batch, heads, head size)` or `(batch, tokens, heads, head
@@ -156,6 +153,9 @@ impl PagedAttention {
                 "this `PagedAttention` was made for a smaller batch, fewer tokens or other heads",
             ));
         }
+        if !heads.is_multiple_of(kv_heads) {
+            return Err(Error::argument(format!("{heads} heads are no multiple of {kv_heads} KV heads")));
+        }
         let group = heads / kv_heads;
         let plan = self.config.plan(
             run.arch(),
@@ -164,19 +164,34 @@ impl PagedAttention {
             size_of::<C>(),
             [group, tokens],
         );
-        let teams_of_share = kv_heads * group.div_ceil(plan.tile_heads) * tokens.div_ceil(plan.tile_tokens());
-        let shares = (self.sm_count.saturating_mul(plan.teams) / teams_of_share.max(1)).clamp(1, self.shares);
         // Few sequences have many parts each, and a warp that takes few columns loads those at once.
-        let columns =
-            if shares / self.spans.shape()[0].max(1) > 16 { 16 } else { plan.widths[1].min(128).next_power_of_two() };
+        let merged = match self.shares / self.spans.shape()[0].max(1) {
+            ..4 => [plan.widths[1].min(128).next_power_of_two(), 8, 4],
+            4..=64 => [32, 1, 16],
+            _ => [16, 1, 64],
+        };
 
         let mut means = self.means.view_mut().narrow(1, 0, tokens)?.narrow(3, 0, value_size)?;
-        let (q, mut statistics) =
-            (q.reshape((batch, tokens, heads, size))?, self.statistics.view_mut().narrow(1, 0, tokens)?);
-        let parts = (&mut *means, &mut *statistics, &mut *self.spans);
-        run.kernel(attend_pages(&q, [&keys, &values], pages, parts, shares, score, plan))?;
+        let mut statistics = self.statistics.view_mut().narrow(1, 0, tokens)?;
         let mut out = out.view_mut().reshape((batch, tokens, heads, value_size))?;
         let mut lse = lse.map(|lse| lse.view_mut().reshape((batch, tokens, heads))).transpose()?;
-        run.kernel(merge_parts((&means, &statistics, &self.spans), &mut out, lse.as_deref_mut(), score.sinks, columns))
+        let by_group = |count: usize, size: usize| [count, tokens, kv_heads, group, size];
+        let part_count = means.shape()[0];
+        run.kernel(attend_pages(
+            &*q.reshape(by_group(batch, size))?,
+            [&keys, &values],
+            pages,
+            &mut *out.view_mut().reshape(by_group(batch, value_size))?,
+            lse.as_mut().map(|lse| lse.view_mut().reshape(by_group(batch, 1))).transpose()?.as_deref_mut(),
+            &mut self.spans,
+            (
+                &mut *means.view_mut().reshape(by_group(part_count, value_size))?,
+                &mut *statistics.view_mut().reshape(by_group(part_count, STATISTICS))?,
+            ),
+            self.shares,
+            score,
+            plan,
+        ))?;
+        run.kernel(merge_parts(&self.spans, (&means, &statistics), &mut out, lse.as_deref_mut(), score.sinks, merged))
     }
 }

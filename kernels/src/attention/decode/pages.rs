@@ -1,40 +1,39 @@
-//! The first kernel of decode attention. Each warp, or team of warps, works alone on one share of the keys of one KV head.
+//! The first kernel of decode attention. Each block takes one share of the keys of one KV head.
 //!
-//! Scheduled by hand, since the warps of a tile program cannot each follow a share of their own.
+//! There are few queries, so both products are transposed: the tensor cores take as few as 8 columns.
 
-use warploom::layout::{Gmem, Major, Operand};
+use warploom::layout::Gmem;
 use warploom::prelude::*;
-use warploom::{CacheHint, CopyRing, Stage, Tensor, blocks_per_sm, operand_layout, wait_for_previous_kernel};
+use warploom::{Tensor, blocks_per_sm, for_each_piece, resident_clusters, target};
 
-use super::STATISTICS;
-use super::config::{Plan, STEP};
-use super::shares::for_each_piece;
-use super::team::Team;
+use super::config::Plan;
+use super::{MAX_BLOCKS_PER_SM, STATISTICS};
 use crate::attention::batch::{require_heads, require_rows};
 use crate::attention::cache::Pages;
-use crate::attention::repair::{Repair, is_spoilt, spoilt_rows};
+use crate::attention::repair::{Repair, spoilt_rows};
 use crate::attention::score::Score;
 use crate::attention::scorer::Scorer;
-use crate::attention::softmax::{OnlineSoftmax, averaged};
+use crate::attention::softmax::{Weighing, averaged, log_sum_exp, with_sinks};
 
-/// What every head size is padded to a multiple of.
-const GRAIN: usize = 64;
+/// Steps start at a multiple of this, so that TMA can fetch whole runs, or else at a page.
+const RUN: usize = 32;
 
-/// The queries that are the rows of a team's products: some heads of one KV head, for each of some tokens.
+/// The queries of a block: some heads of one KV head, for each of some tokens.
 #[derive(Clone, Copy)]
 struct Rows {
-    /// The KV head's first query head, and how many it has.
-    group: [Val<usize>; 2],
-    /// Along the heads and along the tokens.
+    kv_head: Val<usize>,
+    /// The query heads that it serves.
+    group: Val<usize>,
+    /// Along those heads and along the tokens.
     coord: [Val<usize>; 2],
     shape: [usize; 2],
 }
 
 #[device]
 impl Rows {
-    /// Those rows of a tensor of `(sequences or parts, tokens, heads, size)`, `width` wide.
+    /// Those rows of a tensor of `(sequences or parts, tokens, KV heads, group, size)`, `width` wide.
     fn of<X, A>(self, x: &Tensor<X, Gmem, A>, number: Val<usize>, width: usize) -> Tensor<X, Gmem, A> {
-        let group = x.slice((number, .., .., ..)).transposed().narrow(0, self.group[0], self.group[1]);
+        let group = x.slice((number, .., self.kv_head, .., ..)).transposed();
         match self.shape {
             [heads, 1] => group.slice((.., self.coord[1], ..)).tile((heads, width), (self.coord[0], 0)),
             [heads, tokens] => group.tile((heads, tokens, width), (self.coord[0], self.coord[1], 0)).grouped(2),
@@ -45,165 +44,137 @@ impl Rows {
     fn locate(self, row: Val<usize>, tokens: Val<usize>) -> [Val<usize>; 2] {
         let [head, token] = [(0, row % self.shape[0]), (1, row / self.shape[0])]
             .map(|(mode, at): (usize, _)| self.coord[mode] * self.shape[mode] + at);
-        [self.group[0] + head.min(self.group[1] - 1), token.min(tokens.saturating_sub(1))]
+        [self.kv_head * self.group + head.min(self.group.saturating_sub(1)), token.min(tokens.saturating_sub(1))]
     }
 }
 
-/// Attends over each of `shares` shares of the keys, and writes their `parts`.
-#[kernel]
+/// Attends over the keys in as many shares as the GPU runs at once, up to `most_shares`. It writes the results of
+/// the sequences that one share holds whole, and the `parts` of the others.
+#[kernel(tiles)]
 pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
     q: In<T>,
     cache: [In<C>; 2],
     pages: Pages,
-    parts: (Out<f32>, Out<f64>, Out<u32>),
-    shares: Val<usize>,
+    out: Out<T>,
+    #[unaligned] lse: Option<Out<f32>>,
+    #[unaligned] spans: Out<u32>,
+    parts: (Out<f32>, Out<f64>),
+    most_shares: Val<usize>,
     score: Score<N>,
     plan: Plan,
 ) {
-    let (Plan { widths: widths @ [width, value_width], teams, stages, .. }, (means_out, statistics, spans)) =
-        (plan, parts);
-    let [keys, values] = cache.map(|cache| cache.with_cache(CacheHint::Streaming));
-    let is_valid = stages > 0 && teams > 0 && teams * plan.team <= 32;
+    let Plan { widths: widths @ [width, value_width], keys, queries: shape @ [heads, tile_tokens], .. } = plan;
+    let ([k, v], (means_out, statistics)) = (cache, parts);
+    let (tokens, kv_heads, group, size) = (q.dim(1), q.dim(2), q.dim(3), q.dim(4));
     require(
-        is_valid,
-        format_args!("decode attention takes a stage or more, and for these heads {} to 32 warps", plan.team),
+        (16..=256).contains(&keys) && keys.is_multiple_of(16),
+        format_args!("a step of decoding has a multiple of 16 keys up to 256, not {keys}"),
     );
-    require_heads::<T>([[q.dim(2), q.dim(3)], [keys.dim(1), keys.dim(3)], [values.dim(1), values.dim(3)]], widths);
-    require_rows(&values, &keys, values.dim(3), "the values must have the shape of the keys, but for the head size");
-    pages.require_fit(&keys, q.dim(0));
+    require_heads::<T>([[kv_heads * group, size], [k.dim(1), k.dim(3)], [v.dim(1), v.dim(3)]], widths);
+    require_rows(&v, &k, v.dim(3), "the values must have the shape of the keys, but for the head size");
+    pages.require_fit(&k, q.dim(0));
     require(
-        q.dim(0) * (pages.capacity() / STEP + 1) <= i32::MAX as usize,
+        q.dim(0) * (pages.capacity() / 16 + 1) <= i32::MAX as usize,
         "the page table has room for more than 2³⁵ keys",
     );
-    score.require_valid(q.dim(0), q.dim(2));
+    score.require_valid(q.dim(0), kv_heads * group);
+    hint(plan.hints);
+    if !target().has(Feature::Tma) {
+        // With no bound, ptxas spills to make room for blocks that shared memory does not allow.
+        blocks_per_sm(if width <= 128 { MAX_BLOCKS_PER_SM } else { 1 });
+    }
 
-    let (tokens, kv_heads) = (q.dim(1), keys.dim(1).max(1));
-    let group = (q.dim(2) / kv_heads).max(1);
-    let [head_tiles, token_tiles] = [group.div_ceil(plan.tile_heads).max(1), tokens.div_ceil(plan.tile_tokens())];
-    let team = Team::new::<C>(&threads(32 * plan.team * teams), plan.team);
-    let warp = &team.warp;
-    blocks_per_sm(1);
-    // A short batch has work for the first teams only, so those are in different blocks.
-    let blocks = (kv_heads * head_tiles * token_tiles * shares).div_ceil(teams).min(u32::MAX as usize);
-    let number = team.all.index() * blocks + grid(blocks);
-    let (number, token_tiles) = (number.min(u32::MAX as usize), token_tiles.max(1));
-    let (kv_head, tile) = (number % kv_heads, number / kv_heads);
-    let (head_tile, token_tile, share) =
-        (tile % head_tiles, tile / head_tiles % token_tiles, tile / head_tiles / token_tiles);
-    let rows = Rows {
-        group: [kv_head * group, group],
-        coord: [head_tile, token_tile],
-        shape: [plan.tile_heads, plan.tile_tokens()],
-    };
-    let stages_of = |width: usize| team.all.smem::<C>(operand_layout::<C>(Major::K, &[STEP, width, stages]));
-    let (k_stages, v_stages) = (stages_of(width), (!plan.is_latent).then(|| stages_of(value_width)));
-    let values_in = |stage: Stage| match &v_stages {
-        Some(all) => stage.of(all),
-        None => stage
-            .of(&k_stages)
-            .reshape((STEP, GRAIN, width / GRAIN))
-            .narrow(2, 0, value_width / GRAIN)
-            .reshape((STEP, value_width)),
-    };
-    wait_for_previous_kernel();
-
+    let (queries, head_tiles, token_tiles) = (heads * tile_tokens, group.div_ceil(heads), tokens.div_ceil(tile_tokens));
+    let most_shares = most_shares.min(q.dim(0) * pages.capacity().div_ceil(keys).max(1));
+    let shares = (resident_clusters() / (kv_heads * head_tiles * token_tiles).max(1)).max(1).min(most_shares);
+    let (kv_head, head_tile, token_tile, share) = grid((kv_heads, head_tiles, token_tiles, shares));
+    let rows = Rows { kv_head, group, coord: [head_tile, token_tile], shape };
     let [key_scale, value_scale] = pages.scales(kv_head);
-    let scorer_of = |length: Val<usize>| Scorer::new(&score, [tokens, length], q.dim(3)).for_scaled_keys(key_scale);
-    let tiles_of = |scorer: &Scorer<N>| scorer.tiles([0.into(), tokens.saturating_sub(1)], STEP);
-    let steps_of = |sequence| tiles_of(&scorer_of(pages.length(sequence))).1;
-    for_each_piece(warp, [share, shares], q.dim(0), steps_of, |piece| {
-        let (sequence, length) = (piece.sequence, pages.length(piece.sequence));
-        let scorer = scorer_of(length);
-        let first_step = tiles_of(&scorer).0 + piece.first_step;
-        // A query that sees no key still has a step, so that some share writes its part.
-        let steps = piece.steps.min(length.div_ceil(STEP).saturating_sub(first_step));
-        let rows_from = |key: Val<usize>| pages.rows([&keys, &values], [sequence, kv_head, key, length]);
-        // Rows past the sequence's end arrive as zeros, so that a stale NaN there needs no repair.
-        let fetch = |step: Val<usize>, stage: Stage| {
-            let run = STEP.min(1 << pages.size.trailing_zeros());
-            if step < steps {
-                let runs: Vec<_> =
-                    (0..STEP / run).map(|part| rows_from((first_step + step) * STEP + part * run)).collect();
-                for (part, sources) in runs.iter().enumerate() {
-                    for (source, all) in sources.iter().zip([&k_stages].into_iter().chain(&v_stages)) {
-                        let destination = stage.of(all).tile(run, part);
-                        let source = source.tile(destination.shape::<2>(), (0, 0));
-                        // Masks take most of a copy's instructions, and only a sequence's last step needs them.
-                        match source.without_edges().filter(|_| run == STEP) {
-                            Some((is_whole, whole)) => {
-                                if is_whole {
-                                    team.all.copy_async(&whole, &destination);
-                                } else {
-                                    team.all.copy_async(&source, &destination);
-                                }
-                            }
-                            None => team.all.copy_async(&source, &destination),
-                        }
-                    }
-                }
-            }
-        };
-        let q_rows = rows.of(&q, sequence, width);
-        let queries = warp.load_operand(Operand::A, &team.key_columns(&q_rows));
-        let ring = CopyRing::start(&team.all, stages, fetch);
+    // A sequence's length, its scores, and the range of keys that its steps cover.
+    let sequence_of = |sequence: Val<usize>| {
+        let length = pages.length(sequence);
+        let scorer = Scorer::new(&score, [tokens, length], size).for_scaled_keys(key_scale);
+        let ([start, end], grain) =
+            (scorer.keys_of([0.into(), tokens.saturating_sub(1)]), RUN.min(1 << pages.size.trailing_zeros()));
+        (length, scorer, [start / grain * grain, end])
+    };
+    let steps_in = |[start, end]: [Val<usize>; 2]| end.saturating_sub(start).div_ceil(keys);
+    // A query that sees no key still has a step, so that some share writes its part.
+    let steps_of = |sequence| steps_in(sequence_of(sequence).2).max(1);
 
-        let (scores, sums) = (warp.accumulator((STEP, STEP)), warp.accumulator((STEP, value_width / plan.team)));
-        let softmax = OnlineSoftmax::new(&scores, &scorer);
-        let query_of_row = |row: Val<usize>| {
+    for_each_piece([share, shares], q.dim(0), steps_of, |piece| {
+        let (sequence, (length, scorer, range)) = (piece.item, sequence_of(piece.item));
+        let (weighing, key_of) = (Weighing::new(&scorer), |step: Val<usize>| range[0] + step * keys);
+        let query_of = |row: Val<usize>| {
             let [head, token] = rows.locate(row, tokens);
             [sequence, head, token]
         };
-        for step in 0..steps {
-            let (stage, first_key) = (ring.next(|free| fetch(step + (stages - 1), free)), (first_step + step) * STEP);
-            scores.fill(0.0);
-            team.multiply(&scores, &queries, &team.key_columns(&stage.of(&k_stages)));
-            team.join(&scores);
-            softmax.watch::<T>(&scores);
-            scorer.apply(&scores, first_key, query_of_row);
-            softmax.weigh(&scores);
-            softmax.fade(&sums);
-            let weights = score.dropped(&scores, |[i, j]| (query_of_row(i), first_key + j));
-            let values = team.value_columns(&values_in(stage)).transposed();
-            // Bytes become f16 in fewer instructions than bf16, and the weights fit either.
-            match size_of::<C>() {
-                1 => team.multiply(&sums, &weights.cast::<f16>(), &values),
-                _ => team.multiply(&sums, &weights.cast::<T>(), &values),
-            }
-        }
-        ring.finish();
+        // Latent keys come in two tiles, of which the first holds the values.
+        let front = if plan.is_latent { value_width } else { width };
+        let has_back = width > front;
+        let q_front = load(rows.of(&q, sequence, front)).transposed();
+        let q_back = has_back.then(|| load(rows.of(&q.skip(4, front), sequence, width - front)).transposed());
 
-        let total = softmax.total(|row| scorer.sees_keys(query_of_row(row)[2]));
-        let means = averaged(&sums, &total);
-        let found: [_; STATISTICS] = [softmax.top(), total.cast()];
-        if instr::ballot(is_spoilt(&means)) != 0 {
-            let spoilt = spoilt_rows(&means);
-            let repair = Repair {
-                scorer: &scorer,
-                queries: q_rows.clone(),
-                query_of_row: &query_of_row,
-                keys: [first_step * STEP, (first_step + steps) * STEP],
-                rows_from: &|key| {
-                    let [keys, values] = rows_from(key);
-                    [keys, team.value_columns(&values.tile((1, value_width), (0, 0)))]
-                },
+        let mut acc = zeros::<f32>((value_width, queries));
+        let (mut top, mut totals) = (full((queries, 1), f32::MIN), zeros::<f32>((queries, keys)));
+        let end_step = (piece.first_step + piece.steps).min(steps_in(range));
+        for step in piece.first_step..end_step {
+            let slots = pages.slots([sequence, key_of(step), length], keys);
+            let k_front = pages.load(&k, kv_head, &slots, front);
+            let add_back = |sum: Tile<f32>, q_back| {
+                sum + dot(pages.load(&k.skip(3, front), kv_head, &slots, width - front).cast::<T>(), q_back)
             };
-            let (repaired, exact) = repair.run(&spoilt, &means);
-            means.assign(&repaired);
-            for (found, exact) in found.iter().zip(exact) {
-                let choose = |old, [new, is_spoilt]: [Val<f64>; 2]| (is_spoilt != 0.0).select(new, old);
-                found.assign(&found.zip_all([&exact, &spoilt.cast()], choose));
-            }
+            let products = q_back.iter().fold(dot(k_front.cast::<T>(), &q_front), add_back).transposed();
+            let scores = scorer.scores(products, key_of(step), query_of, scorer.has_mask().into());
+            let [new_top, fading, weights] = weighing.weigh(&top, &scores);
+            (top, totals) = (new_top, totals.mul_add(&fading, &weights));
+            let weights = score.dropped(&weights, |[i, j]| (query_of(i), key_of(step) + j)).transposed();
+            let values =
+                host!(if plan.is_latent { k_front } else { pages.load(&v, kv_head, &slots, value_width) }).transposed();
+            // Bytes become f16 in fewer instructions than bf16, and the weights fit either.
+            acc = acc * fading.transposed()
+                + host!(match size_of::<C>() {
+                    1 => dot(values.cast::<f16>(), weights.cast::<f16>()),
+                    _ => dot(values.cast::<T>(), weights.cast::<T>()),
+                });
         }
 
         let part = share + sequence;
-        let means = score.dropout_gain().into_iter().chain(value_scale).fold(means, |means, gain| means * gain);
-        means.store(&team.value_columns(&rows.of(&means_out, part, value_width)));
-        for (column, found) in found.iter().enumerate() {
-            found.store(&rows.of(&statistics, part, STATISTICS).tile((.., 1), (0, column)).masked(warp.index() == 0));
+        let write = |means: &Tile<f32>, found @ [top, total]: &[Tile<f64>; STATISTICS]| {
+            let means =
+                score.dropout_gain().into_iter().chain(value_scale).fold(means.clone(), |means, gain| means * gain);
+            if piece.sharers == 1 {
+                let sinks = score.sinks.as_ref().map(|sinks| top.map_indexed(|[i, _], _| sinks[query_of(i)[1]]));
+                let [result, row_lse] = with_sinks([means.clone(), log_sum_exp(top, &total.cast())], sinks);
+                store(rows.of(&out, sequence, value_width), result);
+                lse.iter().for_each(|lse| store(rows.of(lse, sequence, 1), &row_lse));
+            } else {
+                store(rows.of(&means_out, part, value_width), &means);
+                for (column, found) in found.iter().enumerate() {
+                    store(rows.of(&statistics, part, STATISTICS).tile((.., 1), (0, column)), found);
+                }
+            }
+        };
+        let sees_keys = |row| scorer.sees_keys(query_of(row)[2]);
+        let total = weighing.vouched(&totals.sum_along(1), &top, sees_keys, scorer.has_mask().into());
+        let (means, found) = (averaged(&acc.transposed(), &total), [weighing.scaled_top(&top), total.cast()]);
+        if (&means * 0.0).sum_all().is_nan() {
+            let repair = Repair {
+                scorer: &scorer,
+                queries: rows.of(&q, sequence, width),
+                query_of_row: &query_of,
+                keys: [key_of(piece.first_step), key_of(end_step)],
+                rows_from: &|key| pages.rows([&k, &v], [sequence, kv_head, key, length]),
+            };
+            let spoilt = spoilt_rows(&means);
+            let (repaired, exact) = repair.run(&spoilt, &means);
+            write(&repaired, &[0, 1].map(|which: usize| spoilt.select(&exact[which], &found[which])));
+        } else {
+            write(&means, &found);
         }
-        if (piece.first_step == 0) & (kv_head + head_tile + token_tile + team.all.thread() == 0) {
+        if (piece.first_step == 0) & (kv_head + head_tile + token_tile == 0) {
             spans[(sequence, 0)] = part as u32;
-            spans[(sequence, 1)] = piece.sharers;
+            spans[(sequence, 1)] = piece.sharers as u32;
         }
     });
 }

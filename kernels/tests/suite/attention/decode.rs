@@ -199,10 +199,22 @@ fn source_snapshot() {
 }
 
 #[test]
-fn teams_of_warps_share_wide_and_latent_heads() {
+fn takes_wide_and_latent_heads() {
     for (sizes, is_latent) in [([256, 256], false), ([576, 512], true)] {
         let (kind, lengths) = (Kind::Decode(16), vec![[1, 150], [1, 7], [1, 40]]);
         let shape = Shape { kind, lengths, heads: [4, 1], sizes, is_latent, ..Shape::default() };
         Problem::<bf16, bf16>::new(&Device::from_env().unwrap(), shape).check_forward();
+    }
+}
+
+#[test]
+fn one_pair_of_kernels_serves_every_batch_and_width_of_table() {
+    let mut device = Device::emulator(Arch::Sm90);
+    let mut attention = Some(PagedAttention::new(&device, [4, 2, 1, 64]).unwrap());
+    for (batch, pages) in [(4, 4), (1, 1), (3, 2), (2, 3)] {
+        let mut server = Server::<bf16>::new(device.clone(), [batch, 2, 1, 64], pages, 16);
+        server.attention = attention.take().unwrap();
+        server.check_plain(&vec![16 * pages as i32 - 3; batch]);
+        (attention, device) = (Some(server.attention), device.frozen());
     }
 }

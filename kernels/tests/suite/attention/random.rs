@@ -1,5 +1,8 @@
 //! Seeded random shapes, strides, scores and lengths, each on the next target in turn. `WARPLOOM_SEEDS=A..B` takes others.
 
+use std::sync::Mutex;
+use std::thread;
+
 use fastrand::Rng;
 use warploom::e4m3;
 use warploom::prelude::*;
@@ -71,19 +74,26 @@ fn shape(rng: &mut Rng, kind: Kind) -> Shape {
     }
 }
 
-fn for_each_seed(quick: u64, check: impl Fn(&Device, &mut Rng)) {
+/// On every core, since compiling takes most of the time.
+fn for_each_seed(quick: u64, check: impl Fn(&Device, &mut Rng) + Sync) {
     let given = std::env::var("WARPLOOM_SEEDS").unwrap_or(format!("0..{quick}"));
     let (first, end) = given.split_once("..").expect("WARPLOOM_SEEDS is A..B");
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        let (chosen, target) = (Device::from_env().unwrap(), TARGETS[seed as usize % TARGETS.len()]);
-        let device = if chosen.arch() == Arch::Sm90 { crate::device_as(target) } else { chosen };
-        print!("seed {seed} on {}: ", device.arch());
-        check(&device, &mut Rng::with_seed(seed));
-    }
+    let seeds = Mutex::new(first.parse::<u64>().unwrap()..end.parse().unwrap());
+    let work = || {
+        for seed in std::iter::from_fn(|| seeds.lock().unwrap().next()) {
+            let (chosen, target) = (Device::from_env().unwrap(), TARGETS[seed as usize % TARGETS.len()]);
+            let device = if chosen.arch() == Arch::Sm90 { crate::device_as(target) } else { chosen };
+            println!("{:?} has seed {seed} on {}", thread::current().id(), device.arch());
+            check(&device, &mut Rng::with_seed(seed));
+        }
+    };
+    thread::scope(|scope| {
+        (0..thread::available_parallelism().map_or(1, usize::from)).for_each(|_| _ = scope.spawn(work))
+    });
 }
 
 fn shown(shape: Shape) -> Shape {
-    println!("{shape:?}");
+    println!("{:?} has {shape:?}", thread::current().id());
     shape
 }
 

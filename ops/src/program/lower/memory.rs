@@ -60,7 +60,7 @@ impl Consumer<'_> {
             let stages = ring.map_or(plan.stages, |ring| ring.map_or(1, |ring| plan.stages_of(&plan.rings[ring])));
             let loader = match plan.staging.loads[&position].loader {
                 Loader::Tma => "by TMA",
-                Loader::Runs(_) => "by TMA where its indices come in runs, and else by cp.async",
+                Loader::Runs(_) => "by TMA, in one copy where its indices come in runs",
                 Loader::Multicast => "by TMA, multicast",
                 Loader::Copy
                     if view.async_vector_len(plan.staging.loads[&position].contiguous)

@@ -75,7 +75,7 @@ fn run_roles(context: Context, block: &Group) {
 fn describe(outline: &Outline, plan: &Plan) {
     let loaders = match () {
         _ if plan.rings.is_empty() => "",
-        _ if plan.staging.has_copies() => ", and 4 more load ahead",
+        _ if plan.staging.takes_warpgroup() => ", and 4 more load ahead",
         _ => ", and one more thread loads ahead",
     };
     let warps = if plan.warps == 1 { "1 warp computes".to_owned() } else { format!("{} warps compute", plan.warps) };

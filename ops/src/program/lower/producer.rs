@@ -20,7 +20,7 @@ impl Producer<'_> {
         let (Context { plan, rings, .. }, replay) = (context, Replay::default());
         let this = Producer { walk: Walk::new(context, &replay), group };
         wait_for_previous_kernel();
-        let takes_part = if plan.staging.has_copies() { true.into() } else { group.elect() };
+        let takes_part = if plan.staging.takes_warpgroup() { true.into() } else { group.elect() };
         trace::when(takes_part.node(), || {
             this.walk.program(|body| {
                 this.walk.slice(body, &plan.dependence, &mut |position| {
@@ -52,7 +52,7 @@ impl Producer<'_> {
                         fetch_runs((outline, load, self.walk.replay), runs, (self.group, stage), stages)
                     }
                     Loader::Multicast => stage.load_for(schedule.cluster.column(), &fetch().view, stages),
-                    Loader::Tma if plan.staging.has_copies() => {
+                    Loader::Tma if plan.staging.takes_warpgroup() => {
                         let source = fetch().view;
                         trace::when(self.group.elect().node(), || stage.load(&source, stages))
                     }

@@ -1,8 +1,8 @@
 //! A gather from pages, whose indices mostly come in runs. A warp looks at one index in each lane: TMA fetches each run that
-//! is whole, and `cp.async` the lines of any other.
+//! is whole in one copy, and any other in shorter ones.
 
 use warploom_codegen::lang::untyped::Untyped;
-use warploom_codegen::lang::{In, Shared, Val, instr, rolled};
+use warploom_codegen::lang::{In, Shared, Val, instr};
 use warploom_codegen::trace::{self, Replay};
 use warploom_macros::device;
 
@@ -10,7 +10,7 @@ use super::fetch::remade;
 use crate::group::{WARP, WARPGROUP};
 use crate::held::{Spread, Step, checked};
 use crate::program::outline::{Outline, Position};
-use crate::program::plan::{Runs, view_of};
+use crate::program::plan::{Runs, SHORTEST_RUN, view_of};
 use crate::{Filling, Group};
 
 /// Starts the copies of the gather at `load`. A warpgroup calls it.
@@ -47,28 +47,33 @@ fn fetch_lines(
     filling: &Filling,
 ) {
     let Runs { mode, len } = runs;
-    let leader = instr::shuffle(source, warp.lane() / len * len);
-    let expected = (leader == view.dim(mode)).select(leader, leader / len * len + warp.lane() % len);
-    let strays = instr::ballot(source != expected);
+    // The lanes whose lines are not where they would be in a run of `len`, and whether a lane's own run has none of those.
+    let strays_of = |len: usize| {
+        let leader = instr::shuffle(source, warp.lane() / len * len);
+        instr::ballot(source != (leader == view.dim(mode)).select(leader, leader / len * len + warp.lane() % len))
+    };
+    let is_whole = |strays: Val<u32>, len: usize, lane: Val<usize>| {
+        (strays >> (lane / len * len) as u32) & (u32::MAX >> (WARP - len)) == 0
+    };
+    let (strays, lines) = (strays_of(len), stage.extents()[mode]);
     for run in 0..WARP / len {
         let (number, first) = (first_line / len + run, instr::shuffle(source, run * len));
-        if number < stage.extents()[mode] / len {
-            if strays & (u32::MAX >> (WARP - len) << (run * len)) == 0 {
-                if instr::elect() {
-                    filling.load_into(&runs.part(view, len, first / len), &runs.part(stage, len, number));
-                }
-            } else {
-                for line in rolled(0..len) {
-                    let source = runs.part(view, 1, instr::shuffle(source, run * len + line));
-                    warp.copy_share_async(&source, &runs.part(stage, 1, number * len + line), 0, 1);
-                }
+        if (number < lines / len) & is_whole(strays, len, (run * len).into()) {
+            if instr::elect() {
+                filling.load_into(&runs.part(view, len, first / len), &runs.part(stage, len, number));
             }
         }
     }
-    // Strays are rare, so this warp hands them to the async proxy, and the warps that compute need no fence.
+    // A run that is broken, as a sequence's last page is, goes in the shortest runs, and what is left of those in lines.
     if strays != 0 {
-        instr::cp_async_commit();
-        instr::cp_async_wait(0);
-        instr::proxy_fence();
+        let line = first_line + warp.lane();
+        let is_left = (line < lines) & !is_whole(strays, len, warp.lane());
+        let is_short_run =
+            if len > SHORTEST_RUN { is_whole(strays_of(SHORTEST_RUN), SHORTEST_RUN, warp.lane()) } else { false };
+        for (len, is_taken) in [(SHORTEST_RUN, is_short_run), (1, !is_short_run)] {
+            if is_left & is_taken & (warp.lane() % len == 0) {
+                filling.load_into(&runs.part(view, len, source / len), &runs.part(stage, len, line / len));
+            }
+        }
     }
 }

@@ -47,7 +47,7 @@ impl Rings {
         let with_pipeline = |(ring, stages): (&plan::Ring, _)| {
             let cluster =
                 if has(&ring.model, Loader::Multicast) { cluster.clone() } else { Cluster::of_one(&cluster.block) };
-            let producers = if plan.staging.has_copies() { WARPGROUP } else { 1 };
+            let producers = if plan.staging.takes_warpgroup() { WARPGROUP } else { 1 };
             Ring { pipeline: Pipeline::across(&cluster, plan.stages_of(ring), producers, plan.warps * WARP), stages }
         };
         Rings { all: plan.rings.iter().zip(stages).map(with_pipeline).collect() }

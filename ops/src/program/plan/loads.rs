@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_codegen::Feature;
+use warploom_codegen::ir::Op;
 use warploom_codegen::lang::untyped::{AnyTensor, Untyped, stand_in_smem};
 use warploom_codegen::lang::{In, Shared, Tensor, Val, require, target};
 use warploom_codegen::trace::{Node, or_fail};
@@ -23,7 +24,8 @@ use crate::record::{Domain, Kind, TileId};
 
 const INDICES_DEPEND: &str = "its indices are not made element by element from `In` tensors and coordinates";
 /// From a warp's lanes down to the lines of a swizzle.
-const RUN_LENS: [usize; 3] = [32, 16, 8];
+const RUN_LENS: [usize; 3] = [32, 16, SHORTEST_RUN];
+pub(crate) const SHORTEST_RUN: usize = 8;
 const MAX_CLUSTER: usize = 8;
 const BAND_ROWS: usize = 16;
 const VECTOR_BITS: usize = 128;
@@ -38,7 +40,7 @@ pub(crate) enum Loader {
     Multicast,
     /// `cp.async`, or loads and stores where the alignment is too poor for it.
     Copy,
-    /// For a gather from pages, TMA or `cp.async` as the indices turn out.
+    /// For a gather from pages, TMA of runs or of single lines, as the indices turn out.
     Runs(Runs),
 }
 
@@ -55,9 +57,12 @@ impl Runs {
         let Kind::Load { indexed_mode: Some(mode), .. } = *outline.kind(load) else { return None };
         let page = view.page_len(mode).filter(|_| outline.shape(outline.inputs(load)[0])[1 - mode] == 1)?;
         let fits = |runs @ &Runs { len, .. }: &Runs| {
+            let can_load = |(lines, number): (usize, usize)| {
+                runs.part(view, lines, 0.into()).tma_obstacle(&runs.part(stage, lines, number.into()), false).is_none()
+            };
             page.is_multiple_of(len)
                 && stage.extents()[mode].is_multiple_of(len)
-                && runs.part(view, len, 0.into()).tma_obstacle(&runs.part(stage, len, 0.into()), false).is_none()
+                && [(len, 0), (1, 1)].into_iter().all(can_load)
         };
         RUN_LENS.map(|len| Runs { mode, len }).into_iter().find(fits).filter(|_| view.contiguous_mode() != Some(mode))
     }
@@ -80,6 +85,8 @@ pub(crate) struct Staged {
 pub(crate) struct Staging {
     /// Whether the plan may use it, and so has a role that loads ahead.
     pub(crate) has_tma: bool,
+    /// Whether the lanes of each warp work out some of the program's scalars together.
+    has_lanes: bool,
     pub(crate) loads: BTreeMap<Position, Staged>,
     /// The tiles that are views of a stage, each with its load and a stand-in for the view.
     views: FxHashMap<TileId, (Position, Shared<Untyped>)>,
@@ -165,7 +172,8 @@ impl Staging {
     ) -> Self {
         let feeding = feeding_products(outline);
         let loops: FxHashSet<_> = outline.dots().filter_map(|dot| outline.sequential_loop_round(dot)).collect();
-        let mut staging = Staging { has_tma, loads: BTreeMap::new(), views: FxHashMap::default() };
+        let has_lanes = outline.positions().any(|position| matches!(outline.op(position), Op::Warp(_)));
+        let mut staging = Staging { has_tma, has_lanes, loads: BTreeMap::new(), views: FxHashMap::default() };
         for position in outline.positions() {
             let (Kind::Load { view, fill, indexed_mode }, &[tile]) =
                 (outline.kind(position), outline.results(position))
@@ -237,7 +245,12 @@ impl Staging {
     }
 
     pub(crate) fn has_copies(&self) -> bool {
-        self.loads.values().any(|load| matches!(load.loader, Loader::Copy | Loader::Runs(_)))
+        self.loads.values().any(|load| load.loader == Loader::Copy)
+    }
+
+    /// Whether one thread is too few to load ahead.
+    pub(crate) fn takes_warpgroup(&self) -> bool {
+        self.has_lanes || self.loads.values().any(|load| matches!(load.loader, Loader::Copy | Loader::Runs(_)))
     }
 
     /// The load whose stage the tile is a view of.

@@ -10,7 +10,7 @@ mod spreads;
 mod stores;
 
 pub(super) use exchanges::{EXCHANGE_BUFFERS, Exchange};
-pub(super) use loads::{Loader, Runs, Staging, derived_view, view_of};
+pub(super) use loads::{Loader, Runs, SHORTEST_RUN, Staging, derived_view, view_of};
 pub(super) use overlap::Overlap;
 pub(super) use products::reads_a_in_place;
 pub(super) use rings::{Batch, Ring, Rotation};
@@ -134,7 +134,11 @@ impl Plan {
         require(split.is_none() || cluster == 1, "splits are hinted, and so are clusters");
 
         let mut batches = rings::batches(outline, &staging, &rotations);
-        let rings = if has_roles { rings::share(outline, &staging, &mut batches, &overlaps) } else { Vec::new() };
+        let rings = if has_roles {
+            rings::share(outline, &staging, &mut batches, &overlaps, !economy.spares_store_buffers)
+        } else {
+            Vec::new()
+        };
         rings::wait_early(outline, &mut batches, &overlaps);
         let streams = rings.iter().any(|ring| ring.is_streamed) || !rotations.is_empty();
         require(streams || hints.stages.is_none(), "stages are hinted, and no load of this program is fetched ahead");
@@ -187,7 +191,8 @@ impl Plan {
     fn bytes(&self) -> (usize, usize) {
         let of = |loads: &[Position]| loads.iter().map(|load| self.staging.loads[load].bytes()).sum::<usize>();
         let of_rings = |streamed: bool| {
-            self.rings.iter().filter(|ring| ring.is_streamed == streamed).map(|ring| of(&ring.model)).sum::<usize>()
+            let bytes = |ring: &Ring| of(&ring.model) * if streamed { 1 } else { self.stages_of(ring) };
+            self.rings.iter().filter(|ring| ring.is_streamed == streamed).map(bytes).sum::<usize>()
         };
         if self.rings.is_empty() {
             let most = |bytes: &mut dyn Iterator<Item = usize>| bytes.max().unwrap_or(0);
@@ -273,7 +278,7 @@ impl Plan {
     }
 
     pub(super) fn stages_of(&self, ring: &Ring) -> usize {
-        if ring.is_streamed { self.stages } else { 1 }
+        if ring.is_streamed { self.stages } else { 1 + usize::from(ring.is_doubled) }
     }
 }
 
@@ -282,7 +287,7 @@ fn is_crowded(products: &FxHashMap<Position, Product>) -> bool {
 }
 
 fn loader_registers(staging: &Staging, products: &FxHashMap<Position, Product>, hints: Hints) -> usize {
-    match staging.has_copies() {
+    match staging.takes_warpgroup() {
         true => LOADER_REGISTERS.1,
         false if can_use(hints, Feature::Wgmma) && is_crowded(products) => LEAST_LOADER_REGISTERS,
         // The code for these targets keeps fewer values in uniform registers. Sums from tensor memory leave none to spare.

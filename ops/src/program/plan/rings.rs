@@ -5,6 +5,7 @@
 
 use rustc_hash::FxHashMap;
 use warploom_codegen::ir::Op;
+use warploom_codegen::lang::target;
 use warploom_codegen::trace::Node;
 
 use super::{Overlap, Staging};
@@ -13,6 +14,8 @@ use crate::program::outline::{Outline, Position};
 use crate::record::Kind;
 
 const SMALL_BYTES: usize = 1 << 10;
+/// A ring of up to one part in so many of shared memory can have a second stage.
+const MAX_DOUBLED_SHARE: usize = 12;
 
 /// Loads of one block that arrive together and are given back together. All its positions are in that block.
 pub(crate) struct Batch {
@@ -28,6 +31,9 @@ pub(crate) struct Ring {
     pub(crate) model: Vec<Position>,
     /// Whether a stage is wanted so soon after the last that one would not do.
     pub(crate) is_streamed: bool,
+    /// Whether it is small, and filled in each turn of an outer loop. With one stage, the loads of the inner loop could not
+    /// start until the turn before had ended.
+    pub(crate) is_doubled: bool,
 }
 
 pub(crate) struct Rotation {
@@ -148,7 +154,13 @@ pub(super) fn batches(outline: &Outline, staging: &Staging, rotations: &[Rotatio
 }
 
 /// Gives each batch a ring, which those that are alike share while their lives do not overlap.
-pub(super) fn share(outline: &Outline, staging: &Staging, batches: &mut [Batch], overlaps: &[Overlap]) -> Vec<Ring> {
+pub(super) fn share(
+    outline: &Outline,
+    staging: &Staging,
+    batches: &mut [Batch],
+    overlaps: &[Overlap],
+    may_double: bool,
+) -> Vec<Ring> {
     let (mut rings, mut ends): (Vec<Ring>, Vec<Position>) = Default::default();
     let stages = |loads: &[Position]| loads.iter().map(|load| &staging.loads[load]).collect::<Vec<_>>();
     for batch in batches {
@@ -161,7 +173,11 @@ pub(super) fn share(outline: &Outline, staging: &Staging, batches: &mut [Batch],
             (0..rings.len()).find(is_free).inspect(|&ring| rings[ring].is_streamed = true).unwrap_or_else(|| {
                 let is_streamed = is_late
                     || outline.loop_round(batch.start()).is_some_and(|outer| is_innermost(outline, staging, outer));
-                rings.push(Ring { model: batch.loads.clone(), is_streamed });
+                let bytes: usize = stages(&batch.loads).iter().map(|staged| staged.bytes()).sum();
+                let is_doubled = may_double
+                    && outline.sequential_loop_round(batch.start()).is_some()
+                    && bytes <= target().max_shared_bytes() / MAX_DOUBLED_SHARE;
+                rings.push(Ring { model: batch.loads.clone(), is_streamed, is_doubled });
                 ends.push(0);
                 rings.len() - 1
             });
