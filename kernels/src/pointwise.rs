@@ -29,15 +29,15 @@ impl PointwiseTile {
 }
 
 /// One block's tile of tensors of one shape.
-pub(crate) struct Place<'a, T> {
-    model: &'a In<T>,
+pub(crate) struct Place<'a, T, R> {
+    model: &'a Tensor<T, Gmem, R>,
     tiling: Tiling,
     number: Val<usize>,
 }
 
-impl<'a, T> Place<'a, T> {
+impl<'a, T, R> Place<'a, T, R> {
     /// Declares the grid.
-    pub(crate) fn new(model: &'a In<T>, tile: PointwiseTile) -> Self {
+    pub(crate) fn new(model: &'a Tensor<T, Gmem, R>, tile: PointwiseTile) -> Self {
         let tiling = Tiling::new(model, model.rank(), &tile.extents[..tile.rank]);
         Place { model, number: grid(tiling.count()), tiling }
     }
@@ -47,5 +47,16 @@ impl<'a, T> Place<'a, T> {
         require_same_shape(self.model, x);
         let tile = self.tiling.tile(x, self.number);
         tile.permuted(&Vec::from_iter((0..tile.rank()).rev()))
+    }
+
+    /// Which elements of the tile lie inside the tensors.
+    pub(crate) fn exists(&self) -> Tile<bool> {
+        let own = self.of(self.model);
+        let shape = full(own.extents(), true);
+        match own.rank() {
+            1 => shape.map_indexed(|[i], _| own.contains(i)),
+            2 => shape.map_indexed(|[i, j], _| own.contains((i, j))),
+            _ => shape.map_indexed(|[i, j, k], _| own.contains((i, j, k))),
+        }
     }
 }

@@ -4,6 +4,8 @@
 //! for the first stages - 1 turns:   start their copies
 //! for each turn:   wait for its copies;  sync;  start those of the turn stages - 1 ahead;  compute
 //! ```
+//!
+//! A group that only moves each stage to its registers can refill it at once, and so keep all the stages on their way.
 
 use warploom_codegen::lang::{Val, instr, require, rolled};
 use warploom_macros::device;
@@ -17,6 +19,8 @@ use crate::{Group, Stage};
 pub struct CopyRing {
     group: Group,
     stages: usize,
+    /// How many turns are staged or on their way between two turns.
+    ahead: usize,
     cursor: Cursor,
 }
 
@@ -25,17 +29,43 @@ impl CopyRing {
     /// Calls `copy` for each of the first `stages - 1` turns, with that turn's number and stage.
     pub fn start(group: &Group, stages: usize, copy: impl Fn(Val<usize>, Stage)) -> Self {
         require(stages > 0, "a ring needs a stage");
-        if stages > 1 {
-            for turn in rolled(0..stages - 1) {
-                copy(turn, Stage::new(turn));
-                instr::cp_async_commit();
-            }
-        }
-        CopyRing { group: group.clone(), stages, cursor: Cursor::new(stages, 0) }
+        CopyRing::with_turns_ahead(group, [stages, stages - 1], copy)
+    }
+
+    /// [`CopyRing::start`] with a turn in every stage, for [`CopyRing::take`].
+    pub fn start_full(group: &Group, stages: usize, copy: impl Fn(Val<usize>, Stage)) -> Self {
+        require(stages > 0, "a ring needs a stage");
+        CopyRing::with_turns_ahead(group, [stages; 2], copy)
+    }
+
+    fn with_turns_ahead(group: &Group, [stages, ahead]: [usize; 2], copy: impl Fn(Val<usize>, Stage)) -> Self {
+        copy_first_turns(ahead, copy);
+        CopyRing { group: group.clone(), stages, ahead, cursor: Cursor::new(stages, 0) }
+    }
+
+    /// Drops the turns that are staged or on their way, and calls `copy` for others as at the start.
+    pub fn restart(&self, copy: impl Fn(Val<usize>, Stage)) {
+        self.drain();
+        self.cursor.rewind();
+        copy_first_turns(self.ahead, copy);
+    }
+
+    /// Waits for this turn's stage and has `read` load it. `copy` is then given the same stage, for the turn that is `stages` ahead.
+    pub fn take<R>(&self, read: impl FnOnce(Stage) -> R, copy: impl FnOnce(Stage)) -> R {
+        require(self.ahead == self.stages, "`take` needs a ring from `start_full`");
+        let (stage, _) = self.cursor.advance();
+        instr::cp_async_wait(self.stages as u32 - 1);
+        self.group.sync();
+        let loaded = read(stage);
+        self.group.sync();
+        copy(stage);
+        instr::cp_async_commit();
+        loaded
     }
 
     /// Waits for this turn's stage and gives it. `copy` is given the free stage, for the turn that is `stages - 1` ahead.
     pub fn next(&self, copy: impl FnOnce(Stage)) -> Stage {
+        require(self.ahead < self.stages, "a ring from `start_full` has no free stage, and goes on by `take`");
         let [current, free] = self.advance();
         // A warp's barrier costs so little that it pays for a second, to have one more stage on its way while it waits.
         let copies_first = self.stages == 1 || self.group.size() == WARP;
@@ -61,7 +91,21 @@ impl CopyRing {
 
     /// Waits for the copies past the last turn, and for the group's reads. The memory is then free.
     pub fn finish(self) {
+        self.drain();
+    }
+
+    fn drain(&self) {
         instr::cp_async_wait(0);
         self.group.sync();
+    }
+}
+
+#[device]
+fn copy_first_turns(count: usize, copy: impl Fn(Val<usize>, Stage)) {
+    if count > 0 {
+        for turn in rolled(0..count) {
+            copy(turn, Stage::new(turn));
+            instr::cp_async_commit();
+        }
     }
 }

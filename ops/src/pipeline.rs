@@ -61,6 +61,11 @@ impl Cursor {
         Cursor { stages, stage, parity }
     }
 
+    /// Goes back to the first stage, with whatever parity.
+    pub(crate) fn rewind(&self) {
+        self.stage.set(0u32);
+    }
+
     /// The place, which it then leaves for the next.
     pub(crate) fn advance(&self) -> (Stage, Val<u32>) {
         self.advance_if(true.into())

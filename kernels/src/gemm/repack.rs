@@ -69,7 +69,7 @@ fn tile_grid([batches, rows, columns]: [Val<usize>; 3], shape: [usize; 2]) -> Co
 #[kernel]
 fn copy_padded<T: Element>(x: In<T>, padded: Out<T>) {
     let transposes = x.contiguous_mode() == Some(x.rank() - 2);
-    let shape = if transposes { [64, 64] } else { [32, 256] };
+    let shape = if transposes { [64, 64] } else { [16, 256] };
     let (block, corner) = (threads(256), tile_grid(sizes(&padded), shape));
     let (source, destination) = (corner.tile(&x, shape), corner.tile(&padded, shape));
     wait_for_previous_kernel();

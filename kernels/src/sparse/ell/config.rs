@@ -3,7 +3,8 @@
 use warploom::{Arch, Feature};
 
 use super::rows;
-use super::stream::{RING_BLOCKS, warp_rows};
+use super::squares::SLOTS;
+use super::stream::warp_rows;
 use crate::GemmConfig;
 
 /// A kernel for the Blocked-ELL product.
@@ -46,8 +47,13 @@ impl EllConfig {
     pub fn candidates(block: usize, arch: Arch) -> Vec<Self> {
         let stream = |warps: usize, n: usize, k: usize, cluster| {
             let side = warp_rows(block);
-            let stages = (SHARED_BYTES - (4 << 10) - warps * RING_BLOCKS * side * side * 2) / (n * k * 2);
+            let stages = (SHARED_BYTES - (4 << 10) - warps * SLOTS * side * side * 2) / (n * k * 2);
             EllConfig::Stream(config([warps * side, n, k], stages, cluster, 16))
+        };
+        // Fewer stages leave room for a warp to fetch several blocks at once.
+        let sparing = |config, stages: usize| match config {
+            EllConfig::Stream(config) => EllConfig::Stream(config.with_stages(config.stages() - stages)),
+            other => other,
         };
         let rows = [64, 128, 32].map(EllConfig::Rows);
         match block {
@@ -69,6 +75,7 @@ impl EllConfig {
             ],
             _ if block.is_multiple_of(32) => vec![
                 stream(8, 128, 128, 2),
+                sparing(stream(8, 128, 128, 2), 1),
                 stream(12, 64, 128, 2),
                 stream(12, 64, 256, 2),
                 stream(12, 64, 256, 1),
@@ -79,7 +86,17 @@ impl EllConfig {
                 swapped(32, 256, 2, 1024),
                 rows[1],
             ],
-            16 => vec![stream(16, 128, 128, 2), stream(8, 256, 64, 2), stream(24, 64, 128, 2), rows[0]],
+            16 => vec![
+                stream(16, 128, 128, 2),
+                stream(16, 128, 256, 2),
+                sparing(stream(16, 128, 128, 2), 1),
+                sparing(stream(16, 128, 128, 2), 2),
+                sparing(stream(16, 128, 64, 2), 1),
+                sparing(stream(16, 128, 64, 2), 3),
+                stream(8, 256, 64, 2),
+                stream(24, 64, 128, 2),
+                rows[0],
+            ],
             _ => rows.into(),
         }
     }

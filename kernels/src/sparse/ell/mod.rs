@@ -5,6 +5,7 @@ mod convert;
 mod format;
 mod gather;
 mod rows;
+mod squares;
 mod stream;
 
 pub use config::EllConfig;

@@ -3,13 +3,14 @@
 //! Fetching the dense operand for each small block would be bound by L2. Here all of a tile's K streams through shared
 //! memory once, for many block rows. Each warp owns one of them, and multiplies its blocks as their columns pass by.
 //!
-//! Scheduled by hand, since the warps of a tile program cannot each follow a row of their own.
+//! Scheduled by hand, since it is 1.3 to 3 times as fast as a tile program, whose warps cannot each follow a row.
 
-use warploom::layout::{Major, Operand};
+use warploom::layout::Operand;
 use warploom::prelude::*;
-use warploom::{Readable, Relay, Tensor, TileScheduler, operand_layout, wait_for_previous_kernel};
+use warploom::{Readable, Relay, Tensor, TileScheduler, target, wait_for_previous_kernel};
 
 use super::EllOperand;
+use super::squares::{MAX_STORED, SLOTS, Squares};
 use crate::GemmConfig;
 use crate::parts::Fusion;
 use crate::sparse::product::{SHAPES, corner};
@@ -17,9 +18,8 @@ use crate::sparse::product::{SHAPES, corner};
 const MAX_WARP_ROWS: usize = 32;
 /// The dense operand passes through the registers this many columns at a time.
 const PART_COLUMNS: usize = 32;
-/// The blocks that a warp has in shared memory or on their way there.
-pub(super) const RING_BLOCKS: usize = 2;
-const MAX_STORED: usize = 1 << 31;
+/// For barriers and indices.
+const SPARE_BYTES: usize = 5 << 10;
 /// The place of the square after the last.
 const NEVER: u32 = u32::MAX;
 
@@ -28,57 +28,11 @@ pub(super) fn warp_rows(block: usize) -> usize {
     block.min(MAX_WARP_ROWS)
 }
 
-/// A warp's stored values, fetched ahead of their use. Unlike a `CopyRing` it can skip turns, and it refills a slot at once.
-struct Ring<T> {
-    warp: Group,
-    rows: In<T>,
-    staged: Shared<T>,
-    /// The first of the squares that are staged or on their way.
-    first: Var<u32>,
-}
-
-#[device]
-impl<T: Element> Ring<T> {
-    fn new(warp: &Group, rows: In<T>, side: usize) -> Self {
-        let staged = warp.smem::<T>(operand_layout::<T>(Major::K, &[side, side, RING_BLOCKS]));
-        let ring = Ring { warp: warp.clone(), rows, staged, first: Var::new(0u32) };
-        ring.restart(0.into());
-        ring
-    }
-
-    fn slot(&self, number: Val<u32>) -> Shared<T> {
-        self.staged.slice((.., .., number % RING_BLOCKS as u32))
-    }
-
-    fn fetch(&self, number: Val<u32>) {
-        let [side, _, _] = self.staged.shape();
-        // The remainder keeps the address in 32 bits.
-        let square = self.rows.tile((side, side), (0, number as usize % (MAX_STORED / side)));
-        self.warp.sync();
-        self.warp.copy_async(&square, &self.slot(number));
-        instr::cp_async_commit();
-    }
-
-    fn restart(&self, number: Val<u32>) {
-        instr::cp_async_wait(0);
-        for ahead in rolled(0..RING_BLOCKS as u32) {
-            self.fetch(number + ahead);
-        }
-    }
-
-    /// Takes the square `number` into registers, and refills its slot.
-    fn take(&self, number: Val<u32>) -> Tile<T> {
-        // Only padding makes a walk skip squares.
-        if number != self.first.get() {
-            self.restart(number);
-        }
-        instr::cp_async_wait(RING_BLOCKS as u32 - 1);
-        self.warp.sync();
-        let square = self.warp.load_operand(Operand::A, &self.slot(number));
-        self.fetch(number + RING_BLOCKS as u32);
-        self.first.set(number + 1);
-        square
-    }
+/// How many squares a warp fetches at once: as many as the stages leave room for, up to rows of 128 bytes.
+fn squares_together(config: GemmConfig, side: usize) -> usize {
+    let [m, n, k] = config.tile();
+    let room = target().max_shared_bytes().saturating_sub(SPARE_BYTES + config.stages() * n * k * size_of::<f16>());
+    1 << (room / (SLOTS * m * side * size_of::<f16>())).clamp(1, 64 / side).ilog2()
 }
 
 #[device]
@@ -158,7 +112,7 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
                 let rows = i * warps + own;
                 // Warps past the last row have no blocks, but still release each stage.
                 let walk = a.row(rows / (size / side), k).walk(&warp, side);
-                let ring = Ring::new(&warp, a.values.tile(side, rows), side);
+                let squares = Squares::new(&warp, a.values.tile(side, rows), side, squares_together(config, side));
                 let sums = warp.accumulator((side, tile_n));
 
                 // In units of `side`: the next square's place in the values, and along K.
@@ -166,9 +120,10 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
                     let (more, (position, offset)) = walk.next();
                     ((position / side) as u32, more.select((offset / side) as u32, NEVER))
                 };
-                // What is stored past the last column may be NaN, which the zeros of B would not cancel.
                 let take = |(position, offset): (Val<u32>, Val<u32>)| {
-                    let (square, columns) = (ring.take(position), k.saturating_sub(offset as usize * side));
+                    let square = squares.take(position);
+                    let columns = k.saturating_sub(offset as usize * side);
+                    // What is stored past the last column may be NaN, which the zeros of B would not cancel.
                     if a.cut_values.is_some() && columns < side {
                         square.assign(&square.map_indexed(|[_, j], value| (j < columns).select(value, T::default())));
                     }
@@ -183,8 +138,16 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
                         if next.1 / per_stage != step {
                             break;
                         }
-                        let (square, column) = (take(next), next.1 % per_stage);
-                        next = advance();
+                        let current: (Val<u32>, Val<u32>) = next;
+                        // Large squares gain from having no branch between their loads and their products.
+                        let advances_first = side == MAX_WARP_ROWS;
+                        if advances_first {
+                            next = advance();
+                        }
+                        let (square, column) = (take(current), current.1 % per_stage);
+                        if !advances_first {
+                            next = advance();
+                        }
                         multiply(&warp, &sums, &square, &stage.of(&b_stages).tile((tile_n, side), (0, column)));
                     }
                     relay.release(stage);
@@ -198,7 +161,7 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
                     multiply(&warp, &sums, &square, &b.tile((tile_n, side), (j, next.1)));
                     next = advance();
                 }
-                instr::cp_async_wait(0);
+                squares.finish();
                 let corner = corner(rows * side, j * tile_n);
                 fusion.apply(&sums, corner, &d).cast::<D>().store(&corner.tile(&d, sums.shape()));
             }

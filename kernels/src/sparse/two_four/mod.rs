@@ -23,8 +23,13 @@ pub fn two_four_candidates(arch: Arch) -> Vec<GemmConfig> {
         GemmConfig::default().with_tile(m, n, k).with_stages(stages).with_cluster(cluster).with_band_rows(band_rows)
     };
     if !arch.has(Feature::Wgmma) {
-        let all =
-            [([128, 128, 64], 4, 1, 8), ([256, 128, 64], 3, 1, 8), ([128, 64, 64], 4, 1, 8), ([64, 64, 128], 3, 1, 16)];
+        let all = [
+            ([128, 128, 64], 3, 1, 8),
+            ([256, 128, 128], 2, 1, 8),
+            ([256, 128, 64], 3, 1, 8),
+            ([128, 64, 64], 4, 1, 8),
+            ([64, 64, 128], 3, 1, 16),
+        ];
         return all.map(config).into();
     }
     let all = [

@@ -82,21 +82,22 @@ pub fn two_four_multistage<T: Element, D: Element, const N: usize>(
     }
 }
 
-/// The words of the rows that a lane speaks for, as `(upper or lower row, instruction along M, word along K)`.
-fn lane_words(metadata: &In<u64>, warp: &Group) -> Fragment<u64> {
+/// Each of four lanes gives a quarter of a word, which covers two instructions. These are a lane's, as `(upper or lower row,
+/// instruction along M, word along K)`.
+fn lane_words(metadata: &In<u64>, warp: &Group) -> Fragment<u16> {
     let [rows, words] = metadata.shape();
-    let layout = Layout::literal(((4, 8), (2, rows / UNIT[0], words)).into(), ((0, 1), (8, UNIT[0], rows)).into());
-    metadata.partition(&layout, warp.thread()).load().reshape((2, rows / UNIT[0], words))
+    let shape = (2, rows / UNIT[0], words);
+    let layout = Layout::col_major((32, shape));
+    metadata.recast::<u16>().partition(&layout, warp.thread()).load().reshape(shape)
 }
 
 /// Adds `a * bᵀ` to a warp's sums.
-fn multiply<T: Element>(warp: &Group, sums: &Tile<f32>, (a, words): (&Shared<T>, &Fragment<u64>), b: &Shared<T>) {
+fn multiply<T: Element>(warp: &Group, sums: &Tile<f32>, (a, words): (&Shared<T>, &Fragment<u16>), b: &Shared<T>) {
     let ([m, n, k], [rows, columns], [_, depth]) = (UNIT, sums.shape(), b.shape());
     let parts = sums.fragment().reshape((4, rows / m, columns / n));
     for slice in 0..depth / k {
-        // Each of four lanes gives a quarter of a word, which covers two instructions.
         let places = |row: usize, i: usize| {
-            let quarter = (words.get((row, i, slice / 2)) >> (warp.thread() % 4 * 16).cast::<u32>()).cast::<u16>();
+            let quarter = words.get((row, i, slice / 2));
             quarter.eq(0).select(FIRST_PLACES, quarter).cast::<u32>()
         };
         let a: Vec<_> = (0..rows / m).map(|i| warp.load_operand(Operand::A, &a.tile((m, k / 2), (i, slice)))).collect();
