@@ -50,11 +50,6 @@ impl EllConfig {
             let stages = (SHARED_BYTES - (4 << 10) - warps * SLOTS * side * side * 2) / (n * k * 2);
             EllConfig::Stream(config([warps * side, n, k], stages, cluster, 16))
         };
-        // Fewer stages leave room for a warp to fetch several blocks at once.
-        let sparing = |config, stages: usize| match config {
-            EllConfig::Stream(config) => EllConfig::Stream(config.with_stages(config.stages() - stages)),
-            other => other,
-        };
         let rows = [64, 128, 32].map(EllConfig::Rows);
         match block {
             _ if rows::shared_bytes(128) > arch.max_shared_bytes() => vec![rows[0], rows[2]],
@@ -75,7 +70,6 @@ impl EllConfig {
             ],
             _ if block.is_multiple_of(32) => vec![
                 stream(8, 128, 128, 2),
-                sparing(stream(8, 128, 128, 2), 1),
                 stream(12, 64, 128, 2),
                 stream(12, 64, 256, 2),
                 stream(12, 64, 256, 1),
@@ -89,10 +83,6 @@ impl EllConfig {
             16 => vec![
                 stream(16, 128, 128, 2),
                 stream(16, 128, 256, 2),
-                sparing(stream(16, 128, 128, 2), 1),
-                sparing(stream(16, 128, 128, 2), 2),
-                sparing(stream(16, 128, 64, 2), 1),
-                sparing(stream(16, 128, 64, 2), 3),
                 stream(8, 256, 64, 2),
                 stream(24, 64, 128, 2),
                 rows[0],

@@ -7,6 +7,7 @@ mod gather;
 mod rows;
 mod squares;
 mod stream;
+mod wide_store;
 
 pub use config::EllConfig;
 pub use convert::{BlockedEll, Keep};

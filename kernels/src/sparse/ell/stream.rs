@@ -7,10 +7,11 @@
 
 use warploom::layout::Operand;
 use warploom::prelude::*;
-use warploom::{Readable, Relay, Tensor, TileScheduler, target, wait_for_previous_kernel};
+use warploom::{Readable, Relay, Tensor, TileScheduler, wait_for_previous_kernel};
 
 use super::EllOperand;
-use super::squares::{MAX_STORED, SLOTS, Squares};
+use super::squares::{MAX_STORED, Squares};
+use super::wide_store::store_wide;
 use crate::GemmConfig;
 use crate::parts::Fusion;
 use crate::sparse::product::{SHAPES, corner};
@@ -18,21 +19,12 @@ use crate::sparse::product::{SHAPES, corner};
 const MAX_WARP_ROWS: usize = 32;
 /// The dense operand passes through the registers this many columns at a time.
 const PART_COLUMNS: usize = 32;
-/// For barriers and indices.
-const SPARE_BYTES: usize = 5 << 10;
 /// The place of the square after the last.
 const NEVER: u32 = u32::MAX;
 
 /// The side of the squares that a warp multiplies.
 pub(super) fn warp_rows(block: usize) -> usize {
     block.min(MAX_WARP_ROWS)
-}
-
-/// How many squares a warp fetches at once: as many as the stages leave room for, up to rows of 128 bytes.
-fn squares_together(config: GemmConfig, side: usize) -> usize {
-    let [m, n, k] = config.tile();
-    let room = target().max_shared_bytes().saturating_sub(SPARE_BYTES + config.stages() * n * k * size_of::<f16>());
-    1 << (room / (SLOTS * m * side * size_of::<f16>())).clamp(1, 64 / side).ilog2()
 }
 
 #[device]
@@ -112,7 +104,7 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
                 let rows = i * warps + own;
                 // Warps past the last row have no blocks, but still release each stage.
                 let walk = a.row(rows / (size / side), k).walk(&warp, side);
-                let squares = Squares::new(&warp, a.values.tile(side, rows), side, squares_together(config, side));
+                let squares = Squares::new(&warp, a.values.tile(side, rows), side);
                 let sums = warp.accumulator((side, tile_n));
 
                 // In units of `side`: the next square's place in the values, and along K.
@@ -163,7 +155,8 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
                 }
                 squares.finish();
                 let corner = corner(rows * side, j * tile_n);
-                fusion.apply(&sums, corner, &d).cast::<D>().store(&corner.tile(&d, sums.shape()));
+                let result = fusion.apply(&sums, corner, &d).cast::<D>();
+                store_wide(&warp, &sums, &result, &corner.tile(&d, sums.shape()));
             }
         });
     });
