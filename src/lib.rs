@@ -15,7 +15,7 @@ pub use warploom_macros::*;
 pub use warploom_ops::*;
 pub use warploom_runtime::{
     Allocator, Argument, Borrowed, BorrowedMut, Buffer, Bundle, BundleCall, Call, Constant, Device, DeviceTensor,
-    Error, Extents, Failure, Kernel, LoadedBundle, Loan, Passes, Prepared, Result, Revision, Specialized, View,
+    Error, Extents, Failure, Graph, Kernel, LoadedBundle, Loan, Passes, Prepared, Result, Revision, Specialized, View,
     ViewMut, cache, nvrtc, tune,
 };
 
@@ -75,6 +75,8 @@ mod manual {
     struct Quantized;
     #[doc = include_str!("../docs/runtime.md")]
     struct Runtime;
+    #[doc = include_str!("../docs/serving.md")]
+    struct Serving;
     #[doc = include_str!("../docs/targets.md")]
     struct Targets;
     #[doc = include_str!("../docs/tensors.md")]

@@ -28,6 +28,8 @@ pub struct View {
     pub extents: Vec<u64>,
     /// In elements.
     pub strides: Vec<u64>,
+    /// Whether the previous kernel cannot be writing it, so that it may be read before the wait for that kernel.
+    pub is_settled: bool,
 }
 
 /// The run-time fields of a tensor map, innermost mode first.

@@ -154,6 +154,12 @@ impl Pipeline {
         instr::tma_prefetch(&source, &destination);
     }
 
+    /// Starts a TMA load for the ring's very first lap, before its turn at [`Pipeline::produce`], which must then pass it to
+    /// [`Filling::load_unless`]. A settled tensor may be loaded so before `wait_for_previous_kernel`.
+    pub fn load_early<T, A: Readable>(&self, turn: Val<usize>, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
+        instr::tma_load(source, &last_mode_at(stages, turn), &self.full.at(turn));
+    }
+
     /// [`Pipeline::produce`] for a ring of accumulators in tensor memory: the stage is handed over once the products
     /// that `multiply` starts are complete.
     pub fn produce_in_tmem(&self, multiply: impl FnOnce(Stage)) {
@@ -252,6 +258,14 @@ impl Filling {
     /// Copies `source` into this stage of `stages` with TMA.
     pub fn load<T, A: Readable>(&self, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
         self.load_into(source, &self.stage.of(stages));
+    }
+
+    /// [`Filling::load`], unless [`Pipeline::load_early`] has started it.
+    pub fn load_unless<T, A: Readable>(&self, is_started: Val<bool>, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
+        let full = self.expect(bytes_of(source));
+        if !is_started {
+            instr::tma_load(source, &self.stage.of(stages), full);
+        }
     }
 
     /// [`Filling::load`] into a part of the stage.

@@ -58,6 +58,9 @@ pub(crate) enum Kind {
     Sort {
         mode: usize,
     },
+    Deinterleave {
+        mode: usize,
+    },
     Reindex(Vec<Option<usize>>),
     Window {
         origin: Vec<usize>,

@@ -41,7 +41,9 @@ pub enum Error {
     #[error("{0}")]
     Driver(String),
     /// A frozen device was asked for a kernel that it would have to compile.
-    #[error("kernel `{0}` is not compiled, and the device is frozen\n  help: prepare it first, or load a bundle")]
+    #[error(
+        "kernel `{0}` is not compiled, and the device is frozen\n  help: warm or prepare it first, or load a bundle"
+    )]
     Frozen(String),
     /// A bundle cannot be saved, opened or loaded.
     #[error("{0}")]

@@ -9,7 +9,6 @@ use crate::device::{Backend, Loaded};
 use crate::error::ensure;
 use crate::kernel::{Arguments, Kernel};
 use crate::tensor::RawTensor;
-use crate::tune::intercept::{self, Code};
 use crate::{Call, Device, Error, Result};
 
 /// A kernel that is ready to launch. [`Call::prepare`] makes it; it is `Send + Sync`, and cheap to clone.
@@ -67,8 +66,7 @@ impl Prepared {
             }
         }
         // SAFETY: the device, the instantiation and the facts have just been compared.
-        let run = |arguments: &Arguments<'_>| unsafe { device.run(&self.loaded, arguments) };
-        intercept::launch(device, Code::Kernel(kernel), &arguments, run)
+        device.dispatch(kernel, &arguments, |arguments| unsafe { device.run(&self.loaded, arguments) })
     }
 
     /// The driver's handle to the function, unless this is the emulator.

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use crate::settled::Time;
+
 /// Where a tensor starts, and the state of its memory between two writes. See
 /// [`DeviceTensor::revision`](crate::DeviceTensor::revision).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,6 +17,8 @@ pub struct Revision {
 pub(crate) struct Revisions {
     number: AtomicU64,
     has_unseen_writes: AtomicBool,
+    /// Of the last kernel that wrote it.
+    pub last_write: Time,
 }
 
 impl Revisions {

@@ -87,8 +87,9 @@ fn a_description_that_is_not_ours_is_never_replaced() {
 fn the_first_version_still_opens() {
     let bundle = Bundle::open(first_version().path()).unwrap();
     assert_eq!(bundle.kernels().collect::<Vec<_>>(), [("axpy", Arch::Sm90)]);
+    let emulator = Device::emulator(Arch::Sm90);
     // SAFETY: the bundle is the project's own.
-    let refusal = unsafe { bundle.load(&Device::emulator(Arch::Sm90)) }.unwrap_err();
+    let refusal = unsafe { bundle.load(&emulator) }.unwrap().call("axpy").launch(&emulator).unwrap_err();
     assert!(refusal.to_string().contains("emulator"));
 }
 

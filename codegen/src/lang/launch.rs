@@ -188,8 +188,8 @@ pub fn hint(hints: Hints) {
 }
 
 /// Lets everything before this line overlap the end of the stream's previous kernel, and the next kernel's start
-/// overlap this one likewise (programmatic dependent launch). Before it, global memory may only be prefetched.
-/// Each role may call it at a place of its own. Before Hopper it does nothing.
+/// overlap this one likewise (programmatic dependent launch). Before it, global memory may only be prefetched, but a tensor
+/// that the host found settled may be read. Each role may call it at a place of its own. Before Hopper it does nothing.
 #[track_caller]
 pub fn wait_for_previous_kernel() {
     if target().has(Feature::DependentLaunch) {

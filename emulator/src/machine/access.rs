@@ -89,7 +89,9 @@ impl Turn<'_, '_> {
     pub fn record(&mut self, place: Place, range: Range<u64>, stamp: Stamp, clocks: &[Clock]) -> Result<(), Finding> {
         let (shadow, is_shared) = match place {
             Place::Shared { rank, .. } => (&mut self.cluster.blocks[rank].shared.shadow, true),
-            Place::Global(_) if self.warp().is_early => return Err(self.too_early(place, range.start, &stamp)),
+            Place::Global(buffer) if self.warp().is_early && !self.device.buffers[buffer.index()].view.is_settled => {
+                return Err(self.too_early(place, range.start, &stamp));
+            }
             Place::Global(buffer) => {
                 self.device.changes += u64::from(stamp.act.writes() && stamp.act.atomic_scope().is_none());
                 (&mut self.device.allocations[self.device.buffers[buffer.index()].view.allocation].shadow, false)

@@ -5,6 +5,7 @@
 mod coalesce;
 mod convert;
 mod memory;
+mod pairs;
 mod product;
 mod reduce;
 mod scan;

@@ -183,6 +183,19 @@ impl AnyTile {
         }
     }
 
+    /// See [`Held::deinterleaved`].
+    #[track_caller]
+    pub(crate) fn deinterleaved(&self, mode: usize) -> Vec<AnyTile> {
+        self.require_mode(mode);
+        let mut shape = self.shape().to_vec();
+        require(shape[mode].is_multiple_of(2), format_args!("mode {mode} of the shape {shape:?} has no even extent"));
+        shape[mode] /= 2;
+        match self {
+            AnyTile::Held(tile) => all_held(tile.deinterleaved(mode)),
+            AnyTile::Symbol(symbol) => recorded(Kind::Deinterleave { mode }, &[symbol], &[symbol.ty; 2], &shape),
+        }
+    }
+
     /// The elements of a window, leftmost mode fastest.
     #[track_caller]
     pub(crate) fn elements(&self, origin: Vec<usize>, shape: &[usize]) -> Vec<Node> {

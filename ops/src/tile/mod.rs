@@ -134,6 +134,14 @@ impl<T> Tile<T> {
         require(exists, format_args!("a tile of shape {whole:?} has no part of shape {shape:?} at {coord:?}"));
         self.derived(self.any.window(coord.iter().zip(&shape).map(|(index, extent)| index * extent).collect(), &shape))
     }
+
+    /// The elements at the even coordinates along `mode`, and those at the odd ones, as new tiles of half the extent.
+    #[track_caller]
+    pub fn deinterleaved(&self, mode: usize) -> [Self; 2] {
+        let _call = enter();
+        let mut halves = self.any.deinterleaved(mode);
+        [(); 2].map(|()| Tile::of(halves.remove(0)))
+    }
 }
 
 impl<T: Element> Tile<T> {

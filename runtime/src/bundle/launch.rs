@@ -9,9 +9,10 @@ use warploom_layout::{DType, Element};
 
 use super::{Bundle, Exported};
 use crate::cuda::{Gpu, Lane, Module};
-use crate::device::Backend;
+use crate::device::{Backend, warm};
 use crate::error::ensure;
 use crate::kernel::{Access, Arguments};
+use crate::lock::lock;
 use crate::plan::Plan;
 use crate::prepared::shortfall;
 use crate::tune::intercept::{self, Code};
@@ -19,7 +20,8 @@ use crate::{Device, DeviceTensor, Error, Result};
 
 /// The kernels of a [`Bundle`] that are loaded on one GPU. It is `Send + Sync`.
 pub struct LoadedBundle {
-    gpu: Arc<Gpu>,
+    /// The emulator has none.
+    gpu: Option<Arc<Gpu>>,
     modules: Vec<(String, Module, blake3::Hash)>,
 }
 
@@ -28,14 +30,20 @@ impl Bundle {
     /// loaded as long as its context, so do it once.
     ///
     /// From then on, an ordinary call that specialises to one of them runs it with no NVRTC, on any stream of the GPU.
-    /// The result also launches them by name.
+    /// The result also launches them by name. The emulator runs no machine code, but a frozen one then takes the same calls.
     ///
     /// # Safety
     ///
     /// A bundle is machine code. Its files must be as [`Bundle::save`] wrote them: `open` checks the cubins
     /// against their checksums, but the description only for being well formed.
     pub unsafe fn load(&self, device: &Device) -> Result<LoadedBundle> {
-        let gpu = &lane_of(device)?.gpu;
+        let gpu = match &device.backend {
+            Backend::Cuda(lane) => &lane.gpu,
+            Backend::Emulator(emulator) => {
+                lock(&emulator.bundled).extend(self.kernels.iter().map(|kernel| kernel.digest));
+                return Ok(LoadedBundle { gpu: None, modules: Vec::new() });
+            }
+        };
         let mut modules = Vec::new();
         let runs = |kernel: &&Exported| {
             gpu.card.known_arch().is_some_and(|own| kernel.arch.runs_on(own))
@@ -57,7 +65,7 @@ impl Bundle {
                 gpu.card
             )));
         }
-        Ok(LoadedBundle { gpu: gpu.clone(), modules })
+        Ok(LoadedBundle { gpu: Some(gpu.clone()), modules })
     }
 }
 
@@ -130,12 +138,16 @@ impl<'a> BundleCall<'a> {
     pub fn launch(self, device: &Device) -> Result<()> {
         let Self { bundle, name, given } = self;
         let lane = lane_of(device)?;
-        ensure!(Arc::ptr_eq(&lane.gpu, &bundle.gpu), "the bundle was loaded on another device or context");
+        let is_here = bundle.gpu.as_ref().is_some_and(|gpu| Arc::ptr_eq(&lane.gpu, gpu));
+        ensure!(is_here, "the bundle was loaded on another device or context");
         let mut refusal = None;
         for (_, module, digest) in bundle.named(name).filter(|(_, module, _)| given.misfit(&module.plan).is_none()) {
             device.ensure_usable(&module.plan, &given.arguments)?;
-            // SAFETY: the arguments are reachable, and have the types, access and facts that the plan states.
-            let run = |arguments: &Arguments<'_>| unsafe { lane.launch(module, arguments) };
+            let run = |arguments: &Arguments<'_>| match warm::is_active() {
+                true => Ok(()),
+                // SAFETY: the arguments are reachable, and have the types, access and facts that the plan states.
+                false => unsafe { lane.launch(module, arguments) },
+            };
             match intercept::launch(device, Code::Loaded(&module.plan, *digest), &given.arguments, run) {
                 Err(error @ Error::Requirement(_)) => refusal = Some(error),
                 outcome => return outcome,

@@ -5,14 +5,15 @@ mod launch;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use launch::{BundleCall, LoadedBundle};
 use warploom_codegen::Arch;
 
 use crate::error::ensure;
+use crate::parallel::on_every_core;
 use crate::plan::Plan;
-use crate::{Error, Result, Specialized};
+use crate::{Device, Error, Result, Specialized};
 
 /// Machine code for chosen specialisations and architectures, with all that launching it takes.
 ///
@@ -43,8 +44,12 @@ impl Bundle {
     /// A launch by name takes the first kernel of that name that fits the GPU and the tensors, from the
     /// nearest architecture. So add the most specialised first, and give kernels with different constants different names.
     pub fn add(&mut self, name: &str, kernel: &Specialized) -> Result<()> {
+        self.add_compiled(name, kernel, kernel.compile()?.cubin().into())
+    }
+
+    fn add_compiled(&mut self, name: &str, kernel: &Specialized, cubin: Arc<[u8]>) -> Result<()> {
         ensure!(self.kernels.len() < files::MAX_KERNELS, "a bundle holds at most {} kernels", files::MAX_KERNELS);
-        let (arch, digest, cubin) = (kernel.arch(), kernel.digest(), kernel.compile()?.cubin().into());
+        let (arch, digest) = (kernel.arch(), kernel.digest());
         if !self.kernels.iter().any(|kept| kept.digest == digest && kept.name == name) {
             self.kernels.push(Exported { name: name.into(), arch, digest, cubin, plan: kernel.plan.clone() });
         }
@@ -70,6 +75,27 @@ impl Bundle {
         let folder = folder.as_ref();
         let failure = |cause| Error::Bundle(format!("cannot open the bundle in {folder:?}: {cause}"));
         Ok(Self { kernels: files::read(folder).map_err(failure)? })
+    }
+}
+
+impl Device {
+    /// Runs `work`, and gives a bundle of every kernel that was launched, captured or [warmed](Device::warm) meanwhile, by any
+    /// thread on any stream of this GPU. Each is under its function's name.
+    ///
+    /// Once that is [loaded](Bundle::load), the same work runs on a [`frozen`](Device::frozen) device, with no NVRTC.
+    pub fn record(&self, work: impl FnOnce() -> Result<()>) -> Result<Bundle> {
+        let kernels: Vec<_> = self.kernels_used_by(work)?.into_iter().map(|code| (code, OnceLock::new())).collect();
+        on_every_core(
+            |(code, cubin): &(Specialized, OnceLock<Arc<[u8]>>)| {
+                code.compile().map(|it| _ = cubin.set(it.cubin().into()))
+            },
+            |jobs| kernels.iter().try_for_each(|kernel| jobs.send(kernel).map_err(Error::argument)),
+        )?;
+        let mut bundle = Bundle::new();
+        for (code, cubin) in kernels.iter().filter_map(|(code, cubin)| Some((code, cubin.get()?))) {
+            bundle.add_compiled(code.name(), code, cubin.clone())?;
+        }
+        Ok(bundle)
     }
 }
 

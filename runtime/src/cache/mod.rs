@@ -1,11 +1,13 @@
 //! Compiled kernels on disk, so that only the first process to need one waits for NVRTC.
 //!
 //! The key is a hash of the source, the options, the architecture and NVRTC's release, so an entry cannot go stale.
+//! The lines of the Rust source are no part of it, and are written into the machine code on its way out.
 //! Any number of processes may share a directory. Trouble with it only costs speed: a damaged entry is a miss, and a
 //! failed write is logged through `tracing`.
 
 mod dump;
 mod entry;
+mod lines;
 mod settings;
 mod store;
 
@@ -16,6 +18,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
 use crate::nvrtc::{self, Compiled};
 use entry::Key;
+use lines::Lines;
 pub use settings::directory;
 pub(crate) use settings::path_from;
 use store::Store;
@@ -86,12 +89,20 @@ impl Cache {
     #[doc(hidden)]
     pub fn compile(&self, name: &str, source: &str, arch: &str) -> Result<Compiled, nvrtc::Error> {
         let _span = tracing::info_span!("compile", kernel = name, arch).entered();
-        let key = Key::new(source, arch, nvrtc::toolchain_named(arch)?);
+        let toolchain = nvrtc::toolchain_named(arch)?;
+        let compile = |source: &str| self.compile_once(Key::new(source, arch, toolchain), source, arch);
+        // An error must name the true lines, so what fails is compiled again as it is.
+        let outcome =
+            through_stand_in_lines(source, arch, |text| compile(text).ok()).map_or_else(|| compile(source), Ok);
+        dump::write(name, || Key::new(source, arch, toolchain), source, &outcome);
+        outcome
+    }
+
+    fn compile_once(&self, key: Key, source: &str, arch: &str) -> Result<Compiled, nvrtc::Error> {
         let in_flight = || self.in_flight.lock().unwrap_or_else(PoisonError::into_inner);
         let shared = Arc::clone(in_flight().entry(key).or_default());
         let outcome = shared.get_or_init(|| {
             let outcome = self.read(key).map_or_else(|| self.compile_and_write(key, source, arch), Ok);
-            dump::write(name, key, source, &outcome);
             in_flight().remove(&key);
             outcome
         });
@@ -101,7 +112,9 @@ impl Cache {
     /// The stored code, if there is any. This never compiles, and does not load NVRTC.
     #[doc(hidden)]
     pub fn lookup(&self, source: &str, arch: &str) -> Result<Option<Compiled>, nvrtc::Error> {
-        Ok(self.read(Key::new(source, arch, nvrtc::toolchain_named(arch)?)))
+        let toolchain = nvrtc::toolchain_named(arch)?;
+        let read = |source: &str| self.read(Key::new(source, arch, toolchain));
+        Ok(through_stand_in_lines(source, arch, read).or_else(|| read(source)))
     }
 
     fn read(&self, key: Key) -> Option<Compiled> {
@@ -155,4 +168,11 @@ impl Cache {
     pub fn clear(&self) -> Result<Usage, Error> {
         self.store.as_ref().map_or(Ok(Usage::default()), Store::clear)
     }
+}
+
+/// What `get` gives for the source with stand-ins for its lines, with the true ones put back. PTX is left as it is.
+fn through_stand_in_lines(source: &str, arch: &str, get: impl FnOnce(&str) -> Option<Compiled>) -> Option<Compiled> {
+    let (text, lines) = arch.starts_with("sm_").then(|| Lines::take_from(source))??;
+    let compiled = get(&text)?;
+    Some(Compiled::new(&lines.restored_in(compiled.cubin())?, None, compiled.log()))
 }

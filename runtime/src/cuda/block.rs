@@ -9,6 +9,7 @@ use super::Gpu;
 use super::capture::{BesideCapture, at_once};
 use super::order::{Order, Purpose};
 use super::stream::User;
+use crate::capturing::Queueing;
 use crate::driver::{During, describe};
 use crate::lock::lock;
 use crate::revision::Revisions;
@@ -87,6 +88,7 @@ impl Block {
     }
 
     fn release(&self) -> Result<()> {
+        let _queueing = Queueing::begin();
         match &self.owner {
             Owner::Us(gpu) => {
                 let users = if self.is_idle.load(Relaxed) { Vec::new() } else { self.order.last_users() };
@@ -138,6 +140,7 @@ impl Unused {
 pub(super) fn free_deferred() -> bool {
     let is_any = IS_ANY_DEFERRED.load(Relaxed) && IS_ANY_DEFERRED.swap(false, Relaxed);
     if is_any {
+        let _queueing = Queueing::begin();
         let deferred = std::mem::take(&mut *lock(&DEFERRED));
         deferred.into_iter().map(Unused::free).for_each(log);
     }

@@ -4,18 +4,20 @@ use std::sync::{Arc, Mutex, Weak};
 
 use cudarc::driver::{CudaContext, CudaStream};
 
-use super::block::{self, Block};
+use super::block::{self, Block, Owner};
 use super::capture::is_capturing;
 use super::failure_words::FailureWords;
 use super::graph::{self, Graph};
 use super::order::Purpose;
 use super::scratch::Scratch;
-use super::stream::{account, is_per_thread};
+use super::stream::{account, identity, is_per_thread};
 use super::{Allocation, Gpu, Module};
+use crate::capturing::{self, CANNOT_WAIT, Queueing};
 use crate::driver::During;
 use crate::error::ensure;
 use crate::lock::lock;
 use crate::memory::Memory;
+use crate::settled::Time;
 use crate::tensor::{Origin, RawTensor};
 use crate::{Allocator, Loan, Result};
 
@@ -23,6 +25,7 @@ pub(crate) struct Lane {
     pub(super) scratch: Mutex<Scratch>,
     /// `None` for the handle that is another stream on each thread.
     words: Option<Arc<FailureWords>>,
+    pub(super) latest_launch: Time,
     pub allocator: Option<Box<dyn Allocator>>,
     pub stream: Arc<CudaStream>,
     pub gpu: Arc<Gpu>,
@@ -33,7 +36,7 @@ impl Lane {
         let gpu = Gpu::of(stream.context())?;
         gpu.ledger.open(&stream, false);
         let words = (!is_per_thread(&stream)).then(|| gpu.ledger.words(account(&stream))).transpose()?;
-        Ok(Lane { scratch: Mutex::default(), words, allocator: None, stream, gpu })
+        Ok(Lane { scratch: Mutex::default(), words, latest_launch: Time::default(), allocator: None, stream, gpu })
     }
 
     pub fn on_new_stream(context: &Arc<CudaContext>) -> Result<Lane> {
@@ -48,13 +51,21 @@ impl Lane {
         self.stream.context().bind_to_thread().during("binding the context")
     }
 
+    #[inline]
+    fn begin_queueing(&self) -> Result<Queueing> {
+        let queueing = Queueing::begin();
+        capturing::ensure_admits(identity(&self.stream))?;
+        self.bind().map(|()| queueing)
+    }
+
     pub fn is_capturing(&self) -> Result<bool> {
         self.bind()?;
         is_capturing(&self.stream)
     }
 
     pub(super) fn ensure_may_wait(&self) -> Result<()> {
-        ensure!(!self.is_capturing()?, "a stream cannot be waited for or read from while a graph is captured on it");
+        capturing::ensure_admits(identity(&self.stream))?;
+        ensure!(!self.is_capturing()?, "{CANNOT_WAIT}");
         Ok(())
     }
 
@@ -86,13 +97,15 @@ impl Lane {
     }
 
     pub fn allocate(&self, bytes: usize, zeroed: bool) -> Result<Allocation> {
-        let loan = self.allocator.as_ref().map(|allocator| allocator.allocate(bytes)).transpose()?;
+        // An allocator would not know of our own capture, and would lend the memory again while the graph uses it.
+        let allocator = self.allocator.as_ref().filter(|_| !capturing::is_on_this_thread());
+        let loan = allocator.map(|allocator| allocator.allocate(bytes)).transpose()?;
         self.allocate_from(loan.flatten(), bytes, zeroed)
     }
 
     /// With no loan, the memory is our own.
     pub(super) fn allocate_from(&self, loan: Option<Loan>, bytes: usize, zeroed: bool) -> Result<Allocation> {
-        self.bind()?;
+        let _queueing = self.begin_queueing()?;
         let allocation = match (loan, Graph::on(&self.gpu, &self.stream)?) {
             (Some(loan), graph) => {
                 let block = Block::lent(&self.stream, loan, bytes, graph.map(|graph| graph.capture));
@@ -141,6 +154,14 @@ impl Lane {
         }
     }
 
+    /// Only the writes of our own memory are all seen, and only on a handle that is one stream.
+    pub fn is_settled(&self, tensor: &RawTensor) -> bool {
+        let Some(Memory::Cuda(Allocation { block, .. })) = tensor.memory() else { return false };
+        matches!(block.owner, Owner::Us(_))
+            && !is_per_thread(&self.stream)
+            && block.revisions.last_write.is_no_later_than(&self.latest_launch)
+    }
+
     /// Makes later work on this stream wait for whichever stream last wrote a reachable tensor.
     pub fn follow(&self, tensor: &RawTensor) -> Result<()> {
         self.queue([(tensor, Purpose::Read)].into_iter(), |_| Ok(()))
@@ -159,7 +180,7 @@ impl Lane {
             Memory::Emulated(_) => None,
         });
         let (stream, ledger) = (&self.stream, &self.gpu.ledger);
-        self.bind()?;
+        let _queueing = self.begin_queueing()?;
         blocks.clone().try_for_each(|(block, purpose)| block.order.claim(stream, purpose, ledger))?;
         // Only now, since a claim may have drawn the stream into another's capture.
         let graph = Graph::on(&self.gpu, stream)?;

@@ -11,11 +11,11 @@ use super::module::with_config;
 use super::order::Purpose;
 use super::scratch::LEAST_COUNTER_BYTES;
 use super::{Lane, Module, tensor_map};
-use crate::Result;
 use crate::driver::describe;
 use crate::kernel::Arguments;
 use crate::lock::lock;
 use crate::plan::{Parameter, Values};
+use crate::{Result, settled};
 
 type Addresses = SmallVec<[u64; 32]>;
 
@@ -34,8 +34,12 @@ impl Lane {
         let purposes = plan.tensors.iter().map(|it| if it.writable { Purpose::Compute } else { Purpose::Read });
         let uses = arguments.tensors.iter().copied().zip(purposes).chain(supplied.map(|it| (it, Purpose::Overwrite)));
         let supplied = supplied.map(|scratch| scratch.address);
-        // SAFETY: the memory is claimed, and the rest is the caller's promise.
-        self.queue(uses, |graph| unsafe { self.launch_claimed(module, arguments, &values, supplied, graph) })
+        self.queue(uses, |graph| {
+            // SAFETY: the memory is claimed, and the rest is the caller's promise.
+            let launch = || unsafe { self.launch_claimed(module, arguments, &values, supplied, graph) };
+            // A captured launch may never run.
+            settled::timed(graph.is_none().then_some(&self.latest_launch), arguments.last_writes(), launch)
+        })
     }
 
     /// # Safety

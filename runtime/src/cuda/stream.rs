@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use cudarc::driver::CudaStream;
 
 use super::capture::{BesideCapture, is_capturing};
-use crate::Result;
 use crate::driver::During;
 use crate::lock::lock;
+use crate::{Result, capturing};
 
 /// The handle that means a different stream on each thread.
 const PER_THREAD_STREAM: usize = 2;
@@ -75,9 +75,9 @@ impl User {
     }
 
     /// Makes later work on `next` wait for the work that this user has so far. If only this one is capturing, `next`
-    /// joins its capture.
+    /// joins its capture, unless that is one of our own.
     pub fn precede(&self, next: &User) -> Result<()> {
-        if self.identity == next.identity {
+        if self.identity == next.identity || capturing::is_claimed(self.identity) {
             Ok(())
         } else if self.is_out_of_reach() {
             self.stream.context().synchronize().during(ORDERING)

@@ -6,6 +6,7 @@ use super::Lane;
 use super::mailbox::Mailbox;
 use super::order::Purpose;
 use crate::Result;
+use crate::capturing::CANNOT_UPLOAD;
 use crate::driver::During;
 use crate::error::ensure;
 use crate::lock::lock;
@@ -98,7 +99,7 @@ impl Lane {
 
     /// Overwrites the start of what a reachable tensor spans.
     pub fn write(&self, tensor: &RawTensor, bytes: &[u8]) -> Result<()> {
-        ensure!(!self.is_capturing()?, "a graph cannot capture an upload; upload first, or between replays");
+        ensure!(!self.is_capturing()?, "{CANNOT_UPLOAD}");
         if bytes.is_empty() {
             return Ok(());
         }

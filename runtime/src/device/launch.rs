@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use warploom_codegen::Arch;
 
-use super::{Backend, Device};
+use super::{Backend, Device, warm};
 use crate::cuda::{self, Gpu};
 use crate::error::ensure;
 use crate::kernel::{Arguments, Entry, Kernel, Specialized};
@@ -54,10 +54,21 @@ impl Device {
     pub(crate) fn launch(&self, kernel: &dyn Kernel) -> Result<()> {
         let mut arguments = Arguments::new();
         kernel.bind(&mut arguments);
-        intercept::launch(self, Code::Kernel(kernel), &arguments, |arguments| {
-            let loaded = self.load(kernel, arguments)?;
-            // SAFETY: it was found on this device, under the key of these arguments.
-            unsafe { self.run(&loaded, arguments) }
+        // SAFETY: it is found on this device, under the key of these arguments.
+        self.dispatch(kernel, &arguments, |arguments| unsafe { self.run(&self.load(kernel, arguments)?, arguments) })
+    }
+
+    /// Has `run` make a launch, unless the tuner or a dry run holds it back.
+    #[inline]
+    pub(crate) fn dispatch(
+        &self,
+        kernel: &dyn Kernel,
+        arguments: &Arguments<'_>,
+        run: impl Fn(&Arguments<'_>) -> Result<()>,
+    ) -> Result<()> {
+        intercept::launch(self, Code::Kernel(kernel), arguments, |arguments| {
+            self.note_use(kernel, arguments)?;
+            if warm::is_active() { self.warm_kernel(kernel, arguments) } else { run(arguments) }
         })
     }
 
@@ -78,22 +89,28 @@ impl Device {
     #[cold]
     fn load_new(&self, kernel: &dyn Kernel, arguments: &Arguments<'_>) -> Result<Loaded> {
         match &self.backend {
-            Backend::Cuda(lane) => {
-                let specialized = self.specialize(kernel)?;
-                let digest = specialized.digest();
-                let cubin = self.cubin(&lane.gpu, &specialized, digest)?;
-                self.remember_outline(kernel.name(), arguments, digest, specialized.plan.clone())?;
-                let plan = cuda::crowded_as(&specialized.plan, self.arch, lane.gpu.arch);
-                // SAFETY: the cubin was compiled from the source that goes with the plan.
-                let load = || unsafe { cuda::Module::load(&lane.gpu, plan, &cubin) };
-                lane.gpu.target(self.arch).kernels.insert(kernel.name(), arguments, load).map(Loaded::Cuda)
+            Backend::Cuda(lane) => self.install(&lane.gpu, &self.specialize(kernel)?, arguments),
+            Backend::Emulator(emulator)
+                if self.is_frozen && !lock(&emulator.bundled).contains(&self.specialize(kernel)?.digest()) =>
+            {
+                Err(Error::Frozen(kernel.name().into()))
             }
-            Backend::Emulator(_) if self.is_frozen => Err(Error::Frozen(kernel.name().into())),
             Backend::Emulator(emulator) => {
                 let module = emulator.load(kernel)?;
                 emulator.kernels.insert(kernel.name(), arguments, || Ok(module)).map(Loaded::Emulated)
             }
         }
+    }
+
+    /// Compiles and loads the code of the kernel that has the key of `arguments`.
+    pub(super) fn install(&self, gpu: &Gpu, code: &Specialized, arguments: &Arguments<'_>) -> Result<Loaded> {
+        let digest = code.digest();
+        let cubin = self.cubin(gpu, code, digest)?;
+        self.remember_outline(code.name(), arguments, digest, code.plan.clone())?;
+        let plan = cuda::crowded_as(&code.plan, self.arch, gpu.arch);
+        // SAFETY: the cubin was compiled from the source that goes with the plan.
+        let load = || unsafe { cuda::Module::load(gpu, plan, &cubin) };
+        gpu.target(self.arch).kernels.insert(code.name(), arguments, load).map(Loaded::Cuda)
     }
 
     pub(crate) fn cubin(&self, gpu: &Gpu, specialized: &Specialized, digest: blake3::Hash) -> Result<Arc<[u8]>> {
@@ -150,7 +167,7 @@ impl Device {
         match (&self.backend, loaded) {
             // SAFETY: the tensors are reachable, and the rest is the caller's promise.
             (Backend::Cuda(lane), Loaded::Cuda(entry)) => unsafe { lane.launch(&entry.module, arguments) },
-            (Backend::Emulator(emulator), Loaded::Emulated(entry)) => emulator.launch(&entry.module, arguments),
+            (Backend::Emulator(emulator), Loaded::Emulated(entry)) => emulator.queue(entry, arguments),
             _ => Err(Error::argument(format!("kernel `{}` is loaded on another device", plan.name))),
         }
     }

@@ -3,6 +3,8 @@
 mod launch;
 mod rows;
 mod transfer;
+mod usage;
+pub(crate) mod warm;
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,11 +14,14 @@ use cudarc::driver::{CudaContext, CudaStream};
 pub(crate) use launch::Loaded;
 use warploom_codegen::{Arch, ir};
 use warploom_emulator::{Advice, Options};
+use warploom_layout::Element;
 
+use crate::capturing::CANNOT_WAIT;
 use crate::cuda::{Gpu, Lane};
 use crate::emulated::Emulator;
+use crate::error::ensure;
 use crate::lock::lock;
-use crate::{Allocator, Error, Result, driver, tune};
+use crate::{Allocator, DeviceTensor, Error, Result, View, driver, tune};
 
 /// One stream of a GPU, or the emulator. Work given to a device runs in order.
 ///
@@ -123,7 +128,7 @@ impl Device {
     }
 
     /// A handle to the same stream on which any compile is an [`Error::Frozen`]. Kernels that are loaded, in a bundle
-    /// or in the disk cache still run. On the emulator, only those that have run or been prepared do.
+    /// or in the disk cache still run. On the emulator, those that have run, been warmed or prepared, or are in a bundle do.
     pub fn frozen(&self) -> Self {
         Device { is_frozen: true, ..self.clone() }
     }
@@ -155,6 +160,14 @@ impl Device {
     /// The architecture that kernels are specialised for: the GPU's own, unless it is [held](Device::held_to) to another.
     pub fn arch(&self) -> Arch {
         self.arch
+    }
+
+    /// The same for all the devices that share their loaded kernels.
+    fn table(&self) -> usize {
+        match &self.backend {
+            Backend::Cuda(lane) => std::ptr::from_ref(lane.gpu.target(self.arch)).addr(),
+            Backend::Emulator(emulator) => Arc::as_ptr(emulator).addr(),
+        }
     }
 
     pub(crate) fn is_held(&self) -> bool {
@@ -190,10 +203,25 @@ impl Device {
         }
     }
 
+    /// A view of the tensor that kernels on this device may read before their `wait_for_previous_kernel`, if the latest
+    /// launch cannot be writing it. Only a [`Buffer`](crate::Buffer) whose `address` was never taken can be settled.
+    pub fn settled<'a, T: Element>(&self, tensor: &'a DeviceTensor<T>) -> Option<View<'a, T>> {
+        let is_settled = match &self.backend {
+            Backend::Cuda(lane) => lane.is_settled(&tensor.raw),
+            Backend::Emulator(emulator) => {
+                tensor.raw.memory()?.revisions().last_write.is_no_later_than(&emulator.latest_launch)
+            }
+        };
+        let mut raw = tensor.raw;
+        raw.is_settled = true;
+        is_settled.then(|| View::of(raw))
+    }
+
     /// Waits for the work given so far, and then does [`Device::check`].
     pub fn synchronize(&self) -> Result<()> {
-        if let Backend::Cuda(lane) = &self.backend {
-            lane.wait()?;
+        match &self.backend {
+            Backend::Cuda(lane) => lane.wait()?,
+            Backend::Emulator(emulator) => ensure!(!emulator.is_capturing()?, "{CANNOT_WAIT}"),
         }
         self.check()
     }

@@ -1,8 +1,11 @@
 //! Making buffers, and moving their contents to and from the host.
 
-use warploom_layout::Element;
+use std::borrow::Cow;
 
-use super::{Backend, Device};
+use warploom_layout::{DType, Element};
+
+use super::{Backend, Device, warm};
+use crate::capturing::{CANNOT_UPLOAD, CANNOT_WAIT};
 use crate::error::ensure;
 use crate::lock::lock;
 use crate::memory::Memory;
@@ -17,8 +20,19 @@ impl Device {
     pub fn upload<T: Element>(&self, values: &[T], shape: impl Extents) -> Result<Buffer<T>> {
         let geometry = Geometry::row_major(shape.numbers().as_ref())?;
         ensure_fills(values, &geometry)?;
+        self.upload_bytes(&packed(values)?, shape)
+    }
+
+    /// [`Device::upload`] of elements as the device holds them: little-endian and packed. The bytes need no alignment, so they
+    /// may be part of a mapped file.
+    pub fn upload_bytes<T: Element>(&self, bytes: &[u8], shape: impl Extents) -> Result<Buffer<T>> {
+        let geometry = Geometry::row_major(shape.numbers().as_ref())?;
+        let (given, needed, shape) =
+            (bytes.len(), (geometry.len() * T::DTYPE.bits() as usize).div_ceil(8), geometry.shape());
+        ensure!(given == needed, "shape {shape:?} of {} takes {needed} bytes, but {given} were given", T::DTYPE);
+        ensure!(T::DTYPE != DType::Bool || bytes.iter().all(|&byte| byte <= 1), "a bool is a byte of 0 or 1");
         let buffer = self.allocate(geometry, false)?;
-        self.write_bytes(&buffer.raw, &packed(values)?)?;
+        self.write_bytes(&buffer.raw, bytes)?;
         Ok(buffer)
     }
 
@@ -35,10 +49,14 @@ impl Device {
     /// The elements of any tensor, in the row-major order of its shape. It does [`Device::synchronize`].
     pub fn download<T: Element>(&self, tensor: &DeviceTensor<T>) -> Result<Vec<T>> {
         crate::tune::intercept::ensure_may("download")?;
-        let bytes = self.read_bytes(&tensor.raw)?;
-        self.check()?;
         let mut values = Vec::new();
         ensure!(values.try_reserve_exact(tensor.len()).is_ok(), "the host cannot hold {} elements", tensor.len());
+        if warm::is_active() {
+            values.resize(tensor.len(), T::default());
+            return Ok(values);
+        }
+        let bytes = self.read_bytes(&tensor.raw)?;
+        self.check()?;
         packing::unpack(&tensor.raw, &bytes, &mut values);
         Ok(values)
     }
@@ -57,27 +75,38 @@ impl Device {
     }
 
     fn allocate<T: Element>(&self, geometry: Geometry, zeroed: bool) -> Result<Buffer<T>> {
+        if warm::is_active() {
+            return Buffer::stand_in(geometry.shape());
+        }
         // Whole words, because an atomic on a narrower element reads and writes the word around it.
         let bytes = (geometry.len() * T::DTYPE.bits() as usize).div_ceil(32) * 4;
-        let memory = match &self.backend {
-            Backend::Cuda(lane) => Memory::Cuda(lane.allocate(bytes, zeroed)?),
-            Backend::Emulator(_) => {
-                Memory::Emulated(emulated::Allocation::new(bytes, if zeroed { 0 } else { UNWRITTEN })?)
-            }
+        // SAFETY: each memory below has room for every element.
+        let buffer_in = |memory| unsafe { Buffer::new(memory, geometry) };
+        let emulator = match &self.backend {
+            Backend::Cuda(lane) => return Ok(buffer_in(Memory::Cuda(lane.allocate(bytes, zeroed)?))),
+            Backend::Emulator(emulator) => emulator,
         };
-        // SAFETY: the memory has room for every element.
-        Ok(unsafe { Buffer::new(memory, geometry) })
+        let is_capturing = emulator.is_capturing()?;
+        let fill = if zeroed && !is_capturing { 0 } else { UNWRITTEN };
+        let buffer = buffer_in(Memory::Emulated(emulated::Allocation::new(bytes, fill)?));
+        if zeroed && is_capturing {
+            emulator.capture_zeroing(&buffer.raw);
+        }
+        Ok(buffer)
     }
 
     /// All the bytes that the tensor spans.
     pub(crate) fn read_bytes(&self, tensor: &RawTensor) -> Result<Vec<u8>> {
         self.ensure_reaches(tensor, || "the tensor".into())?;
         let mut bytes = emulated::allocate(tensor.span_bytes(), 0)?;
-        if let Backend::Cuda(lane) = &self.backend {
-            lane.read(tensor, &mut bytes)?;
-        } else if let Some(memory) = emulated::bytes_of(tensor) {
-            bytes.copy_from_slice(&lock(memory)[tensor.address as usize..][..tensor.span_bytes()]);
-            self.follow(tensor)?;
+        match (&self.backend, emulated::bytes_of(tensor)) {
+            (Backend::Cuda(lane), _) => lane.read(tensor, &mut bytes)?,
+            (Backend::Emulator(emulator), Some(memory)) => {
+                ensure!(!emulator.is_capturing()?, "{CANNOT_WAIT}");
+                bytes.copy_from_slice(&lock(memory)[tensor.address as usize..][..tensor.span_bytes()]);
+                emulator.follow(tensor);
+            }
+            (Backend::Emulator(_), None) => {}
         }
         Ok(bytes)
     }
@@ -94,10 +123,14 @@ impl Device {
     /// `bytes` is no longer than the tensor's span.
     fn write_bytes(&self, tensor: &RawTensor, bytes: &[u8]) -> Result<()> {
         self.ensure_reaches(tensor, || "the tensor".into())?;
-        if let Backend::Cuda(lane) = &self.backend {
-            lane.write(tensor, bytes)?;
-        } else if let Some(memory) = emulated::bytes_of(tensor) {
-            lock(memory)[tensor.address as usize..][..bytes.len()].copy_from_slice(bytes);
+        match (&self.backend, emulated::bytes_of(tensor)) {
+            _ if warm::is_active() => {}
+            (Backend::Cuda(lane), _) => lane.write(tensor, bytes)?,
+            (Backend::Emulator(emulator), Some(memory)) => {
+                ensure!(!emulator.is_capturing()?, "{CANNOT_UPLOAD}");
+                lock(memory)[tensor.address as usize..][..bytes.len()].copy_from_slice(bytes);
+            }
+            (Backend::Emulator(_), None) => {}
         }
         Ok(())
     }
@@ -110,6 +143,7 @@ impl Device {
         };
         match tensor.origin() {
             _ if is_reached => Ok(()),
+            Origin::StandIn if warm::is_active() => Ok(()),
             Origin::StandIn => Err(Error::Argument(format!("{} is a stand-in, which has no memory", name()))),
             _ => Err(Error::Argument(format!("{} is on another device or context than this {self}", name()))),
         }
@@ -122,8 +156,15 @@ fn ensure_fills<T>(values: &[T], geometry: &Geometry) -> Result<()> {
     Ok(())
 }
 
-fn packed<T: Element>(values: &[T]) -> Result<Vec<u8>> {
-    let mut bytes = emulated::allocate((values.len() * T::DTYPE.bits() as usize).div_ceil(8), 0)?;
-    packing::pack(values.iter().map(|value| value.to_raw()), T::DTYPE.bits() as usize, &mut bytes);
-    Ok(bytes)
+/// The values as the device holds them. Only those of under a byte need a copy.
+fn packed<T: Element>(values: &[T]) -> Result<Cow<'_, [u8]>> {
+    let bits = T::DTYPE.bits() as usize;
+    if bits == 8 * size_of::<T>() {
+        // SAFETY: `Element` is sealed, and each type whose bits fill it is a plain number with no padding. CUDA's hosts are
+        // little-endian.
+        return Ok(unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) }.into());
+    }
+    let mut bytes = emulated::allocate((values.len() * bits).div_ceil(8), 0)?;
+    packing::pack(values.iter().map(|value| value.to_raw()), bits, &mut bytes);
+    Ok(bytes.into())
 }

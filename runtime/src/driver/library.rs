@@ -24,7 +24,9 @@ const LISTING: &str = "cuInit cuGetErrorString cuDeviceGetCount cuDeviceGet cuDe
 const RUNNING: &str = "cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuCtxGetCurrent cuCtxSetCurrent \
     cuCtxSynchronize cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize cuStreamWaitEvent cuStreamIsCapturing \
     cuStreamGetCaptureInfo_v2 cuThreadExchangeStreamCaptureMode cuUserObjectCreate cuUserObjectRelease \
-    cuGraphRetainUserObject cuEventCreate cuEventRecord cuEventElapsedTime cuEventDestroy_v2 cuMemAlloc_v2 \
+    cuStreamBeginCapture_v2 cuStreamEndCapture cuGraphInstantiateWithFlags cuGraphLaunch cuGraphExecDestroy \
+    cuGraphDestroy cuGraphRetainUserObject \
+    cuEventCreate cuEventRecord cuEventElapsedTime cuEventDestroy_v2 cuMemAlloc_v2 \
     cuMemFree_v2 cuMemPoolCreate cuMemPoolSetAttribute cuMemPoolDestroy cuMemAllocFromPoolAsync cuMemFreeAsync \
     cuMemHostAlloc cuMemHostGetDevicePointer_v2 cuMemsetD8Async cuMemsetD2D8Async cuMemcpyHtoDAsync_v2 \
     cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 cuMemcpy2DAsync_v2 cuModuleLoadData cuModuleGetFunction \

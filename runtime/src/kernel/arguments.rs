@@ -10,6 +10,7 @@ use warploom_layout::Element;
 
 use crate::error::ensure;
 use crate::plan::Plan;
+use crate::settled::Time;
 use crate::tensor::RawTensor;
 use crate::{DeviceTensor, Result};
 
@@ -106,6 +107,36 @@ pub struct Arguments<'a> {
     hasher: FxHasher,
 }
 
+/// All that a call's kernel is specialised on. It borrows nothing.
+pub(crate) struct Key {
+    pub(super) instantiation: TypeId,
+    pub(super) constants: Vec<Box<dyn ErasedConstant>>,
+    pub(super) facts: Vec<TensorFacts>,
+    hasher: FxHasher,
+}
+
+impl Key {
+    pub fn of(arguments: &Arguments<'_>) -> Self {
+        Key {
+            instantiation: arguments.instantiation,
+            constants: arguments.constants.iter().map(|&constant| constant.boxed()).collect(),
+            facts: arguments.facts.to_vec(),
+            hasher: arguments.hasher.clone(),
+        }
+    }
+
+    /// Arguments with this key, and with no tensors or scalars.
+    pub fn arguments(&self) -> Arguments<'_> {
+        Arguments {
+            instantiation: self.instantiation,
+            constants: self.constants.iter().map(|constant| &**constant).collect(),
+            facts: self.facts[..].into(),
+            hasher: self.hasher.clone(),
+            ..Arguments::new()
+        }
+    }
+}
+
 #[allow(missing_docs, reason = "macro plumbing")]
 impl<'a> Arguments<'a> {
     #[inline]
@@ -171,6 +202,16 @@ impl<'a> Arguments<'a> {
 
     pub(crate) fn hash(&self) -> u64 {
         self.hasher.finish()
+    }
+
+    /// When a kernel last wrote each of the tensors that this call may write.
+    #[inline]
+    pub(crate) fn last_writes(&self) -> impl Iterator<Item = &'a Time> {
+        let written = self.tensors.iter().zip(&self.accesses).filter(|(_, access)| **access != Access::Read);
+        written
+            .map(|(&tensor, _)| tensor)
+            .chain(self.scratch)
+            .filter_map(|tensor| Some(&tensor.memory()?.revisions().last_write))
     }
 
     /// The caller's scratch, if there is any, once it is known to suffice.

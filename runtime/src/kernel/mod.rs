@@ -7,6 +7,7 @@ mod table;
 
 use std::any::TypeId;
 
+pub(crate) use arguments::Key;
 pub use arguments::{Access, Argument, Arguments, Constant, Passes, facts_of, no_captures};
 pub use specialized::Specialized;
 pub(crate) use table::{Entry, Table};

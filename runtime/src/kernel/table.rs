@@ -4,10 +4,8 @@ use std::any::{Any, TypeId};
 use std::sync::{Arc, Mutex, RwLock};
 
 use rustc_hash::FxHashMap;
-use warploom_codegen::ir::TensorFacts;
 
-use super::Arguments;
-use super::arguments::ErasedConstant;
+use super::{Arguments, Key};
 use crate::Result;
 use crate::lock::{lock, read, write};
 
@@ -21,22 +19,21 @@ pub(crate) struct Table<M> {
 }
 
 pub(crate) struct Entry<M> {
-    instantiation: TypeId,
-    constants: Vec<Box<dyn ErasedConstant>>,
-    facts: Vec<TensorFacts>,
+    key: Key,
     pub module: M,
 }
 
 impl<M> Entry<M> {
     /// Whether the call is to this kernel with these constants, whatever its tensors are like.
     pub fn has_constants_of(&self, arguments: &Arguments<'_>) -> bool {
-        self.instantiation == arguments.instantiation
-            && self.constants.len() == arguments.constants.len()
-            && self.constants.iter().zip(&arguments.constants).all(|(kept, given)| given.equals(&**kept as &dyn Any))
+        let Key { instantiation, constants, .. } = &self.key;
+        *instantiation == arguments.instantiation
+            && constants.len() == arguments.constants.len()
+            && constants.iter().zip(&arguments.constants).all(|(kept, given)| given.equals(&**kept as &dyn Any))
     }
 
     fn matches(&self, arguments: &Arguments<'_>) -> bool {
-        self.has_constants_of(arguments) && self.facts[..] == arguments.facts[..]
+        self.has_constants_of(arguments) && self.key.facts[..] == arguments.facts[..]
     }
 }
 
@@ -62,12 +59,7 @@ impl<M> Table<M> {
         if let Some(entry) = self.get(arguments) {
             return Ok(entry);
         }
-        let entry = Arc::new(Entry {
-            instantiation: arguments.instantiation,
-            constants: arguments.constants.iter().map(|&constant| constant.boxed()).collect(),
-            facts: arguments.facts.to_vec(),
-            module: load()?,
-        });
+        let entry = Arc::new(Entry { key: Key::of(arguments), module: load()? });
         write(&self.by_hash).entry(arguments.hash()).or_default().push(entry.clone());
         let count = counts.entry(arguments.instantiation).or_default();
         *count += 1;

@@ -85,6 +85,7 @@ impl<T: Element> DeviceTensor<T> {
     /// Warploom does not know of work done through it, so keep that work on the stream that last used the tensor.
     pub fn address(&self) -> Option<u64> {
         let on_gpu = self.raw.origin() == Origin::Pointer || matches!(self.raw.memory(), Some(Memory::Cuda(_)));
+        self.raw.memory().inspect(|memory| memory.revisions().last_write.put_off_for_ever());
         on_gpu.then_some(self.raw.address)
     }
 
@@ -103,7 +104,8 @@ impl<T: Element> DeviceTensor<T> {
     /// # Ok::<(), warploom_runtime::Error>(())
     /// ```
     pub fn revision(&self) -> Option<crate::Revision> {
-        self.raw.memory()?.revisions().current(self.raw.address)
+        // What a dry run seems to have learnt of the contents must not be kept.
+        self.raw.memory().filter(|_| !crate::device::warm::is_active())?.revisions().current(self.raw.address)
     }
 
     /// The largest power of two, up to 16, that divides the address of every run along the contiguous mode. It is zero

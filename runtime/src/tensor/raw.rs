@@ -32,6 +32,8 @@ pub(crate) struct RawTensor {
     /// Where in that byte it starts.
     pub first_bit: u8,
     pub dtype: DType,
+    /// Whether it is from [`Device::settled`](crate::Device::settled).
+    pub is_settled: bool,
     /// Worked out once, to keep it off the launch path.
     pub facts: TensorFacts,
     pub geometry: Geometry,
@@ -47,7 +49,15 @@ impl RawTensor {
     ///
     /// The elements must lie inside the origin, which must outlive every use of the result and of its copies.
     pub unsafe fn new(origin: Origin, address: u64, dtype: DType, geometry: Geometry) -> Self {
-        RawTensor { origin, address, first_bit: 0, dtype, facts: geometry.facts(address, dtype.bits()), geometry }
+        RawTensor {
+            origin,
+            address,
+            first_bit: 0,
+            dtype,
+            is_settled: false,
+            facts: geometry.facts(address, dtype.bits()),
+            geometry,
+        }
     }
 
     /// # Safety

@@ -36,7 +36,7 @@ dereferences!(mut ViewMut<'_, T>);
 macro_rules! view_methods {
     ($view:ident) => {
         impl<'a, T: Element> $view<'a, T> {
-            pub(super) fn of(raw: RawTensor) -> Self {
+            pub(crate) fn of(raw: RawTensor) -> Self {
                 $view { raw, borrow: PhantomData }
             }
 

@@ -132,7 +132,11 @@ fn run_on_substitutes(arguments: &Arguments<'_>, run: &dyn Fn(&Arguments<'_>) ->
         return run(arguments);
     }
     let substituted = |&tensor: &&RawTensor| {
-        SUBSTITUTES.with_borrow(|all| all.iter().find_map(|it| it.for_tensor(tensor))).unwrap_or(*tensor)
+        let mut given =
+            SUBSTITUTES.with_borrow(|all| all.iter().find_map(|it| it.for_tensor(tensor))).unwrap_or(*tensor);
+        // No kernel writes the substitute of an input.
+        given.is_settled = tensor.is_settled;
+        given
     };
     let tensors: Vec<_> = arguments.tensors.iter().map(substituted).collect();
     run(&arguments.with_tensors(&tensors))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Memo;
-use crate::device::Backend;
+use crate::device::{Backend, warm};
 use crate::{Device, Error, Result};
 
 /// How a device tunes. [`Device::with_tuning`] applies it.
@@ -70,7 +70,11 @@ impl Device {
 
     pub(super) fn may_tune(&self) -> Result<bool> {
         let is_off = self.tuning.as_ref().map_err(|error| Error::clone(error))?.is_off;
-        Ok(!is_off && !self.is_frozen && !matches!(&self.backend, Backend::Cuda(lane) if lane.is_capturing()?))
+        let is_capturing = || match &self.backend {
+            Backend::Cuda(lane) => lane.is_capturing(),
+            Backend::Emulator(emulator) => emulator.is_capturing(),
+        };
+        Ok(!is_off && !self.is_frozen && !warm::is_active() && !is_capturing()?)
     }
 
     /// The emulator has no timings to keep.

@@ -153,3 +153,44 @@ fn the_default_directory_is_private_and_dumps_stay_in_theirs() {
     assert_eq!(dumped.len(), 3);
     assert_eq!(fs::read_to_string(dumped[0].with_extension("cu")).unwrap(), source(1));
 }
+
+/// A kernel whose statements stand on these lines of two Rust files.
+fn source_at([first, second, third]: [u32; 3]) -> String {
+    format!(
+        "__device__ __forceinline__ float root(float x) {{ return sqrtf(x); }}\n\
+         extern \"C\" __global__ void store(float *x) {{\n\
+         #line {first} \"a.rs\"\nconst float y = x[1];\nx[2] = y + x[3];\n#line {second}\nx[0] = root(y);\n\
+         #line {third} \"b.rs\"\nx[7] = x[9] * y;\n#line {first} \"a.rs\"\nx[17] = x[19] + y;\n}}\n"
+    )
+}
+
+/// The line of each row of each table.
+fn lines_in(cubin: &[u8]) -> Vec<Vec<Option<u64>>> {
+    let file = elf::ElfBytes::<elf::endian::LittleEndian>::minimal_parse(cubin).unwrap();
+    let sections = [".debug_line", ".nv.merc.debug_line"].map(|name| file.section_header_by_name(name).unwrap());
+    let lines = |section| {
+        let table = gimli::DebugLine::new(file.section_data(section).unwrap().0, gimli::LittleEndian);
+        let mut rows = table.program(gimli::DebugLineOffset(0), 8, None, None).unwrap().rows();
+        std::iter::from_fn(|| rows.next_row().unwrap().map(|(_, row)| row.line().map(u64::from))).collect()
+    };
+    sections.iter().flatten().map(lines).collect()
+}
+
+#[test]
+fn moving_a_kernel_costs_no_compile_and_its_lines_stay_true() {
+    for arch in ["sm_90a", "sm_120a"] {
+        let directory = tempdir().unwrap();
+        let cache = Cache::at(directory.path());
+        for lines in [[10, 20, 30], [11, 400_000, 3], [9000, 5, 70]] {
+            let (cached, direct) =
+                (cache.compile("store", &source_at(lines), arch), nvrtc::compile(&source_at(lines), arch));
+            let found = lines_in(cached.unwrap().cubin());
+            assert!(lines.iter().all(|&line| found[0].contains(&Some(line.into()))), "{found:?}");
+            assert_eq!(found, lines_in(direct.unwrap().cubin()));
+        }
+        assert!(cache.lookup(&source_at([1, 2, 3]), arch).unwrap().is_some());
+        assert_eq!(cache.counts().compiles, 1);
+        let error = cache.compile("store", &source_at([10, 20, 30]).replace("x[9]", "z"), arch).unwrap_err();
+        assert!(error.to_string().contains("b.rs(30)"), "{error}");
+    }
+}

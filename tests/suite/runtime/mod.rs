@@ -3,6 +3,7 @@
 mod arguments;
 mod graphs;
 mod launches;
+mod serving;
 mod streams;
 mod tuning;
 mod tuning_on_gpu;

@@ -342,3 +342,33 @@ fn a_load_sees_what_other_threads_have_stored() -> warploom::Result<()> {
     }
     Ok(())
 }
+
+#[kernel(tiles)]
+fn pairs(x: In<f16>, ones: In<f16>, out: Out<f32>, [rows, columns, mode]: [usize; 3], multiplies: bool) {
+    let loaded = load(x.tile((rows, columns), (0, 0)));
+    let x = if multiplies { dot(loaded, load(ones.tile((columns, columns), (0, 0)))) } else { loaded.cast() };
+    let [even, odd] = x.deinterleaved(mode);
+    store(out.tile(even.shape::<2>(), (0, 0)), even * 1000.0 + odd);
+}
+
+#[test]
+fn a_tile_comes_apart_into_its_even_and_odd_elements() -> warploom::Result<()> {
+    let shapes = [[64, 16, 0], [64, 16, 1], [128, 32, 0], [6, 10, 0], [6, 10, 1], [2, 1, 0], [3, 70, 1]];
+    for (device, shape @ [rows, columns, mode]) in
+        devices().iter().flat_map(|device| shapes.map(|shape| (device, shape)))
+    {
+        let values = Vec::from_iter((0..rows * columns).map(|at| (at * 7 % 999) as f32));
+        let identity =
+            Vec::from_iter((0..columns * columns).map(|at| f16::from_f32(f32::from(at % (columns + 1) == 0))));
+        let x = device.upload(&Vec::from_iter(values.iter().map(|&value| f16::from_f32(value))), (rows, columns))?;
+        let (half, next) = if mode == 0 { ((rows / 2, columns), columns) } else { ((rows, columns / 2), 1) };
+        let expected =
+            (0..values.len()).filter(|at| at / next % 2 == 0).map(|at| 1000.0 * values[at] + values[at + next]);
+        for multiplies in [false, true] {
+            let mut out = device.zeros(half)?;
+            pairs(&x, &device.upload(&identity, (columns, columns))?, &mut out, shape, multiplies).launch(device)?;
+            assert!(expected.clone().eq(device.download(&out)?), "{shape:?} on {device}");
+        }
+    }
+    Ok(())
+}

@@ -259,6 +259,7 @@ impl Consumer<'_> {
                 note_line("sort", &keys, *mode);
                 keys.sort(*mode)
             }
+            Kind::Deinterleave { mode } => self.held(inputs[0]).deinterleaved(*mode),
             // Copies, since a product may go on to add to the input's registers.
             Kind::Reindex(order) => vec![self.held(inputs[0]).reindexed(order).clone()],
             Kind::Window { origin } => vec![self.held(inputs[0]).window(origin, outline.shape(results[0])).clone()],

@@ -32,6 +32,7 @@ enum Flow {
     Broadcast(Vec<usize>),
     Reduce(usize),
     Scan(usize),
+    Halve(usize),
     Reindex(Vec<Option<usize>>),
     /// With the rank of the input.
     BeforeReindex(Vec<Option<usize>>, usize),
@@ -44,6 +45,7 @@ impl Flow {
             Flow::Broadcast(shape) => Some(spread.broadcast_from(shape)),
             Flow::Reduce(mode) => Some(spread.collapsed(*mode)),
             Flow::Scan(mode) => Some(spread.binary_along(*mode)),
+            Flow::Halve(mode) => Some(spread.halved(*mode)),
             Flow::Reindex(order) => Some(spread.without_padding_outside(order).reindexed(order)),
             Flow::BeforeReindex(order, rank) => Some(spread.before_reindexing(order, *rank)),
             Flow::Window(origin, shape) => spread.window(origin, shape),
@@ -146,6 +148,9 @@ impl Spreads {
                     let flow =
                         || if matches!(kind, Kind::Reduce { .. }) { Flow::Reduce(*mode) } else { Flow::Scan(*mode) };
                     results.iter().for_each(|&result| add(inputs[0], result, flow()));
+                }
+                (Kind::Deinterleave { mode }, _) => {
+                    results.iter().for_each(|&result| add(inputs[0], result, Flow::Halve(*mode)))
                 }
                 (Kind::Reindex(order), _) => {
                     add(results[0], inputs[0], Flow::BeforeReindex(order.clone(), outline.shape(inputs[0]).len()));

@@ -1,7 +1,11 @@
 //! The emulator as a device: its memory is the host's, and a launch has ended when it returns.
 
+mod recording;
+
 use std::sync::{Arc, Mutex};
 
+pub(crate) use recording::Recording;
+use rustc_hash::FxHashSet;
 use warploom_codegen::{Arch, ir};
 use warploom_emulator::{self as emulator, Advice, Options};
 
@@ -12,6 +16,7 @@ use crate::lock::lock;
 use crate::memory::Memory;
 use crate::plan::{Machine, Parameter, Plan, Scratch, Values};
 use crate::revision::Revisions;
+use crate::settled::Time;
 use crate::tensor::RawTensor;
 use crate::{Error, Result};
 
@@ -23,6 +28,11 @@ pub(crate) struct Emulator {
     pub options: Options,
     pub kernels: Table<Module>,
     pub memo: crate::tune::Memo,
+    /// The digests of the kernels that bundles have brought.
+    pub bundled: Mutex<FxHashSet<blake3::Hash>>,
+    pub latest_launch: Time,
+    /// Of the capture in progress.
+    recording: Mutex<Recording>,
     edit: Option<Edit>,
     /// Kept until the next synchronisation, as on a GPU.
     pub failures: Arc<Mutex<Unreported>>,
@@ -72,8 +82,8 @@ pub(crate) fn allocate(bytes: usize, fill: u8) -> Result<Vec<u8>> {
 
 impl Emulator {
     pub fn new(arch: Arch, options: Options, edit: Option<Edit>) -> Self {
-        let (kernels, memo, failures, advice, printed) = Default::default();
-        Emulator { arch, options, kernels, memo, edit, failures, advice, printed }
+        let (kernels, memo, bundled, latest_launch, recording, failures, advice, printed) = Default::default();
+        Emulator { arch, options, kernels, memo, bundled, latest_launch, recording, edit, failures, advice, printed }
     }
 
     /// Takes on the failed checks that the emulator which computed a tensor has not reported.
@@ -93,8 +103,7 @@ impl Emulator {
         Ok(Module { plan: Arc::new(Plan::of(&ir, ir.name.into())?), ir, machine })
     }
 
-    /// Every tensor must be in the emulator's memory.
-    pub fn launch(&self, module: &Module, arguments: &Arguments<'_>) -> Result<()> {
+    fn launch(&self, module: &Module, arguments: &Arguments<'_>) -> Result<()> {
         let plan = &*module.plan;
         let mut values = Values::new();
         plan.evaluate(&arguments.tensors, &arguments.scalars, module.machine, &mut values)?;
@@ -125,12 +134,14 @@ impl Emulator {
             offset_bytes: tensor.address,
             extents: widen(tensor.geometry.shape()),
             strides: widen(tensor.geometry.strides()),
+            is_settled: tensor.is_settled,
         });
         let pieces = plan.scratch.iter().zip(memories.len()..).map(|(piece, allocation)| emulator::View {
             allocation,
             offset_bytes: 0,
             extents: vec![values[piece.elements]],
             strides: vec![1],
+            is_settled: false,
         });
         let inputs = module.ir.parameters.iter().zip(&plan.parameters).filter_map(|pair| match pair {
             (&ir::Parameter::Value(id, _), &Parameter::Value { slot, .. }) => Some((id, values[slot])),

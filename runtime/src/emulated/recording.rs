@@ -1,0 +1,109 @@
+//! The emulator's graphs: launches with their arguments, kept to be run later.
+
+use std::sync::Arc;
+
+use super::{Emulator, Module, bytes_of};
+use crate::capturing::{self, CANNOT_REPLAY, Claim};
+use crate::error::ensure;
+use crate::kernel::{Arguments, Entry};
+use crate::lock::lock;
+use crate::memory::Memory;
+use crate::plan::Values;
+use crate::tensor::RawTensor;
+use crate::{Result, settled};
+
+#[derive(Default)]
+pub(crate) struct Recording {
+    steps: Vec<Step>,
+    /// What the steps' tensors lie in.
+    memory: Vec<Arc<Memory>>,
+}
+
+enum Step {
+    Launch {
+        kernel: Arc<Entry<Module>>,
+        tensors: Vec<RawTensor>,
+        scalars: Vec<u64>,
+    },
+    /// Of the tensor's whole allocation.
+    Zero(Box<RawTensor>),
+}
+
+impl Recording {
+    fn hold(&mut self, tensor: &RawTensor, is_written: bool) {
+        tensor.memory().filter(|_| is_written).inspect(|memory| memory.revisions().give_up());
+        self.memory.extend(tensor.downgrade().and_then(|memory| memory.upgrade()));
+    }
+}
+
+impl Emulator {
+    /// What a stream's identity is on a GPU.
+    fn identity(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    /// Whether this thread's work is being captured. Work that a capture rules out is an error.
+    pub fn is_capturing(&self) -> Result<bool> {
+        capturing::ensure_admits(self.identity()).map(|()| capturing::is_on_this_thread())
+    }
+
+    pub fn capture(&self, work: impl FnOnce() -> Result<()>) -> Result<Recording> {
+        struct Discard<'a>(&'a Emulator);
+
+        impl Drop for Discard<'_> {
+            fn drop(&mut self) {
+                *lock(&self.0.recording) = Recording::default();
+            }
+        }
+
+        let _claim = Claim::new(self.identity(), || Ok(()))?;
+        let _discard = Discard(self);
+        work()?;
+        Ok(std::mem::take(&mut lock(&self.recording)))
+    }
+
+    /// Runs a launch, or captures it. Every tensor must be in the emulator's memory.
+    pub fn queue(&self, kernel: &Arc<Entry<Module>>, arguments: &Arguments<'_>) -> Result<()> {
+        match self.is_capturing()? {
+            true => settled::timed(None, arguments.last_writes(), || self.take_down(kernel, arguments)),
+            false => settled::timed(Some(&self.latest_launch), arguments.last_writes(), || {
+                self.launch(&kernel.module, arguments)
+            }),
+        }
+    }
+
+    fn take_down(&self, kernel: &Arc<Entry<Module>>, arguments: &Arguments<'_>) -> Result<()> {
+        let Module { plan, machine, .. } = &kernel.module;
+        let mut values = Values::new();
+        plan.evaluate(&arguments.tensors, &arguments.scalars, *machine, &mut values)?;
+        arguments.scratch_for(plan, &values)?;
+        let mut recording = lock(&self.recording);
+        arguments.tensors.iter().zip(&plan.tensors).for_each(|(tensor, it)| recording.hold(tensor, it.writable));
+        let (tensors, scalars) = (arguments.tensors.iter().map(|&&it| it).collect(), arguments.scalars.to_vec());
+        recording.steps.push(Step::Launch { kernel: kernel.clone(), tensors, scalars });
+        Ok(())
+    }
+
+    /// Has each replay of this thread's capture zero a new buffer.
+    pub fn capture_zeroing(&self, buffer: &RawTensor) {
+        let mut recording = lock(&self.recording);
+        recording.hold(buffer, true);
+        recording.steps.push(Step::Zero(Box::new(*buffer)));
+    }
+
+    pub fn replay(&self, recording: &Recording) -> Result<()> {
+        ensure!(!self.is_capturing()?, "{CANNOT_REPLAY}");
+        for step in &recording.steps {
+            match step {
+                Step::Launch { kernel, tensors, scalars } => {
+                    let mut arguments = Arguments::new();
+                    arguments.tensors.extend(tensors);
+                    arguments.scalars.extend_from_slice(scalars);
+                    self.launch(&kernel.module, &arguments)?;
+                }
+                Step::Zero(buffer) => bytes_of(buffer).into_iter().for_each(|bytes| lock(bytes).fill(0)),
+            }
+        }
+        Ok(())
+    }
+}
