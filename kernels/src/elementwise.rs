@@ -6,6 +6,10 @@ use warploom::{Error, Result, View};
 use crate::modes::MergedModes;
 use crate::pointwise::{Place, PointwiseTile};
 
+/// Up to so many elements, or integers, vectors gain nothing, and one kernel serves every length and alignment.
+const FEW: usize = 2048;
+const FEW_INTEGERS: usize = 1 << 16;
+
 /// `y = function([x0, x1, ..])` for each element. The inputs are broadcast to the shape of `y`, and all may be strided.
 ///
 /// ```
@@ -29,11 +33,37 @@ pub fn elementwise<T: Element, U: Element, const N: usize>(
     let inputs = inputs.iter().map(|x| modes.view(x)).collect::<Result<Vec<_>>>()?;
     let inputs: [View<T>; N] = inputs.try_into().map_err(|_| Error::argument("an input is missing"))?;
     let tile = PointwiseTile::for_shape(modes.extents());
-    map_tiles(inputs.each_ref().map(|x| &**x), &mut modes.view_mut(y)?, function, tile).launch(device)
+    let is_few = y.len() <= if T::DTYPE.is_integer() { FEW_INTEGERS } else { FEW } && U::DTYPE.bits() >= 8;
+    let (inputs, y) = (inputs.each_ref().map(|x| &**x), &mut modes.view_mut(y)?);
+    if is_few {
+        map_few(inputs, y, function, tile).launch(device)
+    } else {
+        map_tiles(inputs, y, function, tile).launch(device)
+    }
 }
 
 #[kernel(tiles)]
 fn map_tiles<T: Element, U: Element, const N: usize>(
+    inputs: [In<T>; N],
+    y: Out<U>,
+    function: impl Fn([Val<T>; N]) -> Val<U>,
+    tile: PointwiseTile,
+) {
+    map_tile(inputs, y, function, tile);
+}
+
+#[kernel(tiles)]
+fn map_few<T: Element, U: Element, const N: usize>(
+    #[unaligned] inputs: [In<T>; N],
+    #[unaligned] y: Out<U>,
+    function: impl Fn([Val<T>; N]) -> Val<U>,
+    tile: PointwiseTile,
+) {
+    map_tile(inputs, y, function, tile);
+}
+
+#[device]
+fn map_tile<T: Element, U: Element, const N: usize>(
     inputs: [In<T>; N],
     y: Out<U>,
     function: impl Fn([Val<T>; N]) -> Val<U>,

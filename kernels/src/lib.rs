@@ -3,11 +3,14 @@
 mod attention;
 mod chain;
 mod elementwise;
+mod embedding;
+mod experts;
 mod gemm;
 mod modes;
 mod pointwise;
 mod rope;
 mod rows;
+mod sampling;
 pub mod sparse;
 mod swiglu;
 mod transpose;
@@ -17,15 +20,18 @@ pub use attention::{
     PagedCacheArgs, ScoreArgs, ScoreFn, ScorePlace, attention, masks, merge_attention, scores,
 };
 pub use elementwise::elementwise;
+pub use embedding::embedding;
+pub use experts::Routing;
 pub use gemm::{
-    Engine, Epilogue, EpilogueFn, Gemm, GemmConfig, QuantizedGemm, QuantizedWeights, Scales, WeightFormat, epilogues,
-    gemm,
+    AwqTensors, Engine, Epilogue, EpilogueFn, GateFn, Gemm, GemmConfig, GptqTensors, QuantizedGemm, QuantizedWeights,
+    Scales, WeightFormat, epilogues, gemm, quantize_rows,
 };
-pub use rope::{rope, rope_append, rope_backward};
+pub use rope::{PADDING_POSITION, RopeConfig, rope, rope_append, rope_backward};
 pub use rows::{
     CrossEntropy, add_layer_norm, add_rms_norm, layer_norm, layer_norm_backward, rms_norm, rms_norm_backward, softmax,
     softmax_backward,
 };
+pub use sampling::{Sampler, Sampling};
 pub use swiglu::{swiglu, swiglu_backward};
 pub use transpose::transpose;
 
@@ -34,8 +40,8 @@ pub use transpose::transpose;
 pub mod raw {
     pub use crate::attention::{Score, hopper_attention};
     pub use crate::gemm::{
-        FusionArgs, PackedWeights, PackedWeightsArgs, grouped_gemm, hopper_gemm, multistage_gemm, quantized_gemm,
-        tmem_gemm,
+        FusionArgs, PackedWeights, PackedWeightsArgs, grouped_gemm, grouped_quantized_gemm, hopper_byte_gemm,
+        hopper_gemm, multistage_gemm, quantized_gemm, tmem_gemm,
     };
     pub use crate::pointwise::PointwiseTile;
     pub use crate::rope::rope_tiles;

@@ -14,6 +14,7 @@ mod prune;
 pub mod race;
 mod results;
 mod rows;
+mod sample;
 mod sparse_gemm;
 mod training;
 
@@ -55,6 +56,7 @@ const FAMILIES: &[(&str, Family)] = &[
     ("rmsnorm", |text| rows::parse(Operation::Normalize(Norm::Rms), text)),
     ("layernorm", |text| rows::parse(Operation::Normalize(Norm::Layer), text)),
     ("transpose", |text| rows::parse(Operation::Transpose, text)),
+    ("sample", sample::parse),
     ("cross-entropy", |text| training::parse(None, text)),
     ("rmsnorm-backward", |text| training::parse(Some(Norm::Rms), text)),
     ("layernorm-backward", |text| training::parse(Some(Norm::Layer), text)),

@@ -5,13 +5,15 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use cudarc::driver::result::memcpy_dtod_async;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaGraph, CudaStream};
-use warploom::Device;
+use warploom::{Buffer, Device};
 
 use crate::choices::Config;
 
 const ROUNDS: usize = 7;
+const PIECE_BYTES: usize = 128 << 20;
 /// A pause lets the card cool, so that no runner pays for the power that the one before it drew.
 const PAUSE_PER_TURN: f64 = 10.0;
 const PAUSE_SECONDS: (f64, f64) = (0.002, 0.05);
@@ -77,6 +79,32 @@ impl Runner {
         end.record(&self.stream)?;
         end.synchronize()?;
         Ok(f64::from(start.elapsed_ms(&end)?) * 1e3 / self.calls as f64)
+    }
+}
+
+/// Copies that read and write so many bytes in all, as the peers of a kernel that memory bounds.
+pub struct Copies {
+    pub runners: [Runner; 2],
+    _sets: Vec<[Buffer<u8>; 2]>,
+}
+
+impl Copies {
+    pub fn new(gpu: &Device, bytes: usize) -> Result<Self> {
+        let half = bytes.div_ceil(2);
+        let sets = (0..rotation(gpu, bytes)?).map(|_| Ok([gpu.zeros(half)?, gpu.uninit(half)?]));
+        let sets = sets.collect::<Result<Vec<[Buffer<u8>; 2]>>>()?;
+        let copy_in = |piece_bytes: usize| {
+            Runner::capture(gpu, sets.len(), |set| {
+                let [from, to] = sets[set].each_ref().map(|buffer| buffer.address().unwrap_or(0));
+                (0..half).step_by(piece_bytes).try_for_each(|start| {
+                    let (bytes, start) = (piece_bytes.min(half - start), start as u64);
+                    // SAFETY: both buffers hold `half` bytes, and outlive the runner.
+                    Ok(unsafe { memcpy_dtod_async(to + start, from + start, bytes, stream(gpu)?.cu_stream()) }?)
+                })
+            })
+        };
+        // The driver copies a long range another way than a short one, and either may be the faster.
+        Ok(Copies { runners: [copy_in(half)?, copy_in(PIECE_BYTES)?], _sets: sets })
     }
 }
 

@@ -35,9 +35,21 @@ pub fn matrix_of<T, A>(matrices: &Tensor<T, Gmem, A>, batch: Val<usize>) -> Tens
 /// `[batches, m, n, k]` of `d = a * b`. It refuses the launch unless the shapes agree and K is positive.
 #[device]
 pub fn product_sizes<A, B, D, R>(a: &In<A>, b: &In<B>, d: &Tensor<D, Gmem, R>) -> [Val<usize>; 4] {
+    sizes_before(a, b, d, |extents| extents)
+}
+
+/// The same where `widen` gives the product's `[batches, m, n]` from those of `d`.
+#[device]
+pub(super) fn sizes_before<A, B, D, R>(
+    a: &In<A>,
+    b: &In<B>,
+    d: &Tensor<D, Gmem, R>,
+    widen: impl Fn([Val<usize>; 3]) -> [Val<usize>; 3],
+) -> [Val<usize>; 4] {
     const SHAPES: &str = "`a`, `b` and `d` must be M×K, K×N and M×N, after any batch mode that they share with `d`";
     require(d.rank() <= 3 && [a.rank(), b.rank()].iter().all(|rank| (2..=d.rank()).contains(rank)), SHAPES);
-    let ([batches, m, n], [a_batches, a_rows, k], [b_batches, b_rows, b_columns]) = (sizes(d), sizes(a), sizes(b));
+    let ([batches, m, n], [a_batches, a_rows, k], [b_batches, b_rows, b_columns]) =
+        (widen(sizes(d)), sizes(a), sizes(b));
     require((a_rows == m) & (b_rows == k) & (b_columns == n), SHAPES);
     require((a_batches == batches) | (a.rank() == 2), SHAPES);
     require((b_batches == batches) | (b.rank() == 2), SHAPES);
@@ -47,10 +59,14 @@ pub fn product_sizes<A, B, D, R>(a: &In<A>, b: &In<B>, d: &Tensor<D, Gmem, R>) -
 
 /// `[m, n, k]` of a grouped product. It refuses the launch unless the shapes agree.
 #[device]
-pub(super) fn group_sizes<A, B, D>(a: &In<A>, b: &In<B>, counts: &In<u32>, d: &InOut<D>) -> [Val<usize>; 3] {
+pub(super) fn group_sizes<A, B, D>(
+    (a, b, d): (&In<A>, &In<B>, &InOut<D>),
+    counts: &In<u32>,
+    widen: impl Fn([Val<usize>; 3]) -> [Val<usize>; 3],
+) -> [Val<usize>; 3] {
     const SHAPES: &str = "`a`, `b`, `counts` and `d` must be M×K, G×K×N, G and M×N, with K and G positive";
     require([a.rank(), b.rank(), counts.rank(), d.rank()] == [2, 3, 1, 2], SHAPES);
-    let (groups, m, n, k) = (counts.dim(0), d.dim(0), d.dim(1), a.dim(1));
+    let ([groups, m, n], k) = (widen([counts.dim(0), d.dim(0), d.dim(1)]), a.dim(1));
     require((a.dim(0) == m) & (b.dim(0) == groups) & (b.dim(1) == k) & (b.dim(2) == n), SHAPES);
     require((k > 0) & (groups > 0), SHAPES);
     [m, n, k]

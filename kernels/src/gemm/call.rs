@@ -7,11 +7,13 @@ use warploom::{Error, Result, View, ViewMut, tf32};
 
 use super::choice::Choice;
 use super::dispatch::Problem;
+use super::engine::Operands;
 use super::repack::empty_product;
 use super::{Engine, Epilogue, GemmConfig, Scales};
 
 /// `d = epilogue(a * b)`, for `a` of M by K and `b` of K by N, summed in f32. Operands of f32 are multiplied
-/// exactly, unless [`Gemm::tf32`] says otherwise.
+/// exactly, unless [`Gemm::tf32`] says otherwise. Two of 8-bit integers are summed exactly in i32. An 8-bit operand beside
+/// one of f16 or bf16 is widened to that as it is read.
 ///
 /// The matrices may have any sizes and strides. `d` may have a batch mode in front, and then so may `a` and `b`. An
 /// operand that the tensor cores cannot be fed from is first copied to one that they can.
@@ -131,41 +133,52 @@ impl<'a, A: Element, B: Element, D: Element, const N: usize> Gemm<'a, A, B, D, N
 
     fn checked(&mut self, arch: Arch) -> Result<Problem<'_, A, B, D, N>> {
         let Options { counts, scales, accumulates_fast, choice, engine } = self.options;
-        let engine = engine.unwrap_or(Engine::default_for(arch, A::DTYPE));
-        engine.check(arch, [A::DTYPE, B::DTYPE], counts.is_some())?;
-        let [batches, m, n, k] = sizes(self.a.shape(), self.b.shape(), self.d.shape(), counts.map(|it| it.shape()))?;
+        let types = [A::DTYPE, B::DTYPE];
+        // wgmma widens only its A, and groups cannot swap their operands.
+        let is_portable = counts.is_some() && Operands::of(types).is_some_and(Operands::are_widened);
+        let engine = engine.unwrap_or(if is_portable { Engine::MmaSync } else { Engine::default_for(arch, A::DTYPE) });
+        let operands = engine.check(arch, types, counts.is_some())?;
+        let (shapes, joined) = ([self.a.shape(), self.b.shape(), self.d.shape()], self.epilogue.joined_columns());
+        let [batches, m, n, k] = sizes(shapes, counts.map(|it| it.shape()), joined)?;
         let result = [batches, m, n];
-        let mut epilogue = self.epilogue.fitted(if counts.is_some() { &result } else { self.d.shape() })?;
+        let is_batch = counts.is_some() || self.d.rank() == 3;
+        let mut epilogue = self.epilogue.fitted_to_product(&result[usize::from(!is_batch)..])?;
         if let Some([a, b]) = scales {
             epilogue.scales = [a.fitted(1, result, k)?, b.fitted(2, result, k)?];
         }
         let block_rows = epilogue.scales.map(|scales| scales.block_rows());
-        epilogue.promotes = (A::DTYPE.bits() == 8 && !accumulates_fast) || block_rows != [None; 2];
+        epilogue.promotes = (operands == Operands::Fp8 && !accumulates_fast) || block_rows != [None; 2];
         if counts.is_some() && (k == 0 || block_rows[0].is_some_and(|rows| rows > 1)) {
             return Err(Error::argument("a grouped GEMM needs a positive K, and scales of A that span no two rows"));
         }
         let (a, b) = (unbatched(self.a)?, if counts.is_some() { self.b } else { unbatched(self.b)? });
-        Ok(Problem { a, b, d: self.d.view_mut(), counts, epilogue, choice, engine })
+        Ok(Problem { a, b, d: self.d.view_mut(), counts, epilogue, choice, engine, operands })
     }
 }
 
-/// `[batches or groups, m, n, k]`.
-fn sizes(a: &[usize], b: &[usize], d: &[usize], counts: Option<&[usize]>) -> Result<[usize; 4]> {
+/// `[batches or groups, m, n, k]`, where `joined` columns of the product make one of `d`.
+fn sizes([a, b, d]: [&[usize]; 3], counts: Option<&[usize]>, joined: usize) -> Result<[usize; 4]> {
+    let gating = if joined > 1 { ", where a gate halves N" } else { "" };
     if let Some(counts) = counts {
-        return match (a, b) {
-            (&[m, k], &[groups, inner, n]) if inner == k && d == [m, n] && counts == [groups] => Ok([groups, m, n, k]),
+        return match (a, b, d) {
+            (&[m, k], &[groups, inner, n], &[rows, columns])
+                if [inner, rows, columns * joined] == [k, m, n] && counts == [groups] =>
+            {
+                Ok([groups, m, n, k])
+            }
             _ => Err(Error::argument(format!(
-                "a grouped GEMM takes M×K, G×K×N, G counts and M×N, not {a:?}, {b:?}, {counts:?} and {d:?}"
+                "a grouped GEMM takes M×K, G×K×N, G counts and M×N{gating}, not {a:?}, {b:?}, {counts:?} and {d:?}"
             ))),
         };
     }
     if let ([a_batch @ .., m, k], [b_batch @ .., inner, n], [batch @ .., rows, columns]) = (a, b, d) {
         let is_shared = |own: &[usize]| own.len() <= batch.len() && (own == batch || matches!(own, [] | [1]));
-        if (m, n, k) == (rows, columns, inner) && batch.len() <= 1 && is_shared(a_batch) && is_shared(b_batch) {
+        let agree = (m, *n, k) == (rows, columns * joined, inner);
+        if agree && batch.len() <= 1 && is_shared(a_batch) && is_shared(b_batch) {
             return Ok([batch.iter().product(), *m, *n, *k]);
         }
     }
-    Err(Error::argument(format!("{a:?} times {b:?} is no matrix, or batch of matrices, of shape {d:?}")))
+    Err(Error::argument(format!("{a:?} times {b:?} is no matrix, or batch of matrices, of shape {d:?}{gating}")))
 }
 
 /// The operand without a batch mode along which it only repeats.

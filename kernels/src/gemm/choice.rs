@@ -6,15 +6,18 @@ use std::hash::Hash;
 use std::rc::Rc;
 
 use warploom::prelude::*;
+use warploom::tune::bucket;
 use warploom::{Error, Result};
 
 use super::shape::Shape;
-use super::{Engine, GemmConfig, hopper_choices, other_choices};
+use super::{Engine, GemmConfig, hopper_choices, model, other_choices, palette};
 
 /// How many of the model's favourites a search times.
 const TUNED_CANDIDATES: usize = 24;
 /// Without tuning, a tile's columns are a multiple of this, or fewer. Each config is a compile, and finer ones gain little.
 const USUAL_COLUMNS: usize = 32;
+/// The palette is left for a config that takes less than this part of its time, as where only splits fill the card.
+const WORTH_A_COMPILE: f32 = 0.75;
 const REMEMBERED_SHAPES: usize = 1024;
 
 #[derive(Clone, Copy, Default)]
@@ -55,10 +58,39 @@ pub(super) fn remembered<S: Eq + Hash>(
     rankings.entry(shape).or_insert_with(rank).clone()
 }
 
-/// The model's favourites, after the one that is used without tuning.
-pub(super) fn favourites(shape: &Shape) -> Rc<[GemmConfig]> {
+fn ranking(shape: &Shape) -> Rc<[GemmConfig]> {
     thread_local!(static RANKINGS: Rankings<Shape> = Rankings::default());
     RANKINGS.with(|rankings| remembered(rankings, *shape, || rank(shape)))
+}
+
+/// The config that is used without tuning.
+fn modelled(shape: &Shape) -> GemmConfig {
+    let best_for = |shape: &Shape| ranking(shape).first().copied().unwrap_or_default();
+    let from_palette = || {
+        let (config, time) = palette::best(shape)?;
+        let rival = best_for(&Shape { sizes: [bucket(shape.sizes[0]), shape.sizes[1], shape.sizes[2]], ..*shape });
+        let rival_time = model::time(&if rival.is_swapped { shape.swapped() } else { *shape }, rival);
+        Some(if rival_time < WORTH_A_COMPILE * time { rival } else { config })
+    };
+    if !palette::serves(shape) {
+        return best_for(shape);
+    }
+    thread_local!(static CHOICES: Rankings<Shape> = Rankings::default());
+    CHOICES.with(|choices| remembered(choices, *shape, || [from_palette().unwrap_or_else(|| best_for(shape))].into()))
+        [0]
+}
+
+/// The model's favourites, after the one that is used without tuning.
+pub(super) fn favourites(shape: &Shape) -> Rc<[GemmConfig]> {
+    let (first, ranking) = (modelled(shape), ranking(shape));
+    if ranking.first().is_none_or(|&best| best == first) {
+        return ranking;
+    }
+    [first]
+        .into_iter()
+        .chain(ranking.iter().copied().filter(|&config| config != first))
+        .take(TUNED_CANDIDATES)
+        .collect()
 }
 
 /// Calls `launch` with the config that `choice` gives for `shape`.
@@ -73,7 +105,7 @@ pub(super) fn run(
             Err(Error::argument("a grouped GEMM can neither swap its operands nor split K"))
         }
         Choice::Fixed(config) => launch(device, config),
-        Choice::Modelled => launch(device, favourites(&shape).first().copied().unwrap_or_default()),
+        Choice::Modelled => launch(device, modelled(&shape)),
         Choice::Tuned => device.autotune("gemm", shape, &favourites(&shape)[..], launch).map(drop),
     }
 }

@@ -21,6 +21,7 @@ pub struct GemmConfig {
 pub(super) const WARP: usize = 32;
 pub(super) const WARPGROUP: usize = 128;
 pub(super) const WARPGROUP_ROWS: usize = 64;
+const MAX_THIN_COLUMNS: usize = 32;
 /// What a consumer needs besides its sums.
 const OTHER_REGISTERS: usize = 40;
 
@@ -141,6 +142,11 @@ impl GemmConfig {
     /// The registers of each thread of the warpgroup that loads.
     pub(super) fn producer_registers(&self) -> usize {
         if self.blocks_per_sm == 1 { 40 } else { 32 }
+    }
+
+    /// Whether the kernel's A is weights that each block streams past a few rows, so that memory bounds it.
+    pub(super) fn is_thin(&self) -> bool {
+        self.tile[1] <= MAX_THIN_COLUMNS && self.cluster() == 1
     }
 
     /// Of each consumer thread.

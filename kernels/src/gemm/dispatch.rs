@@ -4,10 +4,11 @@ use warploom::prelude::*;
 use warploom::{Result, View, ViewMut};
 
 use super::choice::{self, Choice};
+use super::engine::Operands;
 use super::repack::Packed;
 use super::shape::Shape;
 use super::{Engine, Epilogue, FusionArgs, GemmConfig};
-use super::{grouped_gemm, hopper_gemm, multistage_gemm, tmem_gemm};
+use super::{grouped_gemm, hopper_byte_gemm, hopper_gemm, multistage_gemm, tmem_gemm};
 
 /// A product whose shapes agree, with no size zero. `a` is M by K and `b` is K by N; each has two modes, or three
 /// like `d`. With `counts`, `b` has three and the others two.
@@ -21,12 +22,13 @@ pub(super) struct Problem<'a, A, B, D, const N: usize> {
     pub(super) choice: Choice,
     /// One that can multiply these types on the device.
     pub(super) engine: Engine,
+    pub(super) operands: Operands,
 }
 
 impl<A: Element, B: Element, D: Element, const N: usize> Problem<'_, A, B, D, N> {
     pub(super) fn launch(self, device: &Device) -> Result<()> {
         let shape = self.shape(device);
-        let Problem { a, b, mut d, counts, epilogue, choice, engine } = self;
+        let Problem { a, b, mut d, counts, epilogue, choice, engine, .. } = self;
         let (a, b) =
             (Packed::new(device, a, !shape.is_k_major[0])?, Packed::new(device, b.transposed(), !shape.is_k_major[1])?);
         let (a, b) = (a.view()?, b.view()?);
@@ -37,7 +39,10 @@ impl<A: Element, B: Element, D: Element, const N: usize> Problem<'_, A, B, D, N>
             }
             None if config.is_swapped => {
                 let (mut d, epilogue) = (d.view_mut().transposed(), epilogue.transposed());
-                multiply(device, engine, (&b, &a.transposed(), &mut d), epilogue.args(), config)
+                let may_load_early = engine == Engine::Wgmma && shape.operands.are_like_floats() && config.is_thin();
+                let settled = may_load_early.then(|| device.settled(&b));
+                let fusion = FusionArgs { has_settled_weights: settled.map(|it| it.is_some()), ..epilogue.args() };
+                multiply(device, engine, (&settled.flatten().unwrap_or(b), &a.transposed(), &mut d), fusion, config)
             }
             None => multiply(device, engine, (&a, &b.transposed(), &mut d), epilogue.args(), config),
         })
@@ -48,7 +53,9 @@ impl<A: Element, B: Element, D: Element, const N: usize> Problem<'_, A, B, D, N>
     }
 
     fn shape(&self, device: &Device) -> Shape {
-        Shape::new((&self.a, &self.b.transposed(), &self.d), self.counts.is_some(), &self.epilogue, self.engine, device)
+        let b = self.b.transposed();
+        let tensors = (&*self.a, &*b, &*self.d);
+        Shape::new(tensors, self.counts.is_some(), &self.epilogue, (self.engine, self.operands), device)
     }
 }
 
@@ -60,6 +67,9 @@ fn multiply<'a, A: Element, B: Element, D: Element, const N: usize>(
     config: GemmConfig,
 ) -> Result<()> {
     match engine {
+        Engine::Wgmma if !Operands::of([A::DTYPE, B::DTYPE]).is_some_and(Operands::are_like_floats) => {
+            hopper_byte_gemm(a, b, d, fusion, config).launch(device)
+        }
         Engine::Wgmma => hopper_gemm(a, b, d, fusion, config).launch(device),
         Engine::MmaSync | Engine::Fma => multistage_gemm(a, b, d, fusion, config).launch(device),
         Engine::TensorMemory => tmem_gemm(a, b, d, fusion, config).launch(device),

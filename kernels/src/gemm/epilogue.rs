@@ -5,10 +5,10 @@ use std::fmt;
 use warploom::prelude::*;
 use warploom::{Error, Result};
 
-use super::EpilogueFn;
 use super::broadcast::{BroadcastArgs, Modes};
-use super::fusion::{BlockScalesArgs, Functions, FusionArgs, OperandArgs, link};
+use super::fusion::{BlockScalesArgs, Functions, FusionArgs, NO_GATE, OperandArgs, link};
 use super::scales::Scaling;
+use super::{EpilogueFn, GateFn};
 use crate::chain::{self, MAX_EARLIER_OPERANDS, MAX_FUNCTIONS};
 
 /// `functions(alpha * product + beta * c)`, computed in f32 and rounded once. The default changes nothing.
@@ -33,7 +33,8 @@ struct Parts<'a, D> {
     old_factor: Option<f32>,
     functions: Functions,
     earlier_operands: [Option<Operand<'a, D>>; MAX_EARLIER_OPERANDS],
-    /// The batches, rows and columns of the result that the tensors were given for, once that is known.
+    gate: Option<GateFn>,
+    /// The batches, rows and columns of the product that the tensors were given for, once that is known.
     extents: Option<[usize; 3]>,
     is_transposed: bool,
     mistake: Option<&'static str>,
@@ -60,6 +61,7 @@ impl<D: Element> Default for Epilogue<'_, D> {
             old_factor: None,
             functions: [None; MAX_FUNCTIONS],
             earlier_operands: [None; MAX_EARLIER_OPERANDS],
+            gate: None,
             extents: None,
             is_transposed: false,
             mistake: None,
@@ -106,11 +108,21 @@ impl<'a, D: Element, const N: usize> Epilogue<'a, D, N> {
         self.then(function, operands.map(Operand::F32))
     }
 
+    /// Ends by joining each two columns into one: column `j` of the result is `gate` of columns `2j` and `2j + 1`. So B has
+    /// twice the result's columns, as have the epilogue's tensors. [`epilogues::swiglu`](super::epilogues::swiglu) is such a
+    /// function.
+    pub fn gated(mut self, gate: GateFn) -> Self {
+        let is_second = self.parts.gate.replace(gate).is_some();
+        self.refusing(is_second, "`gated` is given twice")
+    }
+
     fn then<const M: usize>(self, function: EpilogueFn<M>, operands: [Operand<'a, D>; M]) -> Epilogue<'a, D, M> {
         let Epilogue { mut parts, operands: last, scales, promotes } = self;
         let fits =
             chain::append(&mut parts.functions, [link(function)]) && chain::append(&mut parts.earlier_operands, last);
-        Epilogue { parts, operands, scales, promotes }.refusing(!fits, chain::TOO_LONG)
+        Epilogue { parts, operands, scales, promotes }
+            .refusing(!fits, chain::TOO_LONG)
+            .refusing(parts.gate.is_some(), "`gated` must come after the functions")
     }
 
     /// In place of `earlier`, which must change nothing.
@@ -128,6 +140,23 @@ impl<'a, D: Element, const N: usize> Epilogue<'a, D, N> {
 
     /// The epilogue for a result of `shape`, if it was built rightly and its tensors broadcast to that.
     pub fn fitted(&self, shape: &[usize]) -> Result<Epilogue<'_, D, N>> {
+        if self.parts.gate.is_some() { Err(Error::argument(NO_GATE)) } else { self.fitted_to_product(shape) }
+    }
+
+    pub(super) fn accumulates(&self) -> bool {
+        self.parts.old_factor.is_some_and(|beta| beta != 0.0)
+    }
+
+    /// How many columns of the product make one of the result.
+    pub(super) fn joined_columns(&self) -> usize {
+        1 + usize::from(self.parts.gate.is_some())
+    }
+
+    /// The same for a kernel that takes a gate, and for the shape of its product.
+    pub(super) fn fitted_to_product(&self, shape: &[usize]) -> Result<Epilogue<'_, D, N>> {
+        if self.parts.gate.is_some() && self.accumulates() {
+            return Err(Error::argument("a gated epilogue cannot `accumulate`, since its result has half the columns"));
+        }
         let Parts { c, earlier_operands, is_transposed, mistake, .. } = &self.parts;
         mistake.map_or(Ok(()), |cause| Err(Error::argument(cause)))?;
         let mut extents = match *shape {
@@ -164,7 +193,8 @@ impl<'a, D: Element, const N: usize> Epilogue<'a, D, N> {
 
     /// The argument for a kernel's [`Fusion`](super::Fusion).
     pub fn args(&self) -> FusionArgs<'_, D, N> {
-        let Parts { alpha, c, old_factor, functions, earlier_operands, extents, is_transposed, mistake } = &self.parts;
+        let Parts { alpha, c, old_factor, functions, earlier_operands, gate, extents, is_transposed, mistake } =
+            &self.parts;
         let modes = |shape: &[usize], strides: &[usize]| Modes::new(shape, strides, *extents, *is_transposed);
         let own =
             |values: &'a DeviceTensor<D>| BroadcastArgs { values, modes: modes(values.shape(), values.strides()) };
@@ -192,13 +222,17 @@ impl<'a, D: Element, const N: usize> Epilogue<'a, D, N> {
             functions: *functions,
             earlier_operands: earlier_operands.each_ref().map(|slot| slot.as_ref().map(operand)),
             operands: self.operands.each_ref().map(operand),
+            gate: gate.map(|gate| (gate, usize::from(!is_transposed))),
+            has_settled_weights: None,
             mistake: *mistake,
         }
     }
 
     /// Whether it does enough work for the choice of a config to notice.
     pub(super) fn is_heavy(&self) -> bool {
-        let Parts { c, old_factor, functions, .. } = &self.parts;
-        functions[0].is_some() || c.iter().map(|(beta, _)| beta).chain(old_factor).any(|&beta| beta != 0.0)
+        let Parts { c, old_factor, functions, gate, .. } = &self.parts;
+        functions[0].is_some()
+            || gate.is_some()
+            || c.iter().map(|(beta, _)| beta).chain(old_factor).any(|&beta| beta != 0.0)
     }
 }

@@ -35,3 +35,9 @@ pub fn bias_gelu(x: Val<f32>, [bias]: [Val<f32>; 1]) -> Val<f32> {
 pub fn silu(x: Val<f32>, []: [Val<f32>; 0]) -> Val<f32> {
     x * (1.0 + (-x).exp_approx()).recip_approx()
 }
+
+/// For [`Epilogue::gated`](super::Epilogue::gated): `silu(gate) * up`, where each column of the gate comes before that of `up`.
+#[device]
+pub fn swiglu(gate: Val<f32>, up: Val<f32>) -> Val<f32> {
+    silu(gate, []) * up
+}

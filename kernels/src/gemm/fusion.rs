@@ -2,8 +2,8 @@
 //!
 //! [`Epilogue`](super::Epilogue) is the same on the host. What is absent there is absent from the generated code.
 
-use warploom::DType;
 use warploom::prelude::*;
+use warploom::{DType, Work};
 
 use super::broadcast::Broadcast;
 use super::{Corner, GemmConfig, matrix_of};
@@ -11,15 +11,19 @@ use crate::chain::{self, Link, MAX_EARLIER_OPERANDS, MAX_FUNCTIONS};
 
 /// The side of the blocks of an operand that share a scale.
 pub(super) const SCALE_BLOCK: usize = 128;
+pub(super) const NO_GATE: &str = "only `Gemm` and `QuantizedGemm` take a gated epilogue";
 
 /// A step of an epilogue: from an element's value and those of the operands there, its next value.
 pub type EpilogueFn<const N: usize> = fn(Val<f32>, [Val<f32>; N]) -> Val<f32>;
+
+/// The last step of a gated epilogue: from the values of two neighbouring columns, one of the result.
+pub type GateFn = fn(Val<f32>, Val<f32>) -> Val<f32>;
 
 /// Applies the function at an address to a tile of values, with its operands' tiles.
 type Caller = unsafe fn(fn(), &Tile<f32>, &[Tile<f32>]) -> Tile<f32>;
 pub(super) type Functions = [Option<Link<Caller>>; MAX_FUNCTIONS];
 
-/// `functions(alpha * scales * sums + beta * c + old_factor * d)`, as a kernel's parameter.
+/// `gate(functions(alpha * scales * sums + beta * c + old_factor * d))`, as a kernel's parameter.
 #[derive(Argument)]
 pub struct Fusion<D: Element, const N: usize> {
     pub(super) scales: [Option<Broadcast<f32>>; 2],
@@ -33,6 +37,10 @@ pub struct Fusion<D: Element, const N: usize> {
     pub(super) earlier_operands: [Option<Operand<D>>; MAX_EARLIER_OPERANDS],
     /// Of the last function.
     pub(super) operands: [Operand<D>; N],
+    /// With the mode whose neighbours it joins.
+    pub(super) gate: Option<(GateFn, usize)>,
+    /// Whether the weights of a thin product are [settled](warploom::Device::settled), and so may be loaded early.
+    pub(super) has_settled_weights: Option<Val<bool>>,
     /// What was wrong with the calls that built it.
     pub(super) mistake: Option<&'static str>,
 }
@@ -65,6 +73,8 @@ impl<D: Element> Default for FusionArgs<'_, D, 0> {
             functions: [None; MAX_FUNCTIONS],
             earlier_operands: [const { None }; MAX_EARLIER_OPERANDS],
             operands: [],
+            gate: None,
+            has_settled_weights: None,
             mistake: None,
         }
     }
@@ -86,7 +96,7 @@ unsafe fn call<const M: usize>(address: fn(), values: &Tile<f32>, operands: &[Ti
 
 #[device]
 impl<D: Element, const N: usize> Fusion<D, N> {
-    /// The result for `sums`, the whole product of the tile of `d` at `corner`.
+    /// The result for `sums`, the whole tile of the product at `corner`. A gate halves it.
     pub fn apply(&self, sums: &Tile<f32>, corner: Corner, d: &InOut<D>) -> Tile<f32> {
         require(self.mistake.is_none(), self.mistake.unwrap_or_default());
         require(
@@ -110,16 +120,59 @@ impl<D: Element, const N: usize> Fusion<D, N> {
             like_result.or_else(|| operand.of_f32.as_ref().map(|values| values.load(sums, corner)))
         };
         let operands: Vec<_> = self.all_operands().collect();
-        chain::with_operands(&self.functions, &operands).fold(values, |values, (address, call, own)| {
+        let values = chain::with_operands(&self.functions, &operands).fold(values, |values, (address, call, own)| {
             // SAFETY: `link` paired them.
             unsafe { call(address, &values, &own.iter().filter_map(load).collect::<Vec<_>>()) }
+        });
+        self.gate.into_iter().fold(values, |values, (gate, mode)| {
+            let [first, second] = values.deinterleaved(mode);
+            first.zip(&second, gate)
         })
     }
 
-    /// Refuses tensors that do not broadcast to a result of `[batches, rows, columns]`.
+    /// Refuses tensors that do not broadcast to a result of `[batches, rows, columns]`, and a gate.
     pub fn require_shape(&self, extents: [Val<usize>; 3]) {
+        require(self.gate.is_none(), NO_GATE);
+        self.product_extents(extents);
+    }
+
+    /// For a kernel that takes a gate: the product's `[batches, rows, columns]`, to which the tensors must broadcast, from the result's.
+    pub(super) fn product_extents(&self, [batches, rows, columns]: [Val<usize>; 3]) -> [Val<usize>; 3] {
+        let extents = [batches, rows * self.joined()[0], columns * self.joined()[1]];
         self.like_result().for_each(|values| values.require_shape(extents));
         self.of_f32().for_each(|values| values.require_shape(extents));
+        extents
+    }
+
+    /// How many rows and columns of the product make one of the result.
+    pub(super) fn joined(&self) -> [usize; 2] {
+        [0, 1].map(|mode: usize| 1 + usize::from(self.gate.is_some_and(|gate| gate.1.eq(&mode))))
+    }
+
+    /// The shape of the result of a tile of the product.
+    pub(super) fn result_shape(&self, [rows, columns]: [usize; 2]) -> [usize; 2] {
+        let [down, across] = self.joined();
+        require(rows.is_multiple_of(down) && columns.is_multiple_of(across), "a gate needs a tile of an even size");
+        [rows / down, columns / across]
+    }
+
+    /// Where the result of the product's tile at `corner` goes.
+    pub(super) fn result_corner(&self, corner: Corner) -> Corner {
+        Corner { row: corner.row / self.joined()[0], column: corner.column / self.joined()[1], ..corner }
+    }
+
+    /// How many of the work's steps get their weights before the previous kernel has ended.
+    pub(super) fn early_steps(&self, work: &Work, config: GemmConfig) -> Val<usize> {
+        let steps =
+            |are_settled: Val<bool>| (are_settled & work.is_first).select(work.steps.min(config.stages), 0usize);
+        self.has_settled_weights.map_or(0.into(), steps)
+    }
+
+    /// Whether the result is the sums as they are.
+    pub(super) fn is_plain(&self) -> bool {
+        let is_scaled = self.alpha.is_some() || self.scales.iter().any(Option::is_some) || self.has_block_scales();
+        let has_terms = self.c.is_some() || self.old_factor.is_some();
+        !(is_scaled || has_terms || self.functions[0].is_some() || self.gate.is_some() || self.mistake.is_some())
     }
 
     fn all_operands(&self) -> impl Iterator<Item = &Operand<D>> {
@@ -143,7 +196,7 @@ impl<D: Element, const N: usize> Fusion<D, N> {
     /// Whether it needs registers for another tile as large as the sums.
     pub(super) fn is_hungry(&self) -> bool {
         let reads_tile = self.like_result().any(Broadcast::is_full) || self.of_f32().any(Broadcast::is_full);
-        self.promotes || self.old_factor.is_some() || reads_tile
+        self.promotes || self.old_factor.is_some() || reads_tile || self.gate.is_some()
     }
 
     /// The factor of the terms of `sums` that lie in the block of K round `k`, if there are scales for blocks.

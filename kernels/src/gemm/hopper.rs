@@ -5,7 +5,8 @@
 use warploom::prelude::*;
 use warploom::{PartialSums, WorkScheduler, wait_for_previous_kernel};
 
-use super::{Corner, Fusion, GemmConfig, MainLoop, Output, matrix_of, product_sizes};
+use super::batch::sizes_before;
+use super::{Corner, Fusion, GemmConfig, MainLoop, Output, matrix_of};
 
 /// `d = fusion(a * b)`, for `a` of M by K and `b` of K by N, with K positive. Each may have a batch mode in front.
 ///
@@ -19,8 +20,7 @@ pub fn hopper_gemm<A: Element, B: Element, D: Element, const N: usize>(
     config: GemmConfig,
 ) {
     fusion.require_config(config);
-    let [batches, m, n, k] = product_sizes(&a, &b, &d);
-    fusion.require_shape([batches, m, n]);
+    let [batches, m, n, k] = sizes_before(&a, &b, &d, |extents| fusion.product_extents(extents));
     let [tile_m, tile_n, tile_k] = config.tile();
     let (a_of, b_of) = (|batch| matrix_of(&a, batch), |batch| matrix_of(&b, batch).transposed());
 
@@ -37,11 +37,13 @@ pub fn hopper_gemm<A: Element, B: Element, D: Element, const N: usize>(
                 for work in &works {
                     let a_rows = a_of(work.batch).tile(tile_m, work.row);
                     let b_rows = b_of(work.batch).tile(tile_n, work.column);
+                    let early = fusion.early_steps(&work, config);
                     if work.is_first {
+                        main_loop.load_a_early(&a_rows, work.first_step, early);
                         main_loop.prefetch(&a_rows, &b_rows, work.first_step, work.steps);
                         wait_for_previous_kernel();
                     }
-                    main_loop.load(&a_rows, &b_rows, work.first_step, work.steps);
+                    main_loop.load_rest(&a_rows, &b_rows, (work.first_step, work.steps), early);
                 }
             }
             wait_for_previous_kernel();
@@ -59,7 +61,7 @@ pub fn hopper_gemm<A: Element, B: Element, D: Element, const N: usize>(
                 let (steps, store_more) = ((work.first_step, work.steps), || output.advance());
                 consumer.multiply_overlapping(&fusion, corner, steps, store_more, |corner| {
                     if partial_sums.complete(sums, &work) {
-                        output.put(&fusion.apply(sums, corner, &d), corner, work.steps_after);
+                        output.put(&fusion.apply(sums, corner, &d), fusion.result_corner(corner), work.steps_after);
                     }
                 });
             }

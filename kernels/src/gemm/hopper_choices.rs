@@ -2,6 +2,7 @@
 
 use super::GemmConfig;
 use super::config::WARPGROUP;
+use super::engine::Operands;
 use super::fusion::fits_blocks;
 use super::model::{self, Waves};
 use super::repack::LINE_BYTES;
@@ -32,13 +33,14 @@ const STORE_BUFFER_BYTES: usize = 8 << 10;
 /// For barriers, and for what the driver keeps of each block's shared memory.
 pub(super) const SPARE_BYTES: usize = 2 << 10;
 
-fn with_most_stages(shape: &Shape, config: GemmConfig) -> GemmConfig {
+pub(super) fn with_most_stages(shape: &Shape, config: GemmConfig) -> GemmConfig {
     let result_bytes = config.sums() * WARPGROUP * shape.result_bytes;
     let buffer_bytes = if result_bytes <= STORE_BUFFER_BYTES { result_bytes } else { 2 * STORE_BUFFER_BYTES };
     let reserved = SPARE_BYTES + buffer_bytes * (config.threads() / WARPGROUP - 1);
     let room = shape.arch.max_shared_bytes() / config.blocks_per_sm - reserved;
     let most = if config.blocks_per_sm == 1 { 12 } else { 8 };
-    config.with_stages((room / ((config.tile[0] + config.tile[1]) * LINE_BYTES)).min(most))
+    let lines = config.tile[0] + config.tile[1] * if shape.operands.are_widened() { 2 } else { 1 };
+    config.with_stages((room / (lines * LINE_BYTES)).min(most))
 }
 
 fn tiles(shape: &Shape) -> impl Iterator<Item = GemmConfig> {
@@ -49,18 +51,36 @@ fn tiles(shape: &Shape) -> impl Iterator<Item = GemmConfig> {
     let is_light =
         |config: &GemmConfig| MAX_LIGHT_TILES.iter().any(|&[m, n]| config.tile[0] <= m && config.tile[1] <= n);
     let light = plain.clone().filter(is_light).map(|config| config.with_blocks_per_sm(2));
-    plain.chain(light).map(move |config| with_most_stages(shape, config)).filter(move |&config| {
-        // Rows narrower than the widest swizzle would take many small copies.
-        let (n, is_crowded) = (config.tile[1], shape.is_grouped || shape.has_heavy_epilogue);
-        (shape.is_k_major[1] || n.is_multiple_of(64) || (n.is_power_of_two() && n > ATOM_ROWS))
-            && (!is_crowded || config.sums() <= MAX_PLAIN_SUMS)
-            && !(shape.is_grouped && (config.is_ping_pong || config.blocks_per_sm > 1))
-            && config.is_valid(1 + usize::from(shape.promotes))
-            && fits_blocks(config, shape.block_rows)
-    })
+    plain
+        .chain(light)
+        .map(move |config| with_most_stages(shape, config))
+        .filter(move |&config| suits_tile(shape, config))
 }
 
-fn fits_cluster(shape: &Shape, config: GemmConfig) -> bool {
+pub(super) fn suits_tile(shape: &Shape, config: GemmConfig) -> bool {
+    // Rows narrower than the widest swizzle would take many small copies.
+    let (n, is_crowded) = (config.tile[1], shape.is_grouped || shape.has_heavy_epilogue);
+    (shape.is_k_major[1] || n.is_multiple_of(64) || (n.is_power_of_two() && n > ATOM_ROWS))
+        && (!is_crowded || config.sums() <= MAX_PLAIN_SUMS)
+        && !(shape.is_grouped && (config.is_ping_pong || config.blocks_per_sm > 1))
+        && config.is_valid(1 + usize::from(shape.promotes))
+        && fits_blocks(config, shape.block_rows)
+}
+
+/// Whether the tile program for operands of bytes can follow the config.
+fn suits_program(shape: &Shape, config: GemmConfig) -> bool {
+    let is_plain = !config.is_ping_pong && config.blocks_per_sm == 1 && !config.defers_stores;
+    let has_sums = config.sums() <= MAX_PLAIN_SUMS && (config.tile[1] <= 32 || config.tile[1].is_multiple_of(16));
+    let is_shared_simply = config.cluster == [1, 1] || (config.cluster == [2, 1] && config.splits == 1);
+    let suits_types = match shape.operands {
+        // A passes through the registers.
+        Operands::Widened { operand } => operand == 0 && config.tile[0] <= WARPGROUP && config.stages >= 3,
+        _ => config.splits == 1,
+    };
+    is_plain && has_sums && is_shared_simply && suits_types
+}
+
+pub(super) fn fits_cluster(shape: &Shape, config: GemmConfig) -> bool {
     let waves = Waves::new(shape, config);
     let has_tiles = |mode: usize| shape.sizes[mode] > config.tile[mode] * (config.cluster[mode] - 1);
     // Two blocks to a multiprocessor are for making room for the next kernel, not for sharing it.
@@ -85,12 +105,13 @@ fn useful_splits(shape: &Shape, config: GemmConfig) -> usize {
     Waves::new(shape, config).room().min(shape.sizes[2] / config.tile[2] / MIN_SPLIT_STEPS)
 }
 
-fn should_defer(shape: &Shape, config: GemmConfig) -> bool {
+pub(super) fn should_defer(shape: &Shape, config: GemmConfig) -> bool {
     let is_worthwhile = shape.sizes[2] <= MAX_DEFERRING_STEPS * config.tile[2] || shape.has_heavy_epilogue;
     is_worthwhile
         && !shape.is_grouped
+        && shape.operands.are_like_floats()
         && config.can_defer(shape.result_bytes)
-        && !shape.promotes
+        && !(shape.promotes || shape.is_gated || shape.accumulates)
         && Waves::new(shape, config).are_several()
 }
 
@@ -105,7 +126,9 @@ pub(super) fn for_each_candidate(shape: &Shape, mut visit: impl FnMut(GemmConfig
             for splits in SPLITS.into_iter().take_while(|&splits| splits == 1 || splits / 2 < useful) {
                 let config = config.with_splits(splits).with_swapped_operands(*is_swapped);
                 let config = config.with_deferred_stores(should_defer(shape, config));
-                visit(config, model::time(shape, config));
+                if shape.operands.are_like_floats() || suits_program(shape, config) {
+                    visit(config, model::time(shape, config));
+                }
             }
         }
     }

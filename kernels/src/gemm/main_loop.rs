@@ -43,11 +43,36 @@ impl<A: Element, B: Element> MainLoop<A, B> {
 
     /// Fills a stage for each of `steps` steps along a tile's rows of `a` and of `b`. One thread calls it.
     pub fn load(&self, a: &In<A>, b: &In<B>, first_step: Val<usize>, steps: Val<usize>) {
+        self.load_rest(a, b, (first_step, steps), 0.into());
+    }
+
+    /// Starts the loads of `a` for the kernel's first `steps` stages. No other block may share it.
+    pub(super) fn load_a_early(&self, a: &In<A>, first_step: Val<usize>, steps: Val<usize>) {
+        let [tile_m, _, tile_k] = self.config.tile;
+        if steps.as_constant().is_none() {
+            for turn in 0..steps {
+                self.pipeline.load_early(turn, &a.tile((tile_m, tile_k), (0, first_step + turn)), &self.a_stages);
+            }
+        }
+    }
+
+    /// [`MainLoop::load`] where the first `early` steps have their `a` already.
+    pub(super) fn load_rest(
+        &self,
+        a: &In<A>,
+        b: &In<B>,
+        (first_step, steps): (Val<usize>, Val<usize>),
+        early: Val<usize>,
+    ) {
         let [tile_m, tile_n, tile_k] = self.config.tile;
         for step in first_step..first_step + steps {
             let (a, b) = (a.tile((tile_m, tile_k), (0, step)), b.tile((tile_n, tile_k), (0, step)));
             self.pipeline.produce(|stage| {
-                stage.load_for(self.teams[0], &a, &self.a_stages);
+                if early.as_constant().is_none() {
+                    stage.load_unless(step < first_step + early, &a, &self.a_stages);
+                } else {
+                    stage.load_for(self.teams[0], &a, &self.a_stages);
+                }
                 stage.load_for(self.teams[1], &b, &self.b_stages);
             });
         }

@@ -2,6 +2,7 @@
 
 use warploom::Feature;
 
+use super::engine::Operands;
 use super::shape::Shape;
 use super::{Engine, GemmConfig};
 
@@ -33,7 +34,8 @@ pub(super) fn for_each_candidate(shape: &Shape, mut visit: impl FnMut(GemmConfig
         let tiles = shape.batches * shape.sizes[0].div_ceil(m) * shape.sizes[1].div_ceil(n);
         let tiles = if shape.is_grouped { tiles / shape.batches } else { tiles };
         let steps = shape.sizes[2].div_ceil(config.tile[2]);
-        let may_split = !shape.is_grouped && shape.engine != Engine::TensorMemory;
+        let may_split =
+            !shape.is_grouped && shape.engine != Engine::TensorMemory && shape.operands != Operands::Integers;
         let splits = if may_split { (sm_count / tiles).min(steps / MIN_SPLIT_STEPS).clamp(1, MAX_SPLITS) } else { 1 };
         for splits in [1].into_iter().chain(Some(splits).filter(|&splits| splits > 1)) {
             // The pipeline fills, and the sums go out: once, or to meet their other shares first.

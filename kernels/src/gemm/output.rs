@@ -35,7 +35,7 @@ impl<D: Element> Output<D> {
         row_grain: usize,
     ) -> Self {
         let sums = consumer.sums();
-        let [rows, columns] = sums.shape();
+        let [rows, columns] = fusion.result_shape(sums.shape());
         let store = TileStore::new(consumer.group(), &matrix_of(d, 0.into()), (rows, columns));
         let held = (config.defers_stores && config.can_defer(size_of::<D>()) && !fusion.is_hungry()).then(|| {
             let (result, round) = (sums.cast(), Var::new(store.rounds() as u32));

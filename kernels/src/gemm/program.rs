@@ -1,11 +1,12 @@
-//! The GEMMs that are tile programs: those of every engine but wgmma, and the grouped ones.
+//! The GEMMs that are tile programs: all but the dense one of wgmma on floats of one width.
 
 use warploom::prelude::*;
 use warploom::{DType, tiles_of_groups};
 
-use super::batch::group_sizes;
+use super::batch::{group_sizes, sizes_before};
+use super::engine::Operands;
 use super::fusion::SCALE_BLOCK;
-use super::{Corner, Engine, Fusion, GemmConfig, matrix_of, product_sizes};
+use super::{Corner, Engine, Fusion, GemmConfig, matrix_of};
 
 /// `d = fusion(a * b)` on any target, for `a` of M by K and `b` of K by N, with K positive. Each may have a batch mode in
 /// front. Operands of f32 are multiplied exactly. Of the config, the tile, stages, splits and bands count.
@@ -17,7 +18,7 @@ pub fn multistage_gemm<A: Element, B: Element, D: Element, const N: usize>(
     fusion: Fusion<D, N>,
     config: GemmConfig,
 ) {
-    hint(hints::<A, D, N>(Engine::MmaSync, &fusion, config).splits(config.splits.max(1)));
+    hint(hints::<A, B, D, N>(Engine::MmaSync, &fusion, config).splits(config.splits.max(1)));
     dense((&a, &b, &d), &fusion, config);
 }
 
@@ -32,10 +33,19 @@ pub fn tmem_gemm<A: Element, B: Element, D: Element, const N: usize>(
     fusion: Fusion<D, N>,
     config: GemmConfig,
 ) {
-    let shares_b = b.rank() == 2 && fusion.old_factor.is_none() && !fusion.has_block_scales() && config.splits <= 1;
-    let cluster = if shares_b { config.cluster[0] } else { 1 };
-    hint(hints::<A, D, N>(Engine::TensorMemory, &fusion, config).splits(config.splits.max(1)).cluster(cluster));
-    dense((&a, &b, &d), &fusion, config);
+    dense_in_clusters(Engine::TensorMemory, (&a, &b, &d), &fusion, config);
+}
+
+/// [`multistage_gemm`] with wgmma, for 8-bit integers, and for an A of 8 bits that is widened to a B of 16.
+#[kernel(tiles)]
+pub fn hopper_byte_gemm<A: Element, B: Element, D: Element, const N: usize>(
+    a: In<A>,
+    b: In<B>,
+    d: InOut<D>,
+    fusion: Fusion<D, N>,
+    config: GemmConfig,
+) {
+    dense_in_clusters(Engine::Wgmma, (&a, &b, &d), &fusion, config);
 }
 
 /// `d = fusion(a * b[g])` on the rows of each group `g`: the first `counts[0]` rows, the next `counts[1]`, and so on.
@@ -46,30 +56,35 @@ pub fn tmem_gemm<A: Element, B: Element, D: Element, const N: usize>(
 pub fn grouped_gemm<A: Element, B: Element, D: Element, const N: usize>(
     a: In<A>,
     b: In<B>,
-    counts: In<u32>,
+    #[unaligned] counts: In<u32>,
     d: InOut<D>,
     fusion: Fusion<D, N>,
     config: GemmConfig,
 ) {
-    hint(hints::<A, D, N>(Engine::default_for(warploom::target(), A::DTYPE), &fusion, config));
-    let ([m, n, _], [tile_m, tile_n, _]) = (group_sizes(&a, &b, &counts, &d), config.tile);
-    fusion.require_shape([counts.dim(0), m, n]);
-    for tile in tiles_of_groups(&d, &counts, (tile_m, tile_n)) {
+    hint(hints::<A, B, D, N>(Engine::default_for(warploom::target(), A::DTYPE), &fusion, config));
+    group_sizes((&a, &b, &d), &counts, |extents| fusion.product_extents(extents));
+    let [tile_m, tile_n, _] = config.tile;
+    let shape = fusion.result_shape([tile_m, tile_n]);
+    for tile in tiles_of_groups(&d, &counts, (shape[0], shape[1])) {
         // A tile at the end of a group loads the next group's rows too. They only reach sums that are never stored.
         let corner = Corner { batch: tile.group, row: tile.first_row, column: tile.column * tile_n };
-        let own_rows = d.narrow(0, 0, tile.end_row);
-        let result = fusion.apply(&product((&a, &b), &fusion, corner, config), corner, &own_rows);
+        let (own_rows, place) = (d.narrow(0, 0, tile.end_row), fusion.result_corner(corner));
+        let result = result((&a, &b, &own_rows), &fusion, corner, config);
         // TMA stops only at edges that the host knows.
         if warploom::target().has(Feature::Wgmma) && corner.row + tile_m <= tile.end_row {
-            store(corner.tile(&d, [tile_m, tile_n]), &result);
+            result.store(&place.tile(&d, shape));
         } else {
-            store(corner.tile(&own_rows, [tile_m, tile_n]), &result);
+            result.store(&place.tile(&own_rows, shape));
         }
     }
 }
 
 #[track_caller]
-fn hints<A: Element, D: Element, const N: usize>(engine: Engine, fusion: &Fusion<D, N>, config: GemmConfig) -> Hints {
+fn hints<A: Element, B: Element, D: Element, const N: usize>(
+    engine: Engine,
+    fusion: &Fusion<D, N>,
+    config: GemmConfig,
+) -> Hints {
     let GemmConfig { tile, stages, band_rows, .. } = config;
     require(
         tile.iter().all(|size| (1..=256).contains(size)),
@@ -81,7 +96,8 @@ fn hints<A: Element, D: Element, const N: usize>(engine: Engine, fusion: &Fusion
     require(fits_blocks || !fusion.has_block_scales(), message);
     let hints = Hints::new().stages(stages).band_rows(band_rows);
     // Tensor memory keeps every bit of its sums.
-    let is_fast = matches!(A::DTYPE, DType::E4M3 | DType::E5M2) && (!fusion.promotes || engine == Engine::TensorMemory);
+    let is_fast = Operands::of([A::DTYPE, B::DTYPE]) == Some(Operands::Fp8)
+        && (!fusion.promotes || engine == Engine::TensorMemory);
     let hints = if is_fast { hints.fast_accumulation() } else { hints };
     match engine {
         Engine::Wgmma => hints,
@@ -91,37 +107,79 @@ fn hints<A: Element, D: Element, const N: usize>(engine: Engine, fusion: &Fusion
 }
 
 #[device]
+fn dense_in_clusters<A: Element, B: Element, D: Element, const N: usize>(
+    engine: Engine,
+    (a, b, d): (&In<A>, &In<B>, &InOut<D>),
+    fusion: &Fusion<D, N>,
+    config: GemmConfig,
+) {
+    let shares_b = b.rank() == 2 && fusion.old_factor.is_none() && !fusion.has_block_scales() && config.splits <= 1;
+    let cluster = if shares_b { config.cluster[0] } else { 1 };
+    hint(hints::<A, B, D, N>(engine, fusion, config).splits(config.splits.max(1)).cluster(cluster));
+    dense((a, b, d), fusion, config);
+}
+
+#[device]
 fn dense<A: Element, B: Element, D: Element, const N: usize>(
     (a, b, d): (&In<A>, &In<B>, &InOut<D>),
     fusion: &Fusion<D, N>,
     config: GemmConfig,
 ) {
-    let ([batches, m, n, _], [tile_m, tile_n, _]) = (product_sizes(a, b, d), config.tile);
-    fusion.require_shape([batches, m, n]);
+    sizes_before(a, b, d, |extents| fusion.product_extents(extents));
+    let [tile_m, tile_n, _] = config.tile;
+    let shape = fusion.result_shape([tile_m, tile_n]);
     let all = if d.rank() == 2 { d.broadcast(0, 1) } else { d.clone() };
-    for (batch, i, j) in tiles_of(&all, (1, tile_m, tile_n)) {
+    for (batch, i, j) in tiles_of(&all, (1, shape[0], shape[1])) {
         let corner = Corner { batch, row: i * tile_m, column: j * tile_n };
-        store(corner.tile(d, [tile_m, tile_n]), fusion.apply(&product((a, b), fusion, corner, config), corner, d));
+        result((a, b, d), fusion, corner, config).store(&fusion.result_corner(corner).tile(d, shape));
     }
 }
 
-/// The tile of `a * b` at `corner`.
+/// What the tile of `a * b` at `corner` gives for `d`.
 #[device]
-fn product<A: Element, B: Element, D: Element, const N: usize>(
-    (a, b): (&In<A>, &In<B>),
+fn result<A: Element, B: Element, D: Element, const N: usize>(
+    (a, b, d): (&In<A>, &In<B>, &InOut<D>),
     fusion: &Fusion<D, N>,
     corner: Corner,
     config: GemmConfig,
-) -> Tile<f32> {
+) -> Tile<D> {
     let ([m, n, k], depth) = (config.tile, a.dim(a.rank() - 1));
     let (a, b) = (matrix_of(a, corner.batch).skip(0, corner.row), matrix_of(b, corner.batch).skip(1, corner.column));
+    let operands = |step: Val<usize>| (load(a.tile((m, k), (0, step))), load(b.tile((k, n), (step, 0))));
+    if A::DTYPE.is_integer() && B::DTYPE.is_integer() && !fusion.has_block_scales() {
+        let most = i32::MAX as usize / (magnitude(A::DTYPE) * magnitude(B::DTYPE));
+        require(depth <= most, format_args!("sums of more than {most} of these products could overflow i32"));
+        let mut acc = zeros::<i32>((m, n));
+        for step in 0..depth.div_ceil(k) {
+            let (a, b) = operands(step);
+            acc += dot_i32(a, b);
+        }
+        // Sums that fill an integer must not pass through f32. A narrower one saturates there.
+        let is_exact = fusion.is_plain() && matches!(D::DTYPE, DType::I32 | DType::I64 | DType::F64);
+        return if is_exact { acc.cast() } else { fusion.apply(&acc.cast(), corner, d).cast() };
+    }
     let mut acc = zeros::<f32>((m, n));
     for step in 0..depth.div_ceil(k) {
-        let term = dot(load(a.tile((m, k), (0, step))), load(b.tile((k, n), (step, 0))));
+        let term = product(operands(step));
         acc = match fusion.block_scale(&term, corner, step * k) {
             Some(scale) => term.mul_add(scale, &acc),
             None => term + &acc,
         };
     }
-    acc
+    fusion.apply(&acc, corner, d).cast()
+}
+
+#[track_caller]
+fn product<A: Element, B: Element>((a, b): (Tile<A>, Tile<B>)) -> Tile<f32> {
+    match Operands::of([A::DTYPE, B::DTYPE]) {
+        Some(Operands::Integers) => dot_i32(a, b).cast(),
+        Some(Operands::Widened { operand: 0 }) => dot(a.cast::<B>(), b),
+        Some(Operands::Widened { .. }) => dot(a, b.cast::<A>()),
+        _ => dot(a, b),
+    }
+}
+
+/// The greatest of an 8-bit integer.
+fn magnitude(ty: DType) -> usize {
+    if ty.is_signed() { 128 } else { 255 }
 }

@@ -87,6 +87,7 @@ fn copy_padded<T: Element>(x: In<T>, padded: Out<T>) {
 #[kernel(tiles)]
 pub(super) fn empty_product<D: Element, const N: usize>(d: InOut<D>, fusion: Fusion<D, N>) {
     let shape = [32, 64];
-    let corner = tile_grid(sizes(&d), shape);
-    store(corner.tile(&d, shape), fusion.apply(&zeros(shape), corner, &d));
+    let corner = tile_grid(fusion.product_extents(sizes(&d)), shape);
+    let result = fusion.apply(&zeros(shape), corner, &d);
+    store(fusion.result_corner(corner).tile(&d, result.shape()), result);
 }

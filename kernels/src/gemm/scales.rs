@@ -1,4 +1,4 @@
-//! The scales of an fp8 operand: its true values are the stored ones times these.
+//! The scales of an 8-bit operand: its true values are the stored ones times these.
 
 use warploom::prelude::*;
 use warploom::{Error, Result, View};
@@ -10,6 +10,8 @@ use super::fusion::SCALE_BLOCK;
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Scales<'a> {
+    /// The operand holds its true values, as 16-bit activations beside 8-bit weights do.
+    None,
     /// One for all: a vector of 1.
     Tensor(&'a DeviceTensor<f32>),
     /// One for each row of A or column of B: a vector of M.
@@ -35,6 +37,7 @@ impl<'a> Scales<'a> {
     pub(super) fn fitted(self, mode: usize, result: [usize; 3], k: usize) -> Result<Scaling<'a>> {
         let (batches, rows, depth) = (result[0], result[mode], k.div_ceil(SCALE_BLOCK));
         let (values, own, block_rows): (_, &[usize], _) = match self {
+            Scales::None => return Ok(Scaling::None),
             Scales::Tensor(values) => (values, &[1], None),
             Scales::Rows(values) => (values, &[rows], None),
             Scales::Blocks(values) => (values, &[rows.div_ceil(SCALE_BLOCK), depth], Some(SCALE_BLOCK)),

@@ -2,6 +2,7 @@
 
 use warploom::prelude::*;
 
+use super::engine::Operands;
 use super::repack::{ALIGN_BYTES, LINE_BYTES, stays_transposed};
 use super::{Engine, Epilogue};
 
@@ -9,11 +10,13 @@ use super::{Engine, Epilogue};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Shape {
     pub(super) engine: Engine,
+    pub(super) operands: Operands,
     pub(super) arch: Arch,
     pub(super) sm_count: usize,
     /// Or groups.
     pub(super) batches: usize,
     pub(super) sizes: [usize; 3],
+    /// Of an operand that is widened, wgmma takes a line in each step, and `mma.sync` half of one.
     pub(super) operand_bytes: usize,
     pub(super) result_bytes: usize,
     pub(super) is_k_major: [bool; 2],
@@ -24,6 +27,8 @@ pub(super) struct Shape {
     pub(super) promotes: bool,
     /// A result that TMA cannot store counts too.
     pub(super) has_heavy_epilogue: bool,
+    pub(super) is_gated: bool,
+    pub(super) accumulates: bool,
 }
 
 fn pitch_align_bytes<T: Element>(matrices: &DeviceTensor<T>) -> usize {
@@ -37,7 +42,7 @@ impl Shape {
         (a, b, d): (&DeviceTensor<A>, &DeviceTensor<B>, &DeviceTensor<D>),
         is_grouped: bool,
         epilogue: &Epilogue<D, N>,
-        engine: Engine,
+        (engine, operands): (Engine, Operands),
         device: &Device,
     ) -> Self {
         let (m, n, k) = (a.shape()[a.rank() - 2], b.shape()[b.rank() - 2], a.shape()[a.rank() - 1]);
@@ -47,11 +52,16 @@ impl Shape {
             (packed(pitch_align_bytes(a), a.row_align_bytes()), packed(pitch_align_bytes(b), b.row_align_bytes()));
         Shape {
             engine,
+            operands,
             arch: device.arch(),
             sm_count: device.sm_count(),
-            batches: if is_grouped { b.shape()[0] } else { d.len() / (m * n) },
+            batches: if is_grouped { b.shape()[0] } else { d.shape()[..d.rank() - 2].iter().product() },
             sizes: [m, n, k],
-            operand_bytes: size_of::<A>(),
+            operand_bytes: if operands.are_widened() {
+                1 + usize::from(engine != Engine::Wgmma)
+            } else {
+                size_of::<A>()
+            },
             result_bytes: size_of::<D>(),
             // A group can start at any row, which along a contiguous mode would not be aligned.
             is_k_major: [is_grouped || !stays_transposed(a), !stays_transposed(b)],
@@ -60,6 +70,8 @@ impl Shape {
             is_grouped,
             promotes: epilogue.promotes,
             has_heavy_epilogue: epilogue.is_heavy() || d.row_align_bytes() < ALIGN_BYTES,
+            is_gated: epilogue.joined_columns() > 1,
+            accumulates: epilogue.accumulates(),
         }
     }
 
@@ -74,6 +86,9 @@ impl Shape {
         self.line_align_bytes.swap(0, 1);
         self.is_k_major.reverse();
         self.block_rows.reverse();
+        if let Operands::Widened { operand } = &mut self.operands {
+            *operand = 1 - *operand;
+        }
         self
     }
 }

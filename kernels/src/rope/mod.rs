@@ -1,9 +1,9 @@
-//! Rotary position embedding. Element `i` of a head is paired with element `i + size / 2`, as in GPT-NeoX and Llama.
+//! Rotary position embedding.
 
 mod append;
 mod rotate;
 
-pub use append::rope_append;
+pub use append::{PADDING_POSITION, RopeConfig, rope_append};
 pub use rotate::{rope, rope_backward, rope_tiles};
 use warploom::DType;
 use warploom::prelude::*;

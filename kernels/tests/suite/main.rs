@@ -1,13 +1,18 @@
 //! The shipped kernels: their results, their generated source, and what ptxas makes of it.
 
 mod attention;
+mod experts;
 mod gemm;
+mod gemm_bytes;
 mod gemm_choice;
 mod gemm_code;
 mod gemm_fusion;
+mod gemm_gated;
 mod gemm_on_gpu;
 mod quantized;
 mod rows;
+mod sampling;
+mod serving;
 mod source;
 mod sparse;
 mod specialising;

@@ -2,7 +2,6 @@
 //! cache's; with e4m3 the queries are bf16. In `decode-latent` all but the last 64 elements of a key are its value.
 
 use anyhow::{Context, Result, bail, ensure};
-use cudarc::driver::result::memcpy_dtod_async;
 use warploom::prelude::*;
 use warploom::{DType, Float, e4m3};
 use warploom_kernels::{DecodeConfig, KvCache, PagedAttention, PagedCacheArgs, ScoreArgs};
@@ -10,11 +9,10 @@ use warploom_kernels::{DecodeConfig, KvCache, PagedAttention, PagedCacheArgs, Sc
 use super::reference::{KeysArgs, error_of, in_f32};
 use super::{Variant, random_flat, shuffled_pages};
 use crate::bench::data::{fresh_seed, poison};
-use crate::bench::race::{Runner, race, rotation, stream};
+use crate::bench::race::{Copies, Runner, race, rotation};
 use crate::bench::{Case, Measurement};
 use crate::choices::{Config, sizes};
 
-const PIECE_BYTES: usize = 128 << 20;
 /// What a latent key has beyond its value: the part that carries its position.
 const ROTARY_SIZE: usize = 64;
 
@@ -103,20 +101,8 @@ impl Decode {
             runner.replay()?;
             ours.push((runner, error_of(gpu, &out, &reference)?, attention));
         }
-        let copies = sets.iter().map(|_| gpu.uninit::<u8>(half_bytes)).collect::<warploom::Result<Vec<_>>>()?;
-        // The driver copies a long range another way than a short one, and either may be the faster.
-        let copy_in = |piece_bytes: usize| {
-            Runner::capture(gpu, sets.len(), |set| {
-                let [from, to] = [sets[set][0].address(), copies[set].address()].map(|address| address.unwrap_or(0));
-                (0..half_bytes).step_by(piece_bytes).try_for_each(|start| {
-                    let (bytes, start) = (piece_bytes.min(half_bytes - start), start as u64);
-                    // SAFETY: both buffers hold `half_bytes`, and outlive the runner.
-                    Ok(unsafe { memcpy_dtod_async(to + start, from + start, bytes, stream(gpu)?.cu_stream()) }?)
-                })
-            })
-        };
-        let peers = [copy_in(half_bytes)?, copy_in(PIECE_BYTES)?];
-        let times = race(&ours.iter().map(|(runner, ..)| runner).chain(&peers).collect::<Vec<_>>())?;
+        let peers = Copies::new(gpu, 2 * half_bytes)?;
+        let times = race(&ours.iter().map(|(runner, ..)| runner).chain(&peers.runners).collect::<Vec<_>>())?;
         let measurement = |index: usize| Measurement {
             peer: "device copy",
             ours_us: times[index],

@@ -57,7 +57,7 @@ impl Product {
     }
 
     /// M cut at random places, so the experts' shares are very uneven.
-    fn rows_of_experts(&self, seed: u64) -> Vec<u32> {
+    pub fn rows_of_experts(&self, seed: u64) -> Vec<u32> {
         let (m, mut places) = (self.sizes[0] as u32, fastrand::Rng::with_seed(seed));
         let mut cuts: Vec<_> = (1..self.experts.unwrap_or(1)).map(|_| places.u32(0..=m)).chain([0, m]).collect();
         cuts.sort_unstable();

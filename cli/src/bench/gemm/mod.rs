@@ -1,6 +1,7 @@
 //! `gemm/TYPE[-OPTION..]/MxNxK` and `grouped/TYPE-expertsN/MxNxK`, against the faster of cuBLAS and the best of
 //! cuBLASLt's offers.
 
+mod bytes;
 mod inputs;
 mod product;
 mod quantized;
@@ -16,13 +17,17 @@ use super::race::{Runner, race};
 use super::{Case, Measurement};
 use crate::choices::Config;
 use crate::tune::{Ranked, Search};
-use inputs::{Inputs, Operands, Peers};
+use bytes::Bytes;
+use inputs::{Inputs, Operands};
 use product::{Format, Product};
 use quantized::Quantized;
 
 pub fn parse(text: &str) -> Result<Box<dyn Case>> {
-    if let Some(quantized) = Quantized::parse(text)? {
+    if let Some(quantized) = Quantized::parse(text, false)? {
         return Ok(Box::new(quantized));
+    }
+    if let Some(bytes) = Bytes::parse(text)? {
+        return Ok(Box::new(bytes));
     }
     let product = Product::parse(text)?;
     ensure!(product.experts.is_none(), "a GEMM with experts is written grouped/bf16-experts8/MxNxK");
@@ -30,6 +35,9 @@ pub fn parse(text: &str) -> Result<Box<dyn Case>> {
 }
 
 pub fn parse_grouped(text: &str) -> Result<Box<dyn Case>> {
+    if let Some(quantized) = Quantized::parse(text, true)? {
+        return Ok(Box::new(quantized));
+    }
     let product = Product::parse(text)?;
     ensure!(product.experts.is_some(), "a grouped GEMM is written grouped/bf16-experts8/MxNxK");
     Ok(Box::new(product))
@@ -95,7 +103,7 @@ impl Product {
             _ => "cuBLASLt",
         };
         let operations = self.sizes.iter().chain(&self.batches).map(|&size| size as f64).product::<f64>() * 2.0;
-        race_peers(ours, peer, &peers, |us| format!("{:.0} TFLOP/s", 1e-6 * operations / us))
+        race_peers(ours, peer, &peers.runners, |us| format!("{:.0} TFLOP/s", 1e-6 * operations / us))
     }
 }
 
@@ -129,10 +137,10 @@ fn enter_picks<I>(
 fn race_peers(
     ours: Vec<Entry>,
     peer: &'static str,
-    peers: &Peers,
+    peers: &[Runner],
     remark: impl Fn(f64) -> String,
 ) -> Result<Vec<Measurement>> {
-    let times = race(&ours.iter().map(|(_, runner, _)| runner).chain(&peers.runners).collect::<Vec<_>>())?;
+    let times = race(&ours.iter().map(|(_, runner, _)| runner).chain(peers).collect::<Vec<_>>())?;
     let peer_us = times[ours.len()..].iter().copied().fold(f64::INFINITY, f64::min);
     let measurement = |((config, _, error), ours_us): (Entry, f64)| Measurement {
         peer,

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::choices::sizes;
 
-const FORM: &str = "a GEMM is written gemm/TYPE/MxNxK, where TYPE is int4, e2m1, e4m3, f32, bf16 or f16 and may be \
+const FORM: &str = "a GEMM is written gemm/TYPE/MxNxK, where TYPE is int4, e2m1, i8, bf16-e4m3, e4m3, f32, bf16 or f16 and may be \
                     followed by -nn, -nt or -tt, -batchN, -bias-gelu, -mma-sync and -tuned";
 
 #[derive(Clone, Copy, Default, PartialEq)]

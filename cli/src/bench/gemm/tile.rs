@@ -50,6 +50,6 @@ impl Program {
         let (peers, peer) =
             (inputs.enter_peers(gpu).context("the peer")?, if self.0.is_plain() { "cuBLAS" } else { "cuBLASLt" });
         let operations = self.0.sizes.iter().map(|&size| size as f64).product::<f64>() * 2.0;
-        race_peers(ours, peer, &peers, |us| format!("{:.0} TFLOP/s", 1e-6 * operations / us))
+        race_peers(ours, peer, &peers.runners, |us| format!("{:.0} TFLOP/s", 1e-6 * operations / us))
     }
 }

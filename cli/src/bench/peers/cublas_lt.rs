@@ -25,7 +25,7 @@ impl<T: Copy> Drop for Owned<T> {
     }
 }
 
-/// D = A·B for one set of shapes, strides and types, with a row-major D, accumulated in f32.
+/// D = A·B for one set of shapes, strides and types, with a row-major D, accumulated in f32 or i32.
 pub struct Matmul {
     handle: Owned<sys::cublasLtHandle_t>,
     description: Owned<sys::cublasLtMatmulDesc_t>,
@@ -67,7 +67,10 @@ impl Matmul {
             set(LayoutAttribute::CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &(stride as i64).to_ne_bytes())?;
             Ok(layout)
         };
-        let (compute, scale) = (sys::cublasComputeType_t::CUBLAS_COMPUTE_32F, sys::cudaDataType::CUDA_R_32F);
+        let (compute, scale) = match T::DTYPE.is_integer() {
+            true => (sys::cublasComputeType_t::CUBLAS_COMPUTE_32I, sys::cudaDataType::CUDA_R_32I),
+            false => (sys::cublasComputeType_t::CUBLAS_COMPUTE_32F, sys::cudaDataType::CUDA_R_32F),
+        };
         let mut matmul = Self {
             workspace: gpu.zeros(WORKSPACE_BYTES)?,
             handle: Owned(result::create_handle()?, result::destroy_handle),
@@ -141,12 +144,13 @@ impl Matmul {
         let form = |operand: Operand| (operand.dtype, operand.transposed, operand.stored, operand.pitch, operand.batch);
         ensure!(operands.map(form) == self.operands.map(form), "the peer was planned for other shapes");
         let [first, second, out] = self.layouts.each_ref().map(|layout| layout.0);
+        let one = if T::DTYPE.is_integer() { 1 } else { 1f32.to_bits() };
         // SAFETY: the layouts describe these live tensors, and the workspace has the size given.
         unsafe {
             result::matmul(
                 self.handle.0,
                 self.description.0,
-                from_ref(&1f32).cast(),
+                from_ref(&one).cast(),
                 from_ref(&0f32).cast(),
                 operands[0].address as _,
                 first,

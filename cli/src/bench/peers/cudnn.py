@@ -1,10 +1,11 @@
-"""PyTorch's attention and cuDNN's convolution, timed for `warploom bench`, which takes turns with this.
+"""PyTorch's attention and sampling, and cuDNN's convolution, timed for `warploom bench`, which takes turns with this.
 
 Each line of input is answered with the time of a lap. All but `lap` check and capture one call for each set of inputs.
 
     attention TYPE BACKEND PASS CAUSAL WINDOW CAP BATCH HEADS LENGTH SIZE SETS   a window or a cap of 0 is none
     ragged TYPE CAUSAL HEADS SIZE SETS OFFSET...                                 FlashAttention-2
     conv TYPE IMAGES HEIGHT WIDTH CHANNELS SETS                                  a 3x3 convolution
+    sample TOP_P TOP_K ROWS VOCABULARY SETS                                      a sort, and then multinomial
     lap                                                                          µs per call, in a second replay
 """
 
@@ -108,6 +109,23 @@ def conv(dtype: str, *sizes: str) -> Callable[[], float]:
     return captured(lambda images: conv2d(images, weights, padding=1), sets)
 
 
+def sample(top_p: str, *sizes: str) -> Callable[[], float]:
+    top_k, rows, vocabulary, count = map(int, sizes)
+
+    def draw(logits: Tensor) -> Tensor:
+        ordered, tokens = logits.sort(descending=True)
+        weights = ordered[:, :top_k].softmax(-1)
+        if float(top_p) < 1:
+            weights = weights.masked_fill(weights.cumsum(-1) - weights >= float(top_p), 0)
+        return tokens.gather(1, torch.multinomial(weights, 1))
+
+    sets = [torch.randn(rows, vocabulary, device="cuda") for _ in range(count)]
+    likelier = sets[0] > sets[0].gather(1, draw(sets[0]))
+    if (likelier.sum(1) >= top_k).any() or ((sets[0].softmax(-1) * likelier).sum(1) > float(top_p) + 1e-4).any():
+        raise RuntimeError("the peer's result is wrong")
+    return captured(draw, sets)
+
+
 def captured(call: Callable[[Inputs], Tensor], sets: Sequence[Inputs]) -> Callable[[], float]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
@@ -128,7 +146,9 @@ def captured(call: Callable[[Inputs], Tensor], sets: Sequence[Inputs]) -> Callab
 
 def main() -> None:
     laps: list[Callable[[], float]] = []
-    commands: dict[str, Callable[..., Callable[[], float]]] = {"attention": attention, "ragged": ragged, "conv": conv}
+    commands: dict[str, Callable[..., Callable[[], float]]] = {
+        it.__name__: it for it in (attention, ragged, conv, sample)
+    }
     # A backward pass runs on the stream of its forward pass, and the default stream cannot be captured.
     torch.cuda.set_stream(torch.cuda.Stream())
     for line in sys.stdin:

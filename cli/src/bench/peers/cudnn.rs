@@ -1,4 +1,4 @@
-//! PyTorch's attention and cuDNN's convolution, in a Python process that runs `cudnn.py`. Importing PyTorch takes seconds, so cases share one.
+//! PyTorch's attention and sampling, and cuDNN's convolution, in a Python process that runs `cudnn.py`. Importing PyTorch takes seconds, so cases share one.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
@@ -110,6 +110,17 @@ impl Cudnn {
         sets: usize,
     ) -> Result<()> {
         self.ask(&format!("conv {dtype} {images} {height} {width} {channels} {sets}")).map(drop)
+    }
+
+    /// The same for sampling from `(rows, vocabulary)` logits.
+    pub fn prepare_sampling(
+        &mut self,
+        (rows, vocabulary): (usize, usize),
+        top_k: usize,
+        top_p: f32,
+        sets: usize,
+    ) -> Result<()> {
+        self.ask(&format!("sample {top_p} {top_k} {rows} {vocabulary} {sets}")).map(drop)
     }
 
     /// Microseconds per call, in a replay that follows another at once.

@@ -49,6 +49,8 @@ macro_rules! data_type {
             DType::BF16 => $sys::cudaDataType::CUDA_R_16BF,
             DType::F32 => $sys::cudaDataType::CUDA_R_32F,
             DType::E4M3 => $sys::cudaDataType::CUDA_R_8F_E4M3,
+            DType::I8 => $sys::cudaDataType::CUDA_R_8I,
+            DType::I32 => $sys::cudaDataType::CUDA_R_32I,
             other => anyhow::bail!("the peer does not take {other}"),
         }
     };

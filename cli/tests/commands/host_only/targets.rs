@@ -142,3 +142,14 @@ fn a_bundle_serves_the_gpus_that_load_its_code() {
         Ok(())
     });
 }
+
+#[test]
+fn warming_compiles_each_kernel_once_and_loads_it() {
+    with_each("GPUS", &["090"], |gpu, _| {
+        gpu.warm([1, 2, 1, 3, 2], |kib| launch(&gpu, kib))?;
+        assert_eq!((requests(), call("stand_in_launched_shared_bytes", 0)), (3, 0));
+        (1..=3).try_for_each(|kib| launch(&gpu.frozen(), kib))?;
+        assert_eq!((requests(), call("stand_in_launched_shared_bytes", 0)), (3, 3 << 10));
+        Ok(())
+    });
+}

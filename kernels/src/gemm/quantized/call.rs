@@ -6,7 +6,8 @@ use warploom::prelude::*;
 use warploom::{Error, Float, Result, View, ViewMut};
 
 use super::choice::{Shape, Types};
-use super::{QuantizedWeights, quantized_gemm};
+use super::convert::gathered_columns;
+use super::{PackedWeightsArgs, QuantizedWeights, grouped_quantized_gemm, quantized_gemm};
 use crate::gemm::choice::Choice;
 use crate::gemm::repack::{Packed, empty_product};
 use crate::{Epilogue, GemmConfig};
@@ -21,6 +22,7 @@ pub struct QuantizedGemm<'a, T, D, const N: usize = 0> {
     weights: &'a QuantizedWeights<T>,
     d: ViewMut<'a, D>,
     epilogue: Epilogue<'a, D, N>,
+    counts: Option<&'a DeviceTensor<u32>>,
     choice: Choice,
 }
 
@@ -32,6 +34,7 @@ impl<'a, T: Real + Float, D: Element> QuantizedGemm<'a, T, D> {
             weights,
             d: d.view_mut(),
             epilogue: Epilogue::default(),
+            counts: None,
             choice: Choice::default(),
         }
     }
@@ -40,8 +43,14 @@ impl<'a, T: Real + Float, D: Element> QuantizedGemm<'a, T, D> {
 impl<'a, T: Real + Float, D: Element, const N: usize> QuantizedGemm<'a, T, D, N> {
     /// Passes the product through `epilogue`. A second epilogue is refused at the launch.
     pub fn epilogue<const M: usize>(self, epilogue: Epilogue<'a, D, M>) -> QuantizedGemm<'a, T, D, M> {
-        let QuantizedGemm { a, weights, d, epilogue: earlier, choice } = self;
-        QuantizedGemm { a, weights, d, epilogue: epilogue.replacing(&earlier), choice }
+        let QuantizedGemm { a, weights, d, epilogue: earlier, counts, choice } = self;
+        QuantizedGemm { a, weights, d, epilogue: epilogue.replacing(&earlier), counts, choice }
+    }
+
+    /// As [`Gemm::grouped`](crate::Gemm::grouped), for [stacked](QuantizedWeights::stack) weights.
+    pub fn grouped(self, counts: &'a DeviceTensor<u32>) -> Self {
+        let epilogue = self.epilogue.refusing(self.counts.is_some(), "`grouped` is given twice");
+        QuantizedGemm { epilogue, counts: Some(counts), ..self }
     }
 
     /// Uses a config of the caller's choice. The operands are always swapped, so its tile is N by M by K, and a cluster
@@ -63,16 +72,26 @@ impl<'a, T: Real + Float, D: Element, const N: usize> QuantizedGemm<'a, T, D, N>
 
     /// Queues the product on the device's stream.
     pub fn launch(mut self, device: &Device) -> Result<()> {
-        let (shape, epilogue) = (self.shape()?, self.epilogue.fitted(self.d.shape())?);
-        match shape.sizes {
-            [0, _, _] | [_, 0, _] => return Ok(()),
-            [_, _, 0] => return empty_product(&mut self.d, epilogue.args()).launch(device),
+        let (shape, product) = (self.shape()?, [self.weights.experts(), self.d.shape()[0], self.weights.shape().1]);
+        let epilogue = self.epilogue.fitted_to_product(&product[usize::from(self.counts.is_none())..])?;
+        match (shape.sizes, self.counts) {
+            ([0, _, _] | [_, 0, _], _) => return Ok(()),
+            ([_, _, 0], None) => return empty_product(&mut self.d, epilogue.args()).launch(device),
             _ => {}
         }
-        let packed = Packed::in_own_major(device, self.a)?;
+        let reordered = self.weights.order().map(|order| gathered_columns(device, &self.a, order)).transpose()?;
+        let a = reordered.as_ref().map_or(self.a, |a| a.view());
+        // A group can start at any row, which along a contiguous mode would not be aligned.
+        let packed =
+            if self.counts.is_some() { Packed::new(device, a, false)? } else { Packed::in_own_major(device, a)? };
         let a = packed.view()?;
-        let mut launch = |device: &Device, config| {
-            quantized_gemm(&a, self.weights.args(), &mut self.d, epilogue.args(), config).launch(device)
+        let mut launch = |device: &Device, config: GemmConfig| {
+            let (d, fusion) = (&mut *self.d, epilogue.args());
+            let weights = PackedWeightsArgs { is_reordered: false, ..self.weights.args() };
+            match self.counts {
+                Some(counts) => grouped_quantized_gemm(&a, weights, counts, d, fusion, config).launch(device),
+                None => quantized_gemm(&a, weights, d, fusion, config).launch(device),
+            }
         };
         match self.choice {
             Choice::Fixed(config) => launch(device, config),
@@ -83,11 +102,19 @@ impl<'a, T: Real + Float, D: Element, const N: usize> QuantizedGemm<'a, T, D, N>
 
     fn shape(&self) -> Result<Shape> {
         let (a, (k, n), d) = (self.a.shape(), self.weights.shape(), self.d.shape());
-        match *a {
-            [m, inner] if inner == k && d == [m, n] => {
-                Ok(Shape { sizes: [m, n, k], types: Types::new::<D>(self.weights.format(), self.weights.group_size()) })
+        let (experts, joined) = (self.weights.experts(), self.epilogue.joined_columns());
+        let m = match (a, d) {
+            (&[m, inner], &[rows, columns]) if [rows, columns * joined, inner] == [m, n, k] => m,
+            _ => {
+                let gating = if joined > 1 { ", where a gate halves N" } else { "" };
+                return Err(Error::argument(format!("{a:?} times [{k}, {n}] is no matrix of shape {d:?}{gating}")));
             }
-            _ => Err(Error::argument(format!("{a:?} times [{k}, {n}] is no matrix of shape {d:?}"))),
+        };
+        let types = Types::new::<D>(self.weights.format(), self.weights.group_size());
+        match self.counts.map(|counts| counts.shape()) {
+            None if experts == 1 => Ok(Shape { sizes: [m, n, k], types, is_grouped: false }),
+            Some(counts) if counts == [experts] => Ok(Shape::of_groups([m, n, k], experts, types)),
+            _ => Err(Error::argument(format!("the weights of {experts} experts need `grouped` with as many counts"))),
         }
     }
 }

@@ -30,6 +30,7 @@ const TUNED_CANDIDATES: usize = 16;
 pub(super) struct Shape {
     pub(super) sizes: [usize; 3],
     pub(super) types: Types,
+    pub(super) is_grouped: bool,
 }
 
 /// What decides the shared memory that a config takes.
@@ -70,6 +71,12 @@ impl Types {
 }
 
 impl Shape {
+    /// A grouped product counts as one of a few more rows than an expert has on average, by the weights of all that have any.
+    pub(super) fn of_groups([m, n, k]: [usize; 3], experts: usize, types: Types) -> Self {
+        let busy = experts.min(m).max(1);
+        Shape { sizes: [(3 * m / 2).div_ceil(busy).min(m), n * busy, k], types, is_grouped: true }
+    }
+
     /// From a quarter of M, where that is small, up to the first that holds it all.
     fn tiles(&self) -> impl Iterator<Item = GemmConfig> {
         let m = self.sizes[0];
@@ -98,7 +105,9 @@ impl Shape {
             for cluster in 1..=if arch.has(Feature::Wgmma) && tile.tile[1] >= MIN_SHARED_TOKENS { 2 } else { 1 } {
                 for config in SPLITS.map(|splits| staged.with_cluster(cluster).with_splits(splits)) {
                     let Some(time) = model::time(self, config, sm_count) else { break };
-                    visit(config, time);
+                    if !self.is_grouped || (cluster, config.splits) == (1, 1) {
+                        visit(config, time);
+                    }
                 }
             }
         }

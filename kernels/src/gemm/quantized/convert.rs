@@ -1,7 +1,7 @@
 //! The kernels that prepare weights: rounding them to codes, packing those, and the way back. Matrices are N by K.
 
 use warploom::prelude::*;
-use warploom::{Float, u4};
+use warploom::{Float, Result, u4};
 
 use super::format::widened_zero;
 use super::packing::{BLOCK, STORED_BLOCK, Strip, own_codes, packed_order};
@@ -69,10 +69,11 @@ pub(super) fn pack_blocks(codes: In<u4>, packed: Out<u4>) {
     place.store(&mine.reshape(place.extents()));
 }
 
-/// Writes the weights that a product would use.
+/// Writes the weights that a product would use, for each expert.
 #[kernel]
 pub(super) fn unpack_blocks<T: Real + Float>(packed: PackedWeights<T>, weights: Out<T>) {
-    let (i, j) = grid((packed.codes.dim(0), packed.codes.dim(1)));
+    let (i, j, expert) = grid((packed.n.div_ceil(BLOCK), packed.codes.dim(1), weights.dim(0)));
+    let (packed, weights) = (packed.of_expert(expert), weights.slice((expert, .., ..)));
     let warpgroup = threads(WARPGROUP);
     let PackedWeights { codes, scales, zeros, format, group_size, .. } = packed.tile([BLOCK, BLOCK], i, j);
     let strip = Strip::load(&warpgroup, format, &codes.slice((0, .., .., ..)), &scales, zeros);
@@ -80,4 +81,23 @@ pub(super) fn unpack_blocks<T: Real + Float>(packed: PackedWeights<T>, weights: 
     for piece in 0..BLOCK / depth {
         strip.unpack(depth, piece).store(&block.tile((BLOCK, depth), (0, piece)));
     }
+}
+
+/// The matrix whose column `j` is column `order[j]` of `x`.
+pub(super) fn gathered_columns<T: Element>(
+    device: &Device,
+    x: &DeviceTensor<T>,
+    order: &DeviceTensor<u32>,
+) -> Result<Buffer<T>> {
+    let mut y = device.uninit(x.shape())?;
+    gather_columns(x, order, &mut y).launch(device)?;
+    Ok(y)
+}
+
+#[kernel(tiles)]
+fn gather_columns<T: Element>(x: In<T>, order: In<u32>, y: Out<T>) {
+    let (rows, columns) = (4usize, 512usize);
+    let (j, i) = grid((y.dim(1).div_ceil(columns), y.dim(0).div_ceil(rows)));
+    let sources = load_or(order.tile(columns, j), u32::MAX);
+    store(y.tile((rows, columns), (i, j)), gather(x.tile((rows, ..), (i, 0)), 1, sources));
 }

@@ -3,12 +3,11 @@
 //! Scheduled by hand, since it is twice as fast as a tile program, which cannot pack weights in the order of its registers.
 
 use warploom::prelude::*;
-use warploom::{Float, PartialSums, TileStore, WorkScheduler, blocks_per_sm, wait_for_previous_kernel};
+use warploom::{Float, GroupScheduler, PartialSums, TileStore, WorkScheduler, blocks_per_sm, wait_for_previous_kernel};
 
 use super::PackedWeights;
 use super::choice::require_config;
 use super::packed_loop::PackedLoop;
-use super::packing::BLOCK;
 use crate::GemmConfig;
 use crate::parts::{Corner, Fusion};
 
@@ -27,10 +26,10 @@ pub fn quantized_gemm<T: Real + Float, D: Element, const N: usize>(
     const SHAPES: &str = "`a`, `weights` and `d` must be M×K, K×N and M×N, with K positive";
     require_config(config);
     require(a.rank() == 2 && d.rank() == 2, SHAPES);
-    let ([m, n, k], [rows, tokens, depth]) = ([d.dim(0), d.dim(1), a.dim(1)], config.tile());
-    let fits = (n.div_ceil(BLOCK) == weights.codes.dim(0)) & (k.div_ceil(BLOCK) == weights.codes.dim(1));
-    require(fits & (weights.k == k) & (weights.n == n) & (a.dim(0) == m) & (k > 0), SHAPES);
-    fusion.require_shape([1.into(), m, n]);
+    let ([one, m, n], k) = (fusion.product_extents([1.into(), d.dim(0), d.dim(1)]), a.dim(1));
+    weights.require_shape([one, k, n], SHAPES);
+    require(a.dim(0) == m, SHAPES);
+    let [rows, tokens, depth] = config.tile();
 
     let block = threads(config.threads());
     blocks_per_sm(config.blocks_per_sm);
@@ -46,30 +45,109 @@ pub fn quantized_gemm<T: Real + Float, D: Element, const N: usize>(
                     packed_loop.prefetch(&work);
                     wait_for_previous_kernel();
                 }
-                packed_loop.load(&producers, &work);
+                packed_loop.load(&producers, (&weights, &a), [work.row, work.column], work.first_step, work.steps);
             }
         }
         wait_for_previous_kernel();
     };
     block.roles(|roles| {
-        roles.loader(if config.blocks_per_sm > 1 { 24 } else { 40 }, produce);
+        roles.loader(loader_registers(config), produce);
         roles.rest(|consumers| {
             let (warpgroup, own_rows) = (consumers.warpgroup(), rows / config.parts());
             let sums = warpgroup.accumulator((own_rows, tokens));
             let partial_sums = PartialSums::new(&works, &sums, warpgroup.index(), config.parts());
-            let output = TileStore::new(&warpgroup, &d.transposed(), (own_rows, tokens));
+            let output = output_for(&sums, &warpgroup, &d, &fusion);
             wait_for_previous_kernel();
             for work in &works {
                 packed_loop.multiply(&warpgroup, &sums, work.steps);
                 if partial_sums.complete(&sums, &work) {
                     let column = work.row * rows + warpgroup.index() * own_rows;
                     let corner = Corner { batch: 0.into(), row: work.column * tokens, column };
-                    let result = fusion.apply(&sums.transposed(), corner, &d);
-                    output.store(&result.transposed(), &corner.tile(&d, result.shape()).transposed());
+                    finish(&sums, &output, (&d, corner), &fusion);
                 }
             }
             output.finish();
         });
     });
     cluster.leave();
+}
+
+/// [`quantized_gemm`] of the first `counts[0]` rows of `a` by the first expert's weights, of the next `counts[1]` by the
+/// second's, and so on. The rows of `a` must be contiguous, and the config has neither a cluster nor splits.
+#[kernel]
+pub fn grouped_quantized_gemm<T: Real + Float, D: Element, const N: usize>(
+    a: In<T>,
+    weights: PackedWeights<T>,
+    #[unaligned] counts: In<u32>,
+    d: InOut<D>,
+    fusion: Fusion<D, N>,
+    config: GemmConfig,
+) {
+    const SHAPES: &str = "`a`, `weights`, `counts` and `d` must be M×K, G×K×N, G and M×N, with K positive";
+    require_config(config);
+    require(config.cluster() == 1 && config.splits() == 1, "a grouped product has neither clusters nor splits");
+    require([a.rank(), counts.rank(), d.rank()] == [2, 1, 2], SHAPES);
+    let ([experts, m, n], k) = (fusion.product_extents([counts.dim(0), d.dim(0), d.dim(1)]), a.dim(1));
+    weights.require_shape([experts, k, n], SHAPES);
+    require(a.dim(0) == m, SHAPES);
+    let [rows, tokens, depth] = config.tile();
+
+    let block = threads(config.threads());
+    blocks_per_sm(config.blocks_per_sm);
+    let (cluster, steps, zero) = (block.cluster(1), k.div_ceil(depth), Val::from(0usize));
+    let tiles = GroupScheduler::new(&cluster, &counts, (m, n), (tokens, rows), config.band_rows());
+    let packed_loop = PackedLoop::new(&cluster, &weights, &a, config);
+    wait_for_previous_kernel();
+
+    // A tile at an edge loads the next expert's weights or rows too. They only reach sums that are never stored.
+    let produce = |producers: Group| {
+        if packed_loop.loads(&producers) {
+            tiles.for_each(|tile| {
+                let (weights, own) = (weights.of_expert(tile.group), a.skip(0, tile.first_row));
+                packed_loop.load(&producers, (&weights, &own), [tile.column, zero], zero, steps);
+            });
+        }
+    };
+    block.roles(|roles| {
+        roles.loader(loader_registers(config).max(32), produce);
+        roles.rest(|consumers| {
+            let (warpgroup, own_rows) = (consumers.warpgroup(), rows / config.parts());
+            let sums = warpgroup.accumulator((own_rows, tokens));
+            let output = output_for(&sums, &warpgroup, &d.narrow(0, 0, m), &fusion);
+            tiles.for_each(|tile| {
+                packed_loop.multiply(&warpgroup, &sums, steps);
+                let column = tile.column * rows + warpgroup.index() * own_rows;
+                let corner = Corner { batch: tile.group, row: tile.first_row, column };
+                finish(&sums, &output, (&d.narrow(0, 0, tile.end_row), corner), &fusion);
+            });
+            output.finish();
+        });
+    });
+}
+
+fn loader_registers(config: GemmConfig) -> usize {
+    if config.blocks_per_sm > 1 { 24 } else { 40 }
+}
+
+/// The sums are those of the transposed product.
+#[device]
+fn output_for<D: Element, const N: usize>(
+    sums: &Tile<f32>,
+    warpgroup: &Group,
+    d: &InOut<D>,
+    fusion: &Fusion<D, N>,
+) -> TileStore<D> {
+    let [tokens, columns] = fusion.result_shape(sums.transposed().shape());
+    TileStore::new(warpgroup, &d.transposed(), (columns, tokens))
+}
+
+#[device]
+fn finish<D: Element, const N: usize>(
+    sums: &Tile<f32>,
+    output: &TileStore<D>,
+    (d, corner): (&InOut<D>, Corner),
+    fusion: &Fusion<D, N>,
+) {
+    let result = fusion.apply(&sums.transposed(), corner, d);
+    output.store(&result.transposed(), &fusion.result_corner(corner).tile(d, result.shape()).transposed());
 }

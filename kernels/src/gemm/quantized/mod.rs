@@ -4,6 +4,7 @@
 //! each thread unpacks the weights that it must supply. `packing` stores them in that order.
 
 mod call;
+mod checkpoints;
 mod choice;
 mod convert;
 mod format;
@@ -14,7 +15,8 @@ mod packing;
 mod weights;
 
 pub use call::QuantizedGemm;
+pub use checkpoints::{AwqTensors, GptqTensors};
 pub use format::WeightFormat;
-pub use kernel::quantized_gemm;
+pub use kernel::{grouped_quantized_gemm, quantized_gemm};
 pub use packing::{PackedWeights, PackedWeightsArgs};
 pub use weights::QuantizedWeights;

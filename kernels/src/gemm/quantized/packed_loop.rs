@@ -14,7 +14,6 @@ use crate::gemm::main_loop::PREFETCHED_STEPS;
 pub(super) struct PackedLoop<'a, T: Element> {
     config: GemmConfig,
     weights: &'a PackedWeights<T>,
-    activations: &'a In<T>,
     code_stages: Shared<u4>,
     scale_stages: Shared<T>,
     zero_stages: Option<Shared<T>>,
@@ -40,7 +39,7 @@ impl<'a, T: Real + Float> PackedLoop<'a, T> {
     pub(super) fn new(
         cluster: &Cluster,
         weights: &'a PackedWeights<T>,
-        activations: &'a In<T>,
+        activations: &In<T>,
         config: GemmConfig,
     ) -> Self {
         let ([rows, tokens, depth], stages) = (config.tile(), config.stages());
@@ -52,17 +51,7 @@ impl<'a, T: Real + Float> PackedLoop<'a, T> {
         let producers = if has_tma() { 1 } else { WARPGROUP };
         let pipeline = Pipeline::across(cluster, stages, producers, WARPGROUP * config.parts());
         let team = cluster.column();
-        PackedLoop {
-            config,
-            weights,
-            activations,
-            code_stages,
-            scale_stages,
-            zero_stages,
-            activation_stages,
-            pipeline,
-            team,
-        }
+        PackedLoop { config, weights, code_stages, scale_stages, zero_stages, activation_stages, pipeline, team }
     }
 
     /// Whether this thread of the warpgroup that loads has a part in it.
@@ -89,12 +78,19 @@ impl<'a, T: Real + Float> PackedLoop<'a, T> {
         [(&tile.scales, &self.scale_stages)].into_iter().chain(tile.zeros.iter().zip(&self.zero_stages))
     }
 
-    /// Fills a stage for each step of `work`. A cluster's blocks share the activations.
-    pub(super) fn load(&self, producers: &Group, work: &Work) {
+    /// Fills a stage for each of `steps` steps of one tile of these operands. A cluster's blocks share the activations.
+    pub(super) fn load(
+        &self,
+        producers: &Group,
+        (weights, activations): (&PackedWeights<T>, &In<T>),
+        [row, column]: [Val<usize>; 2],
+        first_step: Val<usize>,
+        steps: Val<usize>,
+    ) {
         let [rows, tokens, depth] = self.config.tile();
-        for step in work.first_step..work.first_step + work.steps {
-            let weights = self.weights.tile([rows, depth], work.row, step);
-            let activations = self.activations.tile((tokens, depth), (work.column, step));
+        for step in first_step..first_step + steps {
+            let weights = weights.tile([rows, depth], row, step);
+            let activations = activations.tile((tokens, depth), (column, step));
             self.pipeline.produce(|stage| {
                 if has_tma() {
                     stage.load(&weights.codes, &self.code_stages);

@@ -29,10 +29,28 @@ pub struct PackedWeights<T: Element> {
     pub(super) n: Val<usize>,
     pub(super) format: WeightFormat,
     pub(super) group_size: usize,
+    /// Whether the rows are not in the order of the activations' columns.
+    pub(super) is_reordered: bool,
 }
 
 #[device]
 impl<T: Element> PackedWeights<T> {
+    /// Refuses weights that are not `experts` matrices of `k` by `n`, in the order of the activations.
+    pub(super) fn require_shape(&self, [experts, k, n]: [Val<usize>; 3], message: &str) {
+        require(!self.is_reordered, "only `QuantizedGemm` multiplies weights whose rows are reordered");
+        let fits = (experts * n.div_ceil(BLOCK) == self.codes.dim(0)) & (k.div_ceil(BLOCK) == self.codes.dim(1));
+        require(fits & (self.k == k) & (self.n == n) & (k > 0), message);
+    }
+
+    /// Those of one expert, and of all after it.
+    pub(super) fn of_expert(&self, expert: Val<usize>) -> Self {
+        let blocks = expert * self.n.div_ceil(BLOCK);
+        let columns = |matrix: &In<T>| matrix.skip(1, blocks * BLOCK);
+        let (codes, scales, zeros) =
+            (self.codes.skip(0, blocks), columns(&self.scales), self.zeros.as_ref().map(columns));
+        PackedWeights { codes, scales, zeros, ..*self }
+    }
+
     /// The blocks of one tile of the weights, with the groups that it reaches into.
     pub(super) fn tile(&self, [rows, depth]: [usize; 2], row: Val<usize>, step: Val<usize>) -> Self {
         let (groups, steps_in_group) = (depth.div_ceil(self.group_size), self.group_size.div_ceil(depth));

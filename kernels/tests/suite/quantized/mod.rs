@@ -1,5 +1,7 @@
 //! Products with 4-bit weights: rounding, packing, the kernel's results, and what ptxas makes of it.
 
+mod checkpoints;
+mod experts;
 mod products;
 mod source;
 mod weights;

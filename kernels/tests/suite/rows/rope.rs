@@ -1,6 +1,5 @@
-use warploom::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use warploom::prelude::*;
-use warploom_kernels::rope_append;
+use warploom_kernels::{PADDING_POSITION, RopeConfig, rope_append};
 
 use super::{assert_close, device, wavy};
 
@@ -83,7 +82,7 @@ fn rotates_a_fused_buffer_in_place_and_appends() {
 #[test]
 fn a_position_or_a_page_out_of_range_is_an_error_and_writes_nothing() {
     // With angles for 32 positions, and room for 16 in each page of the table.
-    for (position, page, pages) in [(32, 0, 3), (20, 0, 1), (-1, 0, 2), (i32::MAX, 0, 2), (0, 6, 2), (0, -1, 2)] {
+    for (position, page, pages) in [(32, 0, 3), (20, 0, 1), (-2, 0, 2), (i32::MAX, 0, 2), (0, 6, 2), (0, -1, 2)] {
         let mut step = Step::new(device());
         let (device, values) = (step.device.clone(), wavy::<bf16>(TOKENS * HEADS * SIZE, 0));
         device.write(&mut step.qkv, &values).unwrap();
@@ -128,13 +127,32 @@ fn f64_is_rotated_in_f64() -> warploom::Result<()> {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn one_graph_serves_changed_positions_and_tables() {
-    let mut step = Step::new(Device::from_env().unwrap().new_stream().unwrap());
-    let stream = step.device.stream().unwrap().clone();
-    stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
-    step.launch().unwrap();
-    let graph = stream.end_capture(CUgraphInstantiate_flags(0)).unwrap().unwrap();
-    step.check([1, 2, 3], [0, 1, 2, 3, 4, 5], |_| graph.launch().unwrap());
-    step.check([30, 16, 9], [5, 4, 3, 2, 1, 0], |_| graph.launch().unwrap());
+    let mut step = Step::new(device());
+    let graph = step.device.clone().capture(|| step.launch()).unwrap();
+    step.check([1, 2, 3], [0, 1, 2, 3, 4, 5], |_| graph.replay().unwrap());
+    step.check([30, 16, 9], [5, 4, 3, 2, 1, 0], |_| graph.replay().unwrap());
+}
+
+#[test]
+fn a_part_of_a_head_turns_in_either_kind_of_pairs_and_padding_is_skipped() -> warploom::Result<()> {
+    let (device, head, config) =
+        (device(), [1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0], RopeConfig::new(7).with_rotary_size(4));
+    // The first pair makes a quarter turn, and the second a half.
+    let (angles, positions) =
+        (device.upload(&[0.0, -1.0, 1.0, 0.0], (1, 2, 2))?, device.upload(&[PADDING_POSITION, 0], 2)?);
+    for (config, turned) in [(config, [-3.0, -2.0, 1.0, -4.0]), (config.interleaved(), [-2.0, 1.0, -3.0, -4.0])] {
+        let [mut q, mut k, v] = [9, 1, 1].map(|heads| device.upload(&head.repeat(2 * heads), (2, heads, 7)).unwrap());
+        let ([mut keys, mut values], table) =
+            ([(); 2].map(|()| device.zeros((2, 1, 1, 7)).unwrap()), device.upload(&[0, 1], (2, 1))?);
+        rope_append(&mut q, &mut k, &v, &angles, &positions, &table, &mut keys, &mut values, config).launch(&device)?;
+        let turned = [&turned, &head[4..]].concat();
+        assert_eq!(device.download(&q)?, [head.repeat(9), turned.repeat(9)].concat());
+        assert_eq!(device.download(&k)?, [&head[..], &turned].concat());
+        assert_eq!(
+            [device.download(&keys)?, device.download(&values)?],
+            [&turned[..], &head].map(|row| [&[0.0; 7], row].concat())
+        );
+    }
+    Ok(())
 }

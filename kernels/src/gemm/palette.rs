@@ -1,0 +1,77 @@
+//! A few configs for the large layers of a model, whose M changes with every batch. Each config is a compile.
+//!
+//! They are those that lose least, by the model, over the layers of models of 1 to 70 billion weights and an M up to 8,192.
+
+use super::engine::Operands;
+use super::hopper_choices::{fits_cluster, should_defer, suits_tile, with_most_stages};
+use super::repack::LINE_BYTES;
+use super::shape::Shape;
+use super::{Engine, GemmConfig, model};
+
+/// The elements of B from which on it counts as a large layer's.
+const MIN_WEIGHTS: usize = 1 << 23;
+const COLUMN_GRAIN: usize = 128;
+
+/// A tile, a cluster, the splits, the blocks on a multiprocessor, and whether the operands are swapped.
+type Entry = ([usize; 2], [usize; 2], usize, usize, bool);
+
+/// For up to 8 rows, by layers with at most a tile of the first for each multiprocessor, and by wider ones. These were timed
+/// in a whole model, where they start under the kernel before.
+const THIN: [Entry; 2] = [([64, 8], [1, 1], 4, 2, true), ([128, 8], [1, 1], 4, 2, true)];
+const PLAIN: [Entry; 17] = [
+    ([64, 16], [1, 1], 1, 1, true),
+    ([128, 16], [1, 1], 1, 2, true),
+    ([128, 32], [1, 1], 4, 1, true),
+    ([64, 64], [1, 4], 1, 1, false),
+    ([64, 128], [1, 4], 4, 1, false),
+    ([64, 128], [2, 1], 2, 1, false),
+    ([64, 256], [1, 2], 1, 1, false),
+    ([128, 96], [4, 1], 4, 1, true),
+    ([128, 128], [1, 4], 1, 1, false),
+    ([128, 160], [2, 1], 4, 1, true),
+    ([128, 192], [1, 2], 2, 1, false),
+    ([128, 224], [2, 1], 4, 1, true),
+    ([128, 256], [2, 1], 1, 1, false),
+    ([128, 256], [1, 2], 4, 1, false),
+    ([192, 192], [1, 2], 2, 1, false),
+    ([256, 160], [2, 1], 1, 1, true),
+    ([256, 192], [2, 1], 1, 1, true),
+];
+/// A gated layer is wide, so its last wave matters less.
+const GATED: [Entry; 5] = [
+    ([64, 256], [1, 4], 1, 1, false),
+    ([128, 160], [2, 1], 2, 1, true),
+    ([128, 224], [1, 2], 1, 1, false),
+    ([128, 224], [2, 1], 1, 1, true),
+    ([128, 256], [2, 1], 1, 1, false),
+];
+
+pub(super) fn serves(shape: &Shape) -> bool {
+    let [_, n, k] = shape.sizes;
+    (shape.engine, shape.operands, shape.operand_bytes) == (Engine::Wgmma, Operands::Wide, 2)
+        && (shape.batches == 1 && !shape.is_grouped && !shape.promotes)
+        && (shape.is_k_major == [true; 2] && shape.has_whole_lines())
+        && (n.is_multiple_of(COLUMN_GRAIN) && n.saturating_mul(k) >= MIN_WEIGHTS)
+}
+
+/// The best for a shape that it [`serves`], with its time by the model.
+pub(super) fn best(shape: &Shape) -> Option<(GemmConfig, f32)> {
+    let timed = |&([m, n], [down, across], splits, blocks_per_sm, is_swapped): &Entry| {
+        let shape = &if is_swapped { shape.swapped() } else { *shape };
+        let tile =
+            GemmConfig::default().with_tile(m, n, LINE_BYTES / shape.operand_bytes).with_blocks_per_sm(blocks_per_sm);
+        let config = with_most_stages(shape, tile).with_cluster_shape(down, across).with_swapped_operands(is_swapped);
+        let fits = suits_tile(shape, config) && fits_cluster(shape, config);
+        fits.then(|| {
+            let config = config.with_splits(splits);
+            (config.with_deferred_stores(should_defer(shape, config)), model::time(shape, config))
+        })
+    };
+    let ([m, n, _], [rows, columns]) = (shape.sizes, THIN[0].0);
+    let entries = match shape.is_gated {
+        _ if m <= columns => &THIN[usize::from(n > rows * shape.sm_count)..][..1],
+        true => &GATED,
+        false => &PLAIN,
+    };
+    entries.iter().filter_map(timed).min_by(|a, b| a.1.total_cmp(&b.1))
+}
