@@ -5,7 +5,7 @@ pub(crate) mod ell;
 mod product;
 pub(crate) mod two_four;
 
-pub use csr::{Csr, Pruner, csr_to_dense, percentile_threshold, prune};
+pub use csr::{Csr, Pruner, TooLittleRoom, csr_to_dense, percentile_threshold, prune, prune_into};
 pub use ell::{BlockedEll, EllConfig, EllView, Keep, dense_ell_gemm, ell_gemm, ell_gemm_with};
 pub use two_four::{TwoFour, two_four_candidates, two_four_gemm, two_four_gemm_with};
 use warploom::prelude::*;

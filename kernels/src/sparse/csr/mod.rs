@@ -2,6 +2,7 @@
 
 mod compact;
 mod expand;
+mod one_pass;
 mod percentile;
 mod pruner;
 mod scan;
@@ -9,6 +10,7 @@ mod tiling;
 
 pub use compact::{prune_count, prune_fill};
 pub use expand::csr_to_dense;
+pub use one_pass::{TooLittleRoom, prune_into};
 pub use percentile::percentile_threshold;
 pub use pruner::Pruner;
 use warploom::Result;

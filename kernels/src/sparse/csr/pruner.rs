@@ -43,6 +43,16 @@ fn contents_of<T: Element>(x: &DeviceTensor<T>) -> Option<Contents> {
     Some((x.revision()?, [x.strides()[0], x.strides()[1]]))
 }
 
+pub(super) fn ensure_numbers_columns<I: Integer>(columns: usize, base: IndexBase) -> Result<()> {
+    let refusal = || Error::argument(format!("{} cannot number {columns} columns; use wider indices", I::DTYPE));
+    (columns.saturating_sub(1).saturating_add(base.first()) <= largest::<I>()).then_some(()).ok_or_else(refusal)
+}
+
+pub(super) fn ensure_threshold<T: Real>(threshold: T) -> Result<()> {
+    let refusal = || Error::argument(format!("the threshold must be zero or more, not {threshold:?}"));
+    (threshold.to_f64() >= 0.0).then_some(()).ok_or_else(refusal)
+}
+
 /// Filling again writes the same again, so the tuner need keep no copy of the entries, which may outweigh the matrix.
 struct Refill<F>(F);
 
@@ -64,9 +74,7 @@ impl<T: Real, I: Integer> Pruner<T, I> {
     /// Allocates the row pointers and the scratch for matrices of `shape`.
     pub fn new(device: &Device, shape: (usize, usize), base: IndexBase) -> Result<Self> {
         let (rows, columns) = shape;
-        if columns.saturating_sub(1).saturating_add(base.first()) > largest::<I>() {
-            return Err(Error::argument(format!("{} cannot number {columns} columns; use wider indices", I::DTYPE)));
-        }
+        ensure_numbers_columns::<I>(columns, base)?;
         let spans = columns.div_ceil(span_of(columns)).max(1);
         let starts = rows.saturating_mul(spans).saturating_add(1);
         Ok(Pruner {
@@ -94,9 +102,7 @@ impl<T: Real, I: Integer> Pruner<T, I> {
     /// in `I`, the next synchronisation is an `Err`.
     pub fn count(&mut self, x: &DeviceTensor<T>, threshold: T) -> Result<()> {
         self.ensure_shape(x)?;
-        if threshold.to_f64().is_nan() || threshold.to_f64() < 0.0 {
-            return Err(Error::argument(format!("the threshold must be zero or more, not {threshold:?}")));
-        }
+        ensure_threshold(threshold)?;
         self.counted = None;
         let marks =
             self.marks_shape(x).map(|shape| self.marks.view_mut().narrow(0, 0, shape.iter().product())?.reshape(shape));

@@ -1,7 +1,7 @@
 use fastrand::Rng;
 use warploom::prelude::*;
 use warploom_kernels::elementwise;
-use warploom_kernels::sparse::{Csr, IndexBase, Pruner, csr_to_dense, percentile_threshold, prune};
+use warploom_kernels::sparse::{Csr, IndexBase, Pruner, csr_to_dense, percentile_threshold, prune, prune_into};
 
 use super::{Stored, assert_fails, ok, small_integers};
 
@@ -11,7 +11,10 @@ fn indices<I: Integer>(device: &Device, tensor: &DeviceTensor<I>) -> Vec<usize> 
 
 #[track_caller]
 fn check<T: Real, I: Integer>(shape @ (rows, columns): (usize, usize), column_major: bool, rng: &mut Rng) {
+    // Enough SMs for a band of tiles.
     let device = Device::from_env().unwrap();
+    let wider = || Device::emulator_with(device.arch(), warploom::emulator::Options::default().with_sm_count(8));
+    let device = if device.is_emulator() { wider() } else { device };
     let mut values = small_integers::<T>(rows * columns, rng);
     for special in [f32::NAN, f32::NEG_INFINITY, -0.0].into_iter().filter(|_| rows * columns > 0) {
         values[rng.usize(..rows * columns)] = T::from_f32(special);
@@ -29,6 +32,22 @@ fn check<T: Real, I: Integer>(shape @ (rows, columns): (usize, usize), column_ma
     assert!(pointers.eq(indices(&device, csr.row_pointers())), "{shape:?}");
     assert!(kept.iter().map(|at| at % columns + base.first()).eq(indices(&device, csr.columns())), "{shape:?}");
     assert!(kept.iter().map(|&at| values[at]).eq(ok(device.download(csr.values()))), "{shape:?}");
+
+    for room in [kept.len() + rng.usize(..2), kept.len() / 2] {
+        let [mut pointers, mut places] = [rows + 1, room].map(|len| ok(device.uninit::<I>(len)));
+        let mut entries = ok(device.uninit(room));
+        let found = ok(prune_into(&device, &x.view(), threshold, base, (&mut pointers, &mut places, &mut entries)));
+        let expected = if room < kept.len() { Err(kept.len()) } else { Ok(kept.len()) };
+        assert_eq!(found.map_err(|lack| lack.needed), expected, "{shape:?}");
+        assert_eq!(indices(&device, &pointers), indices(&device, csr.row_pointers()), "{shape:?}");
+        if let Ok(total) = found {
+            assert_eq!(indices(&device, &ok(places.narrow(0, 0, total))), indices(&device, csr.columns()), "{shape:?}");
+            assert!(
+                ok(device.download(&ok(entries.narrow(0, 0, total)))) == ok(device.download(csr.values())),
+                "{shape:?}"
+            );
+        }
+    }
 
     ok(csr_to_dense(&device, csr.row_pointers(), csr.columns(), csr.values(), base, &mut x.view_mut()));
     let dense = (0..values.len()).map(|at| if keeps(&at) { values[at] } else { T::default() });
