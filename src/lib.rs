@@ -15,8 +15,8 @@ pub use warploom_macros::*;
 pub use warploom_ops::*;
 pub use warploom_runtime::{
     Allocator, Argument, Borrowed, BorrowedMut, Buffer, Bundle, BundleCall, Call, Constant, Device, DeviceTensor,
-    Error, Extents, Failure, Graph, Kernel, LoadedBundle, Loan, Passes, Prepared, Result, Revision, Specialized, View,
-    ViewMut, cache, nvrtc, tune,
+    Error, Extents, Failure, Graph, Kernel, LoadedBundle, Loan, Passes, Prepared, Result, Revision, Specialized, Timer,
+    View, ViewMut, cache, nvrtc, profile, tune,
 };
 
 /// What the emulator can be told, and what it finds.
@@ -47,7 +47,7 @@ pub mod prelude {
 pub mod __private {
     pub use warploom_codegen::{__private::stage, cuda, ir, trace};
     pub use warploom_ops::tile_program;
-    pub use warploom_runtime::{__launch as launch, driver, plan};
+    pub use warploom_runtime::{__launch as launch, driver, plan, timer};
 }
 
 /// The manual's examples, compiled and run with the doctests.
@@ -71,6 +71,8 @@ mod manual {
     struct Numbers;
     #[doc = include_str!("../docs/operators.md")]
     struct Operators;
+    #[doc = include_str!("../docs/profiling.md")]
+    struct Profiling;
     #[doc = include_str!("../docs/quantized.md")]
     struct Quantized;
     #[doc = include_str!("../docs/runtime.md")]

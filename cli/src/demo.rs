@@ -7,7 +7,6 @@ use warploom::prelude::*;
 use warploom_kernels::Gemm;
 
 use crate::bench::data::{random, rounding_error};
-use crate::bench::race::{Runner, race};
 use crate::choices::DeviceChoice;
 
 /// Multiply two random matrices with the tuned GEMM and check the result, on the GPU or else on the emulator
@@ -44,8 +43,7 @@ pub fn run(args: Args) -> Result<()> {
     writeln!(out, "Correct: {checked} elements match an f64 product within bf16 rounding (worst error {worst:.1e})")?;
 
     if !device.is_emulator() {
-        let runner = Runner::capture(&device, 8, |_| Ok(multiply(&mut c)?))?;
-        let micros = race(&[&runner])?[0];
+        let micros = 1e6 * device.time(|| multiply(&mut c))?.as_secs_f64();
         writeln!(out, "{micros:.1} µs: {:.0} TFLOP/s", 2e-6 * (m * n * k) as f64 / micros)?;
     }
     Ok(())

@@ -25,6 +25,7 @@ mod files;
 mod gemm;
 mod interrupt;
 mod layout;
+mod profile;
 mod prune;
 mod setup;
 mod shipped;
@@ -60,6 +61,7 @@ commands! {
     Export => export,
     Bench => bench,
     Tune => tune,
+    Profile => profile,
     Demo => demo,
     Doctor => doctor,
     Setup => setup,

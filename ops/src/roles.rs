@@ -1,7 +1,7 @@
 //! Warp specialisation: giving parts of a block different code and different numbers of registers.
 
 use warploom_codegen::Feature;
-use warploom_codegen::ir::Facts;
+use warploom_codegen::ir::{Facts, Role};
 use warploom_codegen::lang::{Val, instr, require, target};
 use warploom_codegen::trace::{self, Region};
 
@@ -50,6 +50,8 @@ pub struct Roles {
     /// The registers that the roles have asked for beyond those they started with.
     borrowed_registers: isize,
     arms: Vec<(Val<bool>, Region)>,
+    /// What a profile calls the next role, if not by its number.
+    name: Option<Role>,
 }
 
 impl Group {
@@ -58,7 +60,8 @@ impl Group {
     pub fn roles(&self, assign: impl FnOnce(&mut Roles)) {
         let _call = self.enter();
         let warpgroup = self.uniform_part(WARPGROUP);
-        let mut roles = Roles { group: self.clone(), warpgroup, taken: 0, borrowed_registers: 0, arms: Vec::new() };
+        let mut roles =
+            Roles { group: self.clone(), warpgroup, taken: 0, borrowed_registers: 0, arms: Vec::new(), name: None };
         assign(&mut roles);
         let (taken, borrowed) = (roles.taken, roles.borrowed_registers);
         require(taken == self.size(), format_args!("the roles take {taken} of {} threads", self.size()));
@@ -88,7 +91,7 @@ impl Roles {
         self.taken = end;
         let is_aligned = first.is_multiple_of(WARPGROUP) && end.is_multiple_of(WARPGROUP);
         let (unit, number) = if is_aligned { (WARPGROUP, self.warpgroup) } else { (WARP, self.group.thread() / WARP) };
-        let mut region = Region::once();
+        let (mut region, name) = (Region::once(), self.name.take().unwrap_or(Role::Numbered(self.arms.len())));
         region.append(|| {
             trace::learn((self.group.thread().ge(first) & self.group.thread().lt(end)).node());
             let count = threads / unit;
@@ -98,7 +101,7 @@ impl Roles {
                     Val::from_node(trace::assume((number - first / unit).node(), Facts::between(0, count as i128 - 1)))
                 }
             };
-            body(Group::alone(own * unit + self.group.thread() % unit, threads, false));
+            trace::as_role(name, || body(Group::alone(own * unit + self.group.thread() % unit, threads, false)));
         });
         self.arms.push((number.lt(end / unit), region));
     }
@@ -126,6 +129,7 @@ impl Roles {
     /// others to [`Roles::rest`], as [`RegisterBudget`] tells.
     #[track_caller]
     pub fn loader(&mut self, registers: usize, body: impl FnOnce(Group)) {
+        self.name = Some(Role::Loader);
         let budget = RegisterBudget::of(self.group.size(), instr::registers_at_launch(), registers);
         let has_budgets = target().has(Feature::RegisterBudgets) && self.group.size().is_multiple_of(WARPGROUP);
         if has_budgets && budget.loader < budget.at_launch {
@@ -138,6 +142,7 @@ impl Roles {
     /// Runs `body` on all the threads that are left, with the registers that the other roles have given up.
     #[track_caller]
     pub fn rest(&mut self, body: impl FnOnce(Group)) {
+        self.name = Some(Role::Consumers);
         let (threads, at_launch) = (self.group.size() - self.taken, instr::registers_at_launch());
         let spare = (-self.borrowed_registers).max(0) as usize / threads.max(1);
         match (at_launch + spare).min(MAX_REGISTERS) / 8 * 8 {

@@ -6,7 +6,8 @@ use warploom_codegen::{Arch, Hints};
 
 use crate::kernel::{Arguments, Function, Kernel, Specialized, WithHints, WithScratch};
 use crate::nvrtc::Report;
-use crate::{Device, DeviceTensor, Prepared, Result};
+use crate::profile::{Profile, WithTimeline};
+use crate::{Buffer, Device, DeviceTensor, Prepared, Result};
 
 /// What calling a `#[kernel]` function returns. Nothing has run yet.
 #[must_use = "a kernel runs only when it is launched: add `.launch(&device)`"]
@@ -35,6 +36,17 @@ impl<K: Kernel> Call<K> {
     #[inline]
     pub fn launch(self, device: &Device) -> Result<()> {
         device.launch(&self.0)
+    }
+
+    /// Launches the kernel once, and records where it spends its time: see [`Device::profile`].
+    pub fn profile(self, device: &Device) -> Result<Profile> {
+        device.profile(|| self.launch(device))
+    }
+
+    /// The kernel that a profile launches, to measure or check it. Each warp takes a row of `timeline`, which is contiguous.
+    #[doc(hidden)]
+    pub fn with_timeline<'a>(&'a self, timeline: &'a mut Buffer<u32>) -> Call<impl Kernel> {
+        Call(WithTimeline(&self.0, timeline))
     }
 
     /// Loads the kernel without launching it, and pins its key. The tensors may be stand-ins.

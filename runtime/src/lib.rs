@@ -24,10 +24,13 @@ mod parallel;
 #[doc(hidden)]
 pub mod plan;
 mod prepared;
+pub mod profile;
 mod revision;
 mod settled;
 mod stored;
 mod tensor;
+#[doc(hidden)]
+pub mod timer;
 pub mod tune;
 
 pub use allocator::{Allocator, Loan};
@@ -41,6 +44,7 @@ pub use kernel::{Argument, Constant, Kernel, Passes, Specialized};
 pub use prepared::Prepared;
 pub use revision::Revision;
 pub use tensor::{Borrowed, BorrowedMut, Buffer, DeviceTensor, Extents, View, ViewMut};
+pub use timer::Timer;
 
 /// What the expansions of `#[kernel]` and `#[derive(Argument)]` call. This is no API.
 #[doc(hidden)]

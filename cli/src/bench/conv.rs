@@ -3,11 +3,12 @@
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use warploom::Float;
+use warploom::Timer;
 use warploom::prelude::*;
 
 use super::data::{fresh_seed, poison, random, relative_error, rounding_error};
 use super::peers::cudnn::Cudnn;
-use super::race::{Runner, buildable, race_with, rotation};
+use super::race::{buildable, race_with, rotation, timer};
 use super::{Case, Measurement};
 use crate::choices::{Config, Precision, sizes, with_precision};
 use crate::tile_programs::{conv, matmul_tile};
@@ -48,7 +49,7 @@ impl Conv {
 
         let ours = buildable(configs, |config| {
             let [pixels, outputs, inputs] = config.tile.unwrap_or(matmul_tile(gpu.arch(), T::DTYPE.bits()));
-            let runner = Runner::capture(gpu, count, |set| {
+            let runner = timer(gpu, count, |set| {
                 let ([x, y], patch) = (&mut sets[set], [pixels.div_ceil(PATCH * PATCH), PATCH, PATCH]);
                 let (x, mut y) = (x.reshape(shape)?, y.view_mut().reshape(shape)?);
                 Ok(conv(&x, &weights, &mut y, patch, [outputs, inputs]).hints(config.hints()).launch(gpu)?)
@@ -61,9 +62,9 @@ impl Conv {
         cudnn.prepare_conv(T::DTYPE, shape, count)?;
         let (times, peer_us) =
             race_with(&ours.iter().map(|(_, (runner, _))| runner).collect::<Vec<_>>(), || cudnn.lap())?;
-        let measurement = |(&(config, (_, error)), ours_us): (&(Config, (Runner, f64)), f64)| {
+        let measurement = |(&(config, (_, error)), ours_us): (&(Config, (Timer, f64)), f64)| {
             let remark = format!("{:.0} TFLOP/s", 2e-6 * flat.0 as f64 * (channels * terms) as f64 / ours_us);
-            Measurement { peer: "cuDNN", ours_us, peer_us, error, config: config.label(), remark }
+            Measurement { peer: "cuDNN", ours_us, peer_us, dense_us: None, error, config: config.label(), remark }
         };
         Ok(ours.iter().zip(times).map(measurement).collect())
     }

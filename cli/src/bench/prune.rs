@@ -1,18 +1,19 @@
 //! `prune/f32-MAJOR/ROWSxCOLUMNS/keepPERCENT`, against the faster of cuSPARSE's two conversions to CSR.
+//! `prune-once/..` is given a capacity.
 //!
-//! Every contestant counts, waits for the total as a caller that allocates must, and fills. No graph can hold that
-//! wait, so the host's clock times them.
+//! Every contestant is called eagerly, with its descriptors and memory made beforehand. Each waits for the total, which no
+//! graph can hold, so the host's clock times them.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use warploom::prelude::*;
-use warploom_kernels::sparse::{IndexBase, Pruner, percentile_threshold};
+use warploom_kernels::sparse::{IndexBase, Pruner, percentile_threshold, prune_into};
 
 use super::data::{fresh_seed, random};
 use super::peers::cusparse::{CsrArrays, Cusparse};
-use super::race::{Runner, rotation, take_turns};
+use super::race::{rotation, take_turns};
 use super::{Case, Measurement};
 use crate::choices::{Config, sizes};
 use crate::gemm::oriented;
@@ -22,15 +23,21 @@ const ROUNDS: usize = 7;
 const PAUSE: Duration = Duration::from_millis(10);
 
 struct Prune {
+    has_capacity: bool,
     column_major: bool,
     shape: (usize, usize),
     percent: f64,
 }
 
-pub fn parse(text: &str) -> Result<Box<dyn Case>> {
+pub fn parse(text: &str, has_capacity: bool) -> Result<Box<dyn Case>> {
     const FORM: &str = "pruning is written prune/f32-row/ROWSxCOLUMNS/keep10, with row or col";
     let [kind @ ("f32-row" | "f32-col"), size, keep] = text.split('/').collect::<Vec<_>>()[..] else { bail!(FORM) };
-    Ok(Box::new(Prune { column_major: kind == "f32-col", shape: sizes::<2>(size)?.into(), percent: kept(keep)? }))
+    Ok(Box::new(Prune {
+        has_capacity,
+        column_major: kind == "f32-col",
+        shape: sizes::<2>(size)?.into(),
+        percent: kept(keep)?,
+    }))
 }
 
 /// The percentage in `keep10`.
@@ -44,36 +51,40 @@ impl Case for Prune {
         let (stored, room) = self.inputs(gpu)?;
         let inputs: Vec<_> = stored.iter().map(|x| oriented(x, self.column_major)).collect();
         let mut pruner = Pruner::<f32>::new(gpu, self.shape, IndexBase::Zero)?;
-        let (mut columns, mut values) = (gpu.zeros(room)?, gpu.zeros(room)?);
-        let mut steps = Vec::new();
-        for x in &inputs {
-            let count = Runner::capture(gpu, 1, |_| Ok(pruner.count(x, 0.0)?))?;
-            steps.push((count, Runner::capture(gpu, 1, |_| Ok(pruner.fill(x, &mut columns, &mut values)?))?));
-        }
-
+        let (mut ours, theirs) = (CsrArrays::new(gpu, self.shape.0, room)?, CsrArrays::new(gpu, self.shape.0, room)?);
         let cusparse = Cusparse::new(gpu)?;
-        let row_pointers = gpu.zeros(self.shape.0 + 1)?;
-        let mut theirs = CsrArrays { row_pointers, columns: gpu.zeros(room)?, values: gpu.zeros(room)? };
-        let run = |contestant: usize, set: usize, theirs: &mut CsrArrays| match contestant {
-            0 => steps[set].0.replay().and_then(|()| Ok(pruner.total()?)).and_then(|_| steps[set].1.replay()),
-            1 => cusparse.dense_to_sparse(&inputs[set], theirs),
-            _ => cusparse.prune(&inputs[set], theirs),
+        let mut peers = vec![inputs.iter().map(|x| cusparse.dense_to_sparse(x, &theirs)).collect::<Result<Vec<_>>>()?];
+        if self.column_major {
+            peers.push(inputs.iter().map(|x| cusparse.prune(x, &theirs)).collect::<Result<_>>()?);
+        }
+        let run_ours = |x: &DeviceTensor<f32>, pruner: &mut Pruner<f32>, ours: &mut CsrArrays| -> Result<usize> {
+            let CsrArrays { row_pointers, columns, values } = ours;
+            if self.has_capacity {
+                return Ok(prune_into(gpu, x, 0.0, IndexBase::Zero, (row_pointers, columns, values))??);
+            }
+            let total = pruner.count(x, 0.0).and_then(|()| pruner.total())?;
+            Ok(pruner.fill(x, columns, values).map(|()| total)?)
         };
-        let contestants = 2 + usize::from(self.column_major);
-        run(0, 0, &mut theirs)?;
-        let total = pruner.total()?;
-        ensure_entries(gpu, &inputs[0], (pruner.row_pointers(), &columns, &values), true)?;
-        for peer in 1..contestants {
-            run(peer, 0, &mut theirs)?;
+
+        let total = run_ours(&inputs[0], &mut pruner, &mut ours)?;
+        let row_pointers = if self.has_capacity { &ours.row_pointers } else { pruner.row_pointers() };
+        ensure_entries(gpu, &inputs[0], (row_pointers, &ours.columns, &ours.values), true)?;
+        for conversions in &peers {
+            // Each descriptor is checked on its second use, as it will be timed.
+            conversions[0]().and_then(|()| conversions[0]())?;
             // `cusparseDenseToSparse` leaves the columns of a row in any order.
             ensure_entries(gpu, &inputs[0], (&theirs.row_pointers, &theirs.columns, &theirs.values), false)
                 .context("cuSPARSE")?;
         }
 
-        let times = take_turns(contestants, ROUNDS, |contestant| {
+        let mut run = |contestant: usize, set: usize| match contestant {
+            0 => run_ours(&inputs[set], &mut pruner, &mut ours).map(drop),
+            _ => peers[contestant - 1][set](),
+        };
+        let times = take_turns(1 + peers.len(), ROUNDS, |contestant| {
             let mut lap = || {
                 let start = Instant::now();
-                (0..inputs.len()).try_for_each(|set| run(contestant, set, &mut theirs))?;
+                (0..inputs.len()).try_for_each(|set| run(contestant, set))?;
                 gpu.synchronize()?;
                 Ok(start.elapsed().as_secs_f64() * 1e6 / inputs.len() as f64)
             };
@@ -81,7 +92,10 @@ impl Case for Prune {
             lap().and_then(|_| lap())
         })?;
         let peer_us = times[1..].iter().copied().fold(f64::INFINITY, f64::min);
-        let remark = format!("{:.2} TB/s", 8e-6 * (inputs[0].len() + total) as f64 / times[0]);
+        let remark = format!(
+            "{:.2} TB/s",
+            4e-6 * (inputs[0].len() * if self.has_capacity { 1 } else { 2 } + 2 * total) as f64 / times[0]
+        );
         Ok(vec![Measurement { peer: "cuSPARSE", ours_us: times[0], peer_us, remark, ..Measurement::default() }])
     }
 }

@@ -1,90 +1,60 @@
-//! Fair timing on a card that throttles: graph replays over rotating inputs, the runners taking turns after equal pauses.
+//! Races of [`Timer`]s, and of peers that keep their own time. Times are in microseconds.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use cudarc::driver::CudaStream;
 use cudarc::driver::result::memcpy_dtod_async;
-use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
-use cudarc::driver::{CudaGraph, CudaStream};
-use warploom::{Buffer, Device};
+use warploom::__private::timer::{self as laps, ROUNDS, pause_for};
+use warploom::profile::Profile;
+use warploom::{Buffer, Device, Timer};
 
 use crate::choices::Config;
 
-const ROUNDS: usize = 7;
 const PIECE_BYTES: usize = 128 << 20;
-/// A pause lets the card cool, so that no runner pays for the power that the one before it drew.
-const PAUSE_PER_TURN: f64 = 10.0;
-const PAUSE_SECONDS: (f64, f64) = (0.002, 0.05);
+
+thread_local! {
+    static PROFILES: RefCell<Option<Vec<Profile>>> = const { RefCell::new(None) };
+}
 
 pub fn stream(gpu: &Device) -> Result<&Arc<CudaStream>> {
     gpu.stream().context("timing needs a GPU")
 }
 
-/// How many sets of inputs, of `bytes` each, to rotate through so that none is still in L2 when its turn comes.
+/// How many sets of inputs, of `bytes` each, to rotate through.
 pub fn rotation(gpu: &Device, bytes: usize) -> Result<usize> {
-    let l2_bytes = stream(gpu)?.context().attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
-    // Eight calls hide the start of a replay, and gigabytes of input hide it with fewer. Inputs so small that 1024
-    // sets fit in L2 measure only latency.
-    let fewest = ((4 << 30) / bytes.max(1)).clamp(1, 8);
-    Ok((2 * l2_bytes).div_ceil(bytes.max(1)).clamp(fewest, 1024))
+    Ok(gpu.sets_to_rotate(bytes)?)
 }
 
-/// One contestant's calls, captured so that the host's time does not count.
-pub struct Runner {
-    graph: CudaGraph,
-    stream: Arc<CudaStream>,
-    calls: usize,
+/// [`Device::timer`] for calls with errors of any kind. Whatever a peer's calls use must outlive it.
+pub fn timer(gpu: &Device, calls: usize, mut call: impl FnMut(usize) -> Result<()>) -> Result<Timer> {
+    let mut call = |set| {
+        call(set).map_err(|error| error.downcast().unwrap_or_else(|it| warploom::Error::Driver(format!("{it:#}"))))
+    };
+    let timer = gpu.timer(calls, &mut call)?;
+    if PROFILES.with_borrow(Option::is_some) {
+        // The first run loads the code, and the replays wake the card.
+        gpu.profile(|| call(0))?;
+        timer.lap()?;
+        let profile = Some(gpu.profile(|| call(0))?).filter(|profile| !profile.kernels().is_empty());
+        PROFILES
+            .with_borrow_mut(|profiles| profiles.iter_mut().zip(profile).for_each(|(all, profile)| all.push(profile)));
+    }
+    Ok(timer)
 }
 
-impl Runner {
-    /// Captures `call(0)` to `call(calls - 1)`. Whatever the calls use must outlive the runner.
-    pub fn capture(gpu: &Device, calls: usize, mut call: impl FnMut(usize) -> Result<()>) -> Result<Self> {
-        // A first call may load code or allocate.
-        call(0)?;
-        gpu.synchronize()?;
-        let stream = stream(gpu)?.clone();
-        stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
-        let outcome = (0..calls).try_for_each(call);
-        let graph = stream.end_capture(CUgraphInstantiate_flags(0));
-        outcome?;
-        Ok(Self { graph: graph?.context("nothing was captured")?, stream, calls })
-    }
-
-    pub fn replay(&self) -> Result<()> {
-        Ok(self.graph.launch()?)
-    }
-
-    /// The launch that was captured, if there was just one. Its parameters live as long as the runner.
-    pub fn only_kernel(&self) -> Result<sys::CUDA_KERNEL_NODE_PARAMS> {
-        let (mut nodes, mut count) = ([std::ptr::null_mut(); 2], 2);
-        // SAFETY: the graph is alive, there is room for `count` nodes, and zeros are valid parameters to overwrite.
-        unsafe {
-            sys::cuGraphGetNodes(self.graph.cu_graph(), nodes.as_mut_ptr(), &mut count).result()?;
-            ensure!(count == 1, "the capture is not one launch");
-            let mut launch = std::mem::zeroed();
-            sys::cuGraphKernelNodeGetParams_v2(nodes[0], &mut launch).result()?;
-            Ok(launch)
-        }
-    }
-
-    /// Microseconds per call, in a replay that follows another at once.
-    fn lap(&self) -> Result<f64> {
-        let timed = Some(CUevent_flags::CU_EVENT_DEFAULT);
-        let (start, end) = (self.stream.context().new_event(timed)?, self.stream.context().new_event(timed)?);
-        self.replay()?;
-        start.record(&self.stream)?;
-        self.replay()?;
-        end.record(&self.stream)?;
-        end.synchronize()?;
-        Ok(f64::from(start.elapsed_ms(&end)?) * 1e3 / self.calls as f64)
-    }
+/// Also gives a profile of one call of each timer that `work` makes for kernels of ours.
+pub fn with_profiles<R>(work: impl FnOnce() -> R) -> (R, Vec<Profile>) {
+    PROFILES.set(Some(Vec::new()));
+    (work(), PROFILES.take().unwrap_or_default())
 }
 
 /// Copies that read and write so many bytes in all, as the peers of a kernel that memory bounds.
 pub struct Copies {
-    pub runners: [Runner; 2],
+    pub runners: [Timer; 2],
     _sets: Vec<[Buffer<u8>; 2]>,
 }
 
@@ -94,11 +64,11 @@ impl Copies {
         let sets = (0..rotation(gpu, bytes)?).map(|_| Ok([gpu.zeros(half)?, gpu.uninit(half)?]));
         let sets = sets.collect::<Result<Vec<[Buffer<u8>; 2]>>>()?;
         let copy_in = |piece_bytes: usize| {
-            Runner::capture(gpu, sets.len(), |set| {
+            timer(gpu, sets.len(), |set| {
                 let [from, to] = sets[set].each_ref().map(|buffer| buffer.address().unwrap_or(0));
                 (0..half).step_by(piece_bytes).try_for_each(|start| {
                     let (bytes, start) = (piece_bytes.min(half - start), start as u64);
-                    // SAFETY: both buffers hold `half` bytes, and outlive the runner.
+                    // SAFETY: both buffers hold `half` bytes, and outlive the timer.
                     Ok(unsafe { memcpy_dtod_async(to + start, from + start, bytes, stream(gpu)?.cu_stream()) }?)
                 })
             })
@@ -124,52 +94,37 @@ pub fn buildable<E>(configs: &[Config], mut enter: impl FnMut(Config) -> Result<
     Ok(entered)
 }
 
-/// One pause for all, in proportion to the longest turn.
-fn pause_for<'a>(runners: impl IntoIterator<Item = &'a Runner>) -> Result<Duration> {
-    let mut longest = 0f64;
-    for runner in runners {
-        longest = longest.max(2e-6 * runner.lap()? * runner.calls as f64);
-    }
-    Ok(Duration::from_secs_f64((PAUSE_PER_TURN * longest).clamp(PAUSE_SECONDS.0, PAUSE_SECONDS.1)))
+fn micros(times: Vec<Duration>) -> Vec<f64> {
+    times.iter().map(|time| 1e6 * time.as_secs_f64()).collect()
 }
 
-/// Each runner's median microseconds per call.
-pub fn race(runners: &[&Runner]) -> Result<Vec<f64>> {
-    let pause = pause_for(runners.iter().copied())?;
-    take_turns(runners.len(), ROUNDS, |runner| {
-        sleep(pause);
-        runners[runner].lap()
-    })
+pub fn race(timers: &[&Timer]) -> Result<Vec<f64>> {
+    Ok(micros(Timer::race(timers)?))
 }
 
 /// [`race`] against a peer that times its own laps. Returns the peer's time too.
-pub fn race_with(runners: &[&Runner], mut peer_lap: impl FnMut() -> Result<f64>) -> Result<(Vec<f64>, f64)> {
-    let pause = pause_for(runners.iter().copied())?;
-    let mut times = take_turns(runners.len() + 1, ROUNDS, |contestant| {
+pub fn race_with(timers: &[&Timer], mut peer_lap: impl FnMut() -> Result<f64>) -> Result<(Vec<f64>, f64)> {
+    let pause = pause_for(timers.iter().copied())?;
+    let mut times = take_turns(timers.len() + 1, ROUNDS, |contestant| {
         sleep(pause);
-        runners.get(contestant).map_or_else(&mut peer_lap, |runner| runner.lap())
+        timers.get(contestant).map_or_else(&mut peer_lap, |timer| Ok(1e6 * timer.lap()?.as_secs_f64()))
     })?;
-    let peer_us = times.remove(runners.len());
+    let peer_us = times.remove(timers.len());
     Ok((times, peer_us))
 }
 
 /// The fastest of a library's algorithms, by a shorter race.
-pub fn fastest(mut runners: Vec<Runner>) -> Result<Option<Runner>> {
-    let pause = pause_for(runners.first())? / 4;
-    let times = take_turns(runners.len(), 3, |runner| {
+pub fn fastest(mut timers: Vec<Timer>) -> Result<Option<Timer>> {
+    let pause = pause_for(timers.first())? / 4;
+    let times = laps::take_turns(timers.len(), 3, |timer| {
         sleep(pause);
-        runners[runner].lap()
+        timers[timer].lap()
     })?;
-    Ok((0..times.len()).min_by(|&a, &b| times[a].total_cmp(&times[b])).map(|winner| runners.swap_remove(winner)))
+    Ok((0..times.len()).min_by_key(|&timer| times[timer]).map(|winner| timers.swap_remove(winner)))
 }
 
-/// The median of each contestant's samples. Each round starts with another, so that none always follows the same one.
+/// The median of each contestant's samples.
 pub fn take_turns(contestants: usize, rounds: usize, mut sample: impl FnMut(usize) -> Result<f64>) -> Result<Vec<f64>> {
-    let mut samples = vec![Vec::new(); contestants];
-    for round in 0..rounds {
-        for contestant in (0..contestants).map(|turn| (round + turn) % contestants) {
-            samples[contestant].push(sample(contestant)?);
-        }
-    }
-    Ok(samples.iter_mut().map(|samples| *samples.select_nth_unstable_by(rounds / 2, f64::total_cmp).1).collect())
+    laps::take_turns(contestants, rounds, |contestant| Ok(Duration::try_from_secs_f64(1e-6 * sample(contestant)?)?))
+        .map(micros)
 }

@@ -11,6 +11,9 @@ pub struct Measurement {
     pub peer: &'static str,
     pub ours_us: f64,
     pub peer_us: f64,
+    /// For a sparse product, that of cuBLAS on the same matrix with its zeros.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dense_us: Option<f64>,
     /// The norm of our result's difference from the reference, over the norm of the reference.
     pub error: f64,
     /// The part of the config that the command line fixed, or the one that tuning chose.
@@ -48,10 +51,11 @@ impl<'a> Printer<'a> {
             let line = Line { case: &case.name, measurement, device: self.device };
             return writeln!(io::stdout(), "{}", serde_json::to_string(&line)?);
         }
-        let Measurement { peer, ours_us, peer_us, error, config, remark } = measurement;
+        let Measurement { peer, ours_us, peer_us, dense_us, error, config, remark } = measurement;
+        let dense = dense_us.map(|micros| format!("dense cuBLAS {micros:.2} µs"));
         let speedup = peer_us / ours_us;
         let missed = case.need.is_some_and(|need| !need.is_met(*ours_us, *peer_us)).then_some("MISSED");
-        let remarks = [missed, Some(remark), config.as_deref()].into_iter().flatten();
+        let remarks = [missed, Some(remark), dense.as_deref(), config.as_deref()].into_iter().flatten();
         write_row([
             &case.name,
             &format!("{ours_us:.2}"),

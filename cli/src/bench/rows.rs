@@ -8,7 +8,7 @@ use warploom_kernels::raw::{Norm, RowConfig, normalize_rows, softmax_rows};
 use warploom_kernels::transpose;
 
 use super::data::{fresh_seed, poison, random, relative_error, rounding_error};
-use super::race::{Runner, race, rotation, stream};
+use super::race::{race, rotation, stream, timer};
 use super::{Case, Measurement};
 use crate::choices::{Config, Precision, sizes, with_precision};
 use crate::tile_programs;
@@ -86,7 +86,7 @@ impl Rows {
 
         let (mut runners, mut errors) = (Vec::new(), Vec::new());
         for &config in configs {
-            let runner = Runner::capture(gpu, sets.len(), |set| self.run(gpu, config, &mut sets[set], &weight))?;
+            let runner = timer(gpu, sets.len(), |set| self.run(gpu, config, &mut sets[set], &weight))?;
             poison(gpu, &mut sets[0][1])?;
             runner.replay()?;
             let typical = if matches!(self.operation, Operation::Softmax | Operation::TileSoftmax) {
@@ -97,7 +97,7 @@ impl Rows {
             errors.push(relative_error(gpu, &sets[0][1], &reference, typical, 1.5 * rounding_error::<T>())?);
             runners.push(runner);
         }
-        runners.push(Runner::capture(gpu, sets.len(), |set| {
+        runners.push(timer(gpu, sets.len(), |set| {
             let [from, to] = sets[set].each_ref().map(|buffer| buffer.address().unwrap_or(0));
             // SAFETY: both buffers hold `bytes`, and outlive the runner.
             Ok(unsafe { cudarc::driver::result::memcpy_dtod_async(to, from, bytes, stream(gpu)?.cu_stream()) }?)
@@ -109,6 +109,7 @@ impl Rows {
                 peer: "device copy",
                 ours_us,
                 peer_us: times[configs.len()],
+                dense_us: None,
                 error,
                 config: Config { tile: config.tile, warps: config.warps, ..Config::default() }.label(),
                 remark,

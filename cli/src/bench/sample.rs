@@ -6,7 +6,7 @@ use warploom_kernels::{Sampler, Sampling};
 
 use super::data::{fresh_seed, random};
 use super::peers::cudnn::Cudnn;
-use super::race::{Runner, race_with, rotation};
+use super::race::{race_with, rotation, timer};
 use super::{Case, Measurement};
 use crate::choices::{Config, sizes};
 
@@ -47,7 +47,7 @@ impl Case for Sample {
             let sets = sets.collect::<Result<Vec<_>>>()?;
             let samplings = (0..rows).map(|_| Sampling::seeded(fresh_seed()).top_k(self.top_k).top_p(self.top_p));
             let (mut sampler, mut tokens) = (Sampler::new(gpu, &Vec::from_iter(samplings))?, gpu.uninit::<u32>(rows)?);
-            let runner = Runner::capture(gpu, sets.len(), |set| Ok(sampler.sample(gpu, &sets[set], &mut tokens)?))?;
+            let runner = timer(gpu, sets.len(), |set| Ok(sampler.sample(gpu, &sets[set], &mut tokens)?))?;
             gpu.write(&mut tokens, &vec![u32::MAX; rows])?;
             runner.replay()?;
             let (logits, tokens) = (gpu.download(&sets[sets.len() - 1])?, gpu.download(&tokens)?);
@@ -58,7 +58,7 @@ impl Case for Sample {
             let (times, peer_us) = race_with(&[&runner], || peer.lap())?;
             let (peer, remark) =
                 ("PyTorch sort and multinomial", format!("{:.2} TB/s", 1e-6 * bytes as f64 / times[0]));
-            Ok(vec![Measurement { peer, ours_us: times[0], peer_us, error: 0.0, config: None, remark }])
+            Ok(vec![Measurement { peer, ours_us: times[0], peer_us, dense_us: None, error: 0.0, config: None, remark }])
         })
     }
 }

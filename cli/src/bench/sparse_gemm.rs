@@ -1,12 +1,14 @@
 //! `ell/TYPE-blockSIZE/MxNxK/keepPERCENT` against cuSPARSE, and `gemm/TYPE-2of4/MxNxK` against cuSPARSELt.
 //!
-//! Both operands are K-major. Each peer is timed with D in either major, and the fastest counts.
+//! Both operands are K-major. Each peer is timed with D in either major, and cuSPARSE with B in either too; the fastest counts.
 
 use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
+use warploom::Timer;
 use warploom::prelude::*;
+use warploom::tune::combinations;
 use warploom::{Float, View, ViewMut};
 use warploom_kernels::Epilogue;
 use warploom_kernels::sparse::{
@@ -18,7 +20,7 @@ use super::data::{fresh_seed, poison, random, random_widened, relative_error, ro
 use super::peers::cublas::Cublas;
 use super::peers::cusparse::Cusparse;
 use super::peers::cusparse_lt::Plan;
-use super::race::{Runner, fastest, race, rotation};
+use super::race::{fastest, race, rotation, timer};
 use super::{Case, Measurement};
 use crate::choices::{Config, Precision, sizes, with_precision};
 use crate::gemm::oriented;
@@ -87,9 +89,9 @@ impl<'a, T: Float> Dense<'a, T> {
         &mut self,
         (column_major, roundings): (bool, f64),
         multiply: &impl Fn(usize, &DeviceTensor<T>, &mut DeviceTensor<T>) -> Result<()>,
-    ) -> Result<(Runner, f64)> {
+    ) -> Result<(Timer, f64)> {
         let gpu = self.gpu;
-        let runner = Runner::capture(gpu, self.sets.len(), |set| {
+        let runner = timer(gpu, self.sets.len(), |set| {
             let (b, mut d) = self.operands(set, column_major)?;
             multiply(set, &b, &mut d)
         })?;
@@ -107,17 +109,18 @@ impl<'a, T: Float> Dense<'a, T> {
     /// Races `ours` against the fastest of the peer's entries that it did not refuse.
     fn race(
         &self,
-        (ours, error): (Runner, f64),
-        peer: &'static str,
-        entries: Vec<Result<Runner>>,
+        (ours, error): (Timer, f64),
+        (peer, entries): (&'static str, Vec<Result<Timer>>),
+        dense: Option<&Timer>,
     ) -> Result<Vec<Measurement>> {
         let (entries, refusals): (Vec<_>, Vec<_>) = entries.into_iter().partition(Result::is_ok);
         let Some(best) = fastest(entries.into_iter().flatten().collect())? else {
             return Err(refusals.into_iter().find_map(Result::err).context("it has no algorithm")?.context(peer));
         };
-        let times = race(&[&ours, &best])?;
+        let times = race(&Vec::from_iter([&ours, &best].into_iter().chain(dense)))?;
         let remark = format!("{:.0} useful TFLOP/s", 2e-6 * (self.reference.len() * self.terms) as f64 / times[0]);
-        Ok(vec![Measurement { peer, ours_us: times[0], peer_us: times[1], error, config: None, remark }])
+        let (ours_us, peer_us, dense_us) = (times[0], times[1], times.get(2).copied());
+        Ok(vec![Measurement { peer, ours_us, peer_us, dense_us, error, config: None, remark }])
     }
 }
 
@@ -158,12 +161,23 @@ impl Ell {
         let ours =
             dense.enter((false, OUR_TOLERANCE), &|set, b, d| Ok(ell_gemm(gpu, a(set)?, b, d, Epilogue::default())?))?;
         let cusparse = Cusparse::new(gpu)?;
-        let entries = [(false, false), (false, true), (true, false), (true, true)].map(|(column_major, transposes)| {
-            let entered = dense
-                .enter((column_major, PEER_TOLERANCE), &|set, b, d| cusparse.ell_gemm(a(set)?, (b, transposes), d));
+        let row_major = |(b, _): &(Buffer<T>, Buffer<T>)| {
+            let mut copy = gpu.uninit((b.shape()[1], b.shape()[0]))?;
+            warploom_kernels::transpose(b, &mut copy, 32).launch(gpu).map(|()| copy)
+        };
+        let row_major = dense.sets.iter().map(row_major).collect::<warploom::Result<Vec<_>>>()?;
+        let entry = |(column_major, transposes, is_b_row_major): (bool, bool, bool)| {
+            let entered = dense.enter((column_major, PEER_TOLERANCE), &|set, b, d| {
+                cusparse.ell_gemm(a(set)?, (if is_b_row_major { &row_major[set] } else { b }, transposes), d)
+            });
             Ok(entered?.0)
-        });
-        dense.race(ours, "cuSPARSE", entries.into())
+        };
+        let entries = combinations(([false, true], [false, true], [false, true])).into_iter().map(entry).collect();
+
+        let (cublas, whole) = (Cublas::new(gpu)?, (0..values.len()).map(|set| a(set)?.to_dense(gpu)));
+        let whole = whole.collect::<warploom::Result<Vec<_>>>()?;
+        let (full, _) = dense.enter((false, PEER_TOLERANCE), &|set, b, d| cublas.gemm(&whole[set], b, d))?;
+        dense.race(ours, ("cuSPARSE", entries), Some(&full))
     }
 }
 
@@ -205,7 +219,7 @@ impl Halved {
             alive.push((plan, compressed));
             Ok(entered?.0)
         });
-        dense.race(ours, "cuSPARSELt", entries.into())
+        dense.race(ours, ("cuSPARSELt", entries.into()), None)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-/// Extensions that promise a format which no command writes.
+/// Extensions that promise a format which no command reads or writes as a matrix.
 const FOREIGN: &str = "safetensors npz pt pth ckpt pkl pickle gguf ggml onnx pb h5 hdf5 nc mat rds parquet arrow feather \
     txt csv tsv xls xlsx json yaml yml toml xml html md pdf png jpg jpeg gif tif tiff gz bz2 xz zst zip tar rs py cu cubin";
 

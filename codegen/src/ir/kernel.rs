@@ -2,7 +2,7 @@
 
 use warploom_layout::{SwizzledLayout, idx2crd};
 
-use super::{Block, BufferId, DType, Failure, FailureId, Note, Site, TensorMapId, Value, ValueId};
+use super::{Activity, Block, BufferId, DType, Failure, FailureId, Note, Site, TensorMapId, Value, ValueId};
 use crate::Arch;
 
 #[derive(Clone, Debug)]
@@ -22,6 +22,8 @@ pub struct Kernel {
     pub failures: Vec<Failure>,
     /// For a tile program, its plan.
     pub notes: Vec<Note>,
+    /// For a kernel that is being profiled, what its marks stand for.
+    pub activities: Vec<Activity>,
     /// The parameters of the device function, in order: only what its body uses.
     pub parameters: Vec<Parameter>,
     pub launch: Launch,

@@ -15,6 +15,7 @@ mod op;
 mod scalar;
 mod site;
 mod text;
+mod timeline;
 mod value;
 mod verify;
 
@@ -23,6 +24,7 @@ pub use kernel::*;
 pub use op::*;
 pub use scalar::*;
 pub use site::*;
+pub use timeline::*;
 pub use value::*;
 pub use verify::verify;
 pub use warploom_layout::DType;

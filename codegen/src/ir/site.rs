@@ -13,6 +13,29 @@ pub struct Site {
     pub calls: SmallVec<[&'static Location<'static>; 3]>,
     /// The frames that were left out, which tell apart the instructions of one operation of the library.
     pub library_calls: SmallVec<[&'static Location<'static>; 3]>,
+    /// The user's innermost span, and the role of the warps. Only a kernel that is being profiled has these.
+    pub span: Option<&'static str>,
+    pub role: Option<Role>,
+}
+
+/// One of the parts of a block that run different code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    Loader,
+    /// The threads that the other roles leave.
+    Consumers,
+    /// Counted from zero, in the order of the threads.
+    Numbered(usize),
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Role::Loader => f.write_str("loader"),
+            Role::Consumers => f.write_str("consumers"),
+            Role::Numbered(number) => write!(f, "role {number}"),
+        }
+    }
 }
 
 impl Site {

@@ -8,6 +8,7 @@ pub mod instr;
 mod launch;
 mod number;
 mod operators;
+mod span;
 #[doc(hidden)]
 pub mod stage;
 mod tensor;
@@ -20,6 +21,7 @@ pub use launch::{
     GridShape, blocks_per_sm, grid, hint, require, resident_clusters, sm_count, target, wait_for_previous_kernel,
 };
 pub use number::Checked;
+pub use span::{Span, span};
 pub use stage::{DeviceIterator, DeviceRange, DeviceValue, Var, rolled};
 pub use tensor::{
     Coordinate, Fragment, Guard, In, InOut, Mask, Opaque, Out, ReadOnly, ReadWrite, Readable, Shared, SparseTensor,

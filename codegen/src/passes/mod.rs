@@ -1,18 +1,20 @@
 //! What turns a traced kernel into a finished one.
 
+mod activities;
 mod dead_code;
 mod failures;
 mod parameters;
 mod placement;
 mod synchronous_copies;
 mod tentative;
+mod timeline;
 
 use crate::Feature;
-use crate::ir::Kernel;
+use crate::ir::{Kernel, SiteId};
 use crate::values::Values;
 
-/// `values` become the kernel's.
-pub(crate) fn finish(kernel: &mut Kernel, mut values: Values) {
+/// `values` become the kernel's. One that is being profiled comes with the sites of its values.
+pub(crate) fn finish(kernel: &mut Kernel, mut values: Values, value_sites: Option<&[Option<SiteId>]>) {
     if !kernel.arch.has(Feature::AsyncCopy) {
         synchronous_copies::lower(&mut kernel.body, &mut values);
     }
@@ -21,5 +23,8 @@ pub(crate) fn finish(kernel: &mut Kernel, mut values: Values) {
     dead_code::remove(kernel);
     tentative::resolve(kernel);
     placement::place_pure_values(kernel);
+    if let Some(value_sites) = value_sites {
+        timeline::add_marks(kernel, value_sites);
+    }
     kernel.parameters = parameters::used_by(kernel);
 }

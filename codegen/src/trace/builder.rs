@@ -11,7 +11,9 @@ use super::convergence::{Convergence, Variation};
 use super::frozen::Frozen;
 use super::region::Regions;
 use super::registers::Contents;
-use crate::ir::{DType, Def, Failure, FailureId, Kernel, Launch, Op, SiteId, Statement, ValueId};
+use crate::ir::{
+    Buffer, BufferSource, DType, Def, Failure, FailureId, Kernel, Launch, Op, SiteId, Statement, TensorFacts, ValueId,
+};
 use crate::values::Values;
 use crate::{Arch, passes};
 
@@ -29,6 +31,7 @@ pub(crate) struct Builder {
     pub(super) convergence: Convergence,
     pub(super) frozen: Frozen,
     pub(super) steps: u32,
+    pub(super) is_profiled: bool,
     pub(super) failures: FxHashMap<Failure, FailureId>,
     pub(super) checked: FxHashSet<(ValueId, u32)>,
 }
@@ -62,6 +65,8 @@ pub(super) struct Origin {
     pub(super) region: u32,
     pub(super) is_from_host: bool,
     pub(super) variation: Variation,
+    /// In a kernel that is being profiled, where a pure value was first asked for.
+    pub(super) site: Option<SiteId>,
 }
 
 impl Builder {
@@ -91,6 +96,7 @@ impl Builder {
                 sites: Vec::new(),
                 failures: Vec::new(),
                 notes: Vec::new(),
+                activities: Vec::new(),
                 parameters: Vec::new(),
                 launch,
                 body: Vec::new(),
@@ -104,9 +110,17 @@ impl Builder {
             convergence: Convergence::default(),
             frozen: Frozen::default(),
             steps: 0,
+            is_profiled: false,
             failures: FxHashMap::default(),
             checked: FxHashSet::default(),
         }
+    }
+
+    pub(super) fn with_timeline(mut self, facts: Option<TensorFacts>) -> Self {
+        let buffer =
+            |facts| Buffer { name: "timeline", ty: DType::U32, writable: true, source: BufferSource::Argument(facts) };
+        self.kernel.buffers.extend(facts.map(buffer));
+        Builder { is_profiled: facts.is_some(), ..self }
     }
 
     pub(super) fn outside_kernels() -> Self {
@@ -120,21 +134,25 @@ impl Builder {
     /// Records the origins of the values made since the last call. Statements' results belong to the current region.
     pub(super) fn note_new_values(&mut self) {
         for value in &self.values.table[self.origins.len()..] {
-            let everywhere = Origin { region: 0, is_from_host: true, variation: Variation::Constant };
+            let everywhere = Origin { region: 0, is_from_host: true, variation: Variation::Constant, site: None };
             let origin = match &value.def {
                 Def::Const(_) => everywhere,
                 Def::Input(input) => {
-                    Origin { region: 0, is_from_host: input.is_from_host(), variation: Variation::of_input(*input) }
+                    Origin { is_from_host: input.is_from_host(), variation: Variation::of_input(*input), ..everywhere }
                 }
-                Def::Statement => {
-                    Origin { region: self.regions.current_id(), is_from_host: false, variation: Variation::Unknown }
-                }
+                Def::Statement => Origin {
+                    region: self.regions.current_id(),
+                    is_from_host: false,
+                    variation: Variation::Unknown,
+                    site: None,
+                },
                 // Regions are numbered as they open, so of two that are both open the inner has the larger number.
                 Def::Pure(_, operands) => {
                     operands.iter().map(|id| self.origins[id.index()]).fold(everywhere, |a, b| Origin {
                         region: a.region.max(b.region),
                         is_from_host: a.is_from_host && b.is_from_host,
                         variation: a.variation.and(b.variation),
+                        site: None,
                     })
                 }
             };
@@ -175,7 +193,8 @@ impl Builder {
         }
         let body = std::mem::take(&mut self.regions.current().statements);
         let mut kernel = Kernel { sites: self.calls.into_sites(), body, ..self.kernel };
-        passes::finish(&mut kernel, self.values);
+        let value_sites = self.is_profiled.then(|| Vec::from_iter(self.origins.iter().map(|origin| origin.site)));
+        passes::finish(&mut kernel, self.values, value_sites.as_deref());
         kernel
     }
 }

@@ -5,7 +5,7 @@ use std::panic::Location;
 use rustc_hash::FxHashMap;
 
 use super::with;
-use crate::ir::{Site, SiteId};
+use crate::ir::{Role, Site, SiteId};
 
 type Line = &'static Location<'static>;
 
@@ -14,8 +14,10 @@ const MAX_DEPTH: usize = 128;
 
 pub(super) struct Calls {
     stack: Vec<Line>,
-    /// Where each recorded site begins in the stack. What lies below the last is no part of a site.
-    floors: Vec<usize>,
+    /// Where each recorded site begins in the stack, and the span outside it. What lies below the last is no part of a site.
+    floors: Vec<(usize, Option<&'static str>)>,
+    span: Option<&'static str>,
+    role: Option<Role>,
     /// The source folders of Warploom's own crates, whose lines mean nothing to the user.
     library_folders: Vec<&'static str>,
     sites: Vec<Site>,
@@ -52,9 +54,9 @@ pub fn enter() -> Call {
 /// Makes the following operations count as made at a site that was recorded earlier, however deep the calls are now.
 pub fn enter_site(site: SiteId) -> Call {
     with(|builder| {
-        let Calls { stack, sites, last, floors, .. } = &mut builder.calls;
+        let Calls { stack, sites, last, floors, span, .. } = &mut builder.calls;
         let calls = &sites[site.index()].calls;
-        floors.push(stack.len());
+        floors.push((stack.len(), std::mem::replace(span, sites[site.index()].span)));
         stack.extend(calls.iter().rev());
         *last = None;
         Call { frames: calls.len() }
@@ -75,9 +77,11 @@ pub fn enter_library(file: &'static str) -> Call {
 impl Drop for Call {
     fn drop(&mut self) {
         with(|builder| {
-            let Calls { stack, floors, .. } = &mut builder.calls;
+            let Calls { stack, floors, span, .. } = &mut builder.calls;
             stack.truncate(stack.len().saturating_sub(self.frames));
-            floors.pop_if(|floor| *floor == stack.len());
+            if let Some((_, outer)) = floors.pop_if(|(floor, _)| *floor == stack.len()) {
+                *span = outer;
+            }
             builder.calls.last = None;
         });
     }
@@ -91,11 +95,30 @@ impl Calls {
     pub(super) fn new() -> Self {
         let library_folders = vec![source_folder(file!())];
         let (stack, floors, sites) = Default::default();
-        Calls { stack, floors, library_folders, sites, interned: FxHashMap::default(), last: None }
+        Calls {
+            stack,
+            floors,
+            span: None,
+            role: None,
+            library_folders,
+            sites,
+            interned: FxHashMap::default(),
+            last: None,
+        }
+    }
+
+    pub(super) fn replace_span(&mut self, span: Option<&'static str>) -> Option<&'static str> {
+        self.last = None;
+        std::mem::replace(&mut self.span, span)
+    }
+
+    pub(super) fn replace_role(&mut self, role: Option<Role>) -> Option<Role> {
+        self.last = None;
+        std::mem::replace(&mut self.role, role)
     }
 
     fn current(&self) -> &[Line] {
-        &self.stack[self.floors.last().copied().unwrap_or(0)..]
+        &self.stack[self.floors.last().map_or(0, |&(floor, _)| floor)..]
     }
 
     fn is_library(&self, file: &str) -> bool {
@@ -105,7 +128,7 @@ impl Calls {
     pub(super) fn site(&self, location: Line) -> Site {
         let all = std::iter::once(location).chain(self.current().iter().rev().copied());
         let (library_calls, calls) = all.partition(|call| self.is_library(call.file()));
-        let mut site = Site { calls, library_calls };
+        let mut site = Site { calls, library_calls, span: self.span, role: self.role };
         site.calls.dedup();
         if site.calls.is_empty() {
             site.calls.push(location);

@@ -15,6 +15,7 @@ mod region;
 mod registers;
 mod replay;
 mod scope;
+mod timeline;
 
 use std::cell::RefCell;
 use std::panic::{self, AssertUnwindSafe, Location};
@@ -29,6 +30,7 @@ pub use region::*;
 pub use registers::*;
 pub use replay::*;
 pub use scope::*;
+pub use timeline::{as_role, replace_span, with_timeline};
 
 use crate::ir::{Kernel, MemoryOp, Op, TensorMap, TensorMapId};
 use crate::{Arch, Error};
@@ -42,7 +44,7 @@ thread_local! {
 
 /// Runs `body` and returns the kernel that it built.
 pub fn kernel(name: &'static str, arch: Arch, body: impl FnOnce()) -> Result<Kernel, Error> {
-    let outer = CURRENT.replace(Builder::new(name, arch));
+    let outer = CURRENT.replace(Builder::new(name, arch).with_timeline(timeline::take_wanted()));
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
         with_own_stack(body);
         refuse_unused_hints(name);

@@ -129,10 +129,15 @@ pub fn input(input: Input, ty: DType, facts: Facts) -> Node {
 #[track_caller]
 pub fn pure(op: Scalar, ty: DType, operands: &[Node]) -> Node {
     super::spend();
+    let location = std::panic::Location::caller();
     attempt(|builder| {
         let operands = operands.iter().map(|&node| builder.usable(node)).collect::<Result<Operands, _>>()?;
         let id = builder.values.pure(op, ty, &operands);
-        Ok(builder.node(id))
+        let node = builder.node(id);
+        if builder.is_profiled && builder.origins[id.index()].site.is_none() {
+            builder.origins[id.index()].site = Some(builder.site(location));
+        }
+        Ok(node)
     })
 }
 

@@ -6,7 +6,7 @@ use super::Lane;
 use crate::Result;
 use crate::driver::{During, functions};
 
-const ACTION: &str = "timing a candidate";
+const ACTION: &str = "timing";
 
 pub(crate) struct Stopwatch<'a> {
     lane: &'a Lane,

@@ -11,7 +11,7 @@ use crate::kernel::{Arguments, Entry, Kernel, Specialized};
 use crate::lock::lock;
 use crate::plan::{Machine, Plan, Values};
 use crate::tune::intercept::{self, Code};
-use crate::{Error, Result, emulated, nvrtc};
+use crate::{Error, Result, emulated, nvrtc, profile};
 
 /// A kernel in a device's table.
 #[derive(Clone)]
@@ -44,9 +44,16 @@ impl Loaded {
 
     /// It also refuses what a launch would.
     pub fn scratch_bytes(&self, arguments: &Arguments<'_>) -> Result<usize> {
+        Ok(self.plan().scratch_bytes(&self.evaluate(arguments)?))
+    }
+
+    pub fn blocks(&self, arguments: &Arguments<'_>) -> Result<usize> {
+        Ok(self.evaluate(arguments)?[self.plan().blocks] as usize)
+    }
+
+    fn evaluate(&self, arguments: &Arguments<'_>) -> Result<Values> {
         let mut values = Values::new();
-        self.plan().evaluate(&arguments.tensors, &arguments.scalars, self.machine(), &mut values)?;
-        Ok(self.plan().scratch_bytes(&values))
+        self.plan().evaluate(&arguments.tensors, &arguments.scalars, self.machine(), &mut values).map(|()| values)
     }
 }
 
@@ -58,7 +65,7 @@ impl Device {
         self.dispatch(kernel, &arguments, |arguments| unsafe { self.run(&self.load(kernel, arguments)?, arguments) })
     }
 
-    /// Has `run` make a launch, unless the tuner or a dry run holds it back.
+    /// Has `run` make a launch, unless the tuner, a dry run or a profile takes it over.
     #[inline]
     pub(crate) fn dispatch(
         &self,
@@ -68,7 +75,13 @@ impl Device {
     ) -> Result<()> {
         intercept::launch(self, Code::Kernel(kernel), arguments, |arguments| {
             self.note_use(kernel, arguments)?;
-            if warm::is_active() { self.warm_kernel(kernel, arguments) } else { run(arguments) }
+            if warm::is_active() {
+                self.warm_kernel(kernel, arguments)
+            } else if profile::is_active() {
+                self.profile_kernel(kernel)
+            } else {
+                run(arguments)
+            }
         })
     }
 

@@ -15,7 +15,7 @@ use warploom_codegen::{Arch, Hints, ir, trace};
 
 use crate::Result;
 
-mod sealed {
+pub(crate) mod sealed {
     pub trait Sealed {}
 }
 

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use super::probe::Substitute;
+use super::substitute::Substitute;
 pub(crate) use super::survey::Code;
 use super::survey::Launch;
 use crate::kernel::Arguments;
@@ -76,7 +76,7 @@ pub(super) fn fails_at_once(work: impl FnOnce() -> Result<()>) -> bool {
 }
 
 /// Whether this thread is inside a tuner, in which case a tuner that the work calls must not search.
-pub(super) fn is_active() -> bool {
+pub(crate) fn is_active() -> bool {
     MODE.get() != Mode::Off
 }
 
@@ -134,7 +134,7 @@ fn run_on_substitutes(arguments: &Arguments<'_>, run: &dyn Fn(&Arguments<'_>) ->
     let substituted = |&tensor: &&RawTensor| {
         let mut given =
             SUBSTITUTES.with_borrow(|all| all.iter().find_map(|it| it.for_tensor(tensor))).unwrap_or(*tensor);
-        // No kernel writes the substitute of an input.
+        // Only a kernel that writes the tensor writes its substitute.
         given.is_settled = tensor.is_settled;
         given
     };

@@ -7,14 +7,13 @@ use std::ops::Range;
 
 use warploom_layout::DType;
 
+use super::substitute::Substitute;
 use super::uses::Use;
-use crate::tensor::{Origin, Pitched, RawTensor, packing};
+use crate::tensor::{Pitched, RawTensor, packing};
 use crate::{Buffer, Device, Result};
 
 /// The noise repeats after this many elements. They fill whole bytes, and the prime keeps rows from repeating.
 const PERIOD: usize = 8 * 8191;
-/// A substitute is aligned as its original is, so that it runs the same specialisation.
-const ALIGN_BYTES: u64 = 256;
 
 #[derive(Clone, Copy)]
 pub(super) enum Sign {
@@ -22,28 +21,6 @@ pub(super) enum Sign {
     Either,
     /// From 0 to 1, for work that takes roots or logarithms.
     Positive,
-}
-
-/// Memory that launches are given in place of some addresses of an origin.
-#[derive(Clone)]
-pub(super) struct Substitute {
-    origin: Origin,
-    addresses: Range<u64>,
-    /// Starts at the first of them.
-    noise: RawTensor,
-}
-
-impl Substitute {
-    /// The result is valid for as long as the probe is.
-    pub fn for_tensor(&self, tensor: &RawTensor) -> Option<RawTensor> {
-        let Range { start, end } = self.addresses;
-        let is_inside = start <= tensor.address && tensor.address + tensor.span_bytes() as u64 <= end;
-        (tensor.origin() == self.origin && is_inside).then(|| {
-            let address = self.noise.address + (tensor.address - start);
-            // SAFETY: the noise is as long as the addresses, which hold the tensor.
-            unsafe { RawTensor::new(self.noise.origin(), address, tensor.dtype, tensor.geometry) }
-        })
-    }
 }
 
 pub(super) struct Probe {
@@ -63,9 +40,8 @@ impl Probe {
 
     /// Stands in for the addresses, which hold `tensor` among others.
     pub fn substitute(&mut self, device: &Device, tensor: &RawTensor, addresses: Range<u64>) -> Result<()> {
-        let (skipped, bytes) = ((addresses.start % ALIGN_BYTES) as usize, (addresses.end - addresses.start) as usize);
-        let noise = self.noise(device, tensor.dtype, skipped + bytes)?.bytes(skipped..skipped + bytes)?;
-        self.substitutes.push(Substitute { origin: tensor.origin(), addresses, noise });
+        let substitute = Substitute::new(tensor.origin(), addresses, |bytes| self.noise(device, tensor.dtype, bytes))?;
+        self.substitutes.push(substitute);
         Ok(())
     }
 

@@ -89,6 +89,10 @@ impl Survey {
         Survey((0..candidates).map(|candidate| intercept::collect(with_code, || job.run(device, candidate))).collect())
     }
 
+    pub fn of_one(launches: Vec<Launch>) -> Self {
+        Survey(vec![Ok(launches)])
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

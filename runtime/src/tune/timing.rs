@@ -1,13 +1,20 @@
 //! Times the candidates that passed their checks, in rounds that drop clear losers.
+//!
+//! The first round times single runs. A short kernel starts while the one before it ends, and candidates gain unequally
+//! from that, so the later rounds time runs back to back, each on tensors that are not in L2.
 
 use super::Outcome;
 use super::ballast::Ballast;
+use super::rotation::{RUNS, Rotation, sets_past_l2};
 use super::search::Search;
 use crate::Result;
 use crate::cuda::{Lane, Stopwatch};
 
 /// The samples that a round adds to each candidate, and how much slower than the best one may be to stay in.
 const ROUNDS: [(usize, f64); 4] = [(3, 1.25), (6, 1.08), (12, 1.03), (24, 1.0)];
+/// The overlap is under 1% of a longer run.
+const SHORT_MICROS: f64 = 400.0;
+const MAX_COPIED_BYTES: usize = 1 << 30;
 
 impl Search<'_> {
     pub fn time(&mut self, lane: &Lane) -> Result<()> {
@@ -19,20 +26,31 @@ impl Search<'_> {
         }
         let mut samples = vec![Vec::new(); self.outcomes.len()];
         let (mut stopwatch, mut ballast) = (Stopwatch::new(lane), Ballast::new(device, lane.gpu.card.l2_bytes)?);
+        let (mut rotation, mut runs) = (Rotation::default(), 1);
         for (round, (repeats, margin)) in ROUNDS.into_iter().enumerate() {
             self.report("timing", round, ROUNDS.len());
             if round > 0 && (running.len() == 1 || self.is_out_of_time()) {
                 break;
+            }
+            if round == 1
+                && let Some(copies) = self.rotation(&running, lane.gpu.card.l2_bytes)
+            {
+                (rotation, runs) = (copies, RUNS);
+                samples.iter_mut().for_each(Vec::clear);
             }
             // Candidates take turns, in a rotating order, so that a change of clock speed falls on all alike.
             let turns = (0..repeats * running.len()).map(|turn| running[(turn + turn / running.len()) % running.len()]);
             for candidate in turns.clone() {
                 self.outputs.restore_inputs(device)?;
                 self.job.reset(device)?;
+                rotation.refill(device)?;
                 ballast.empty_cache(device)?;
-                stopwatch.time(|| self.launch(candidate))?;
+                stopwatch
+                    .time(|| (0..runs).try_for_each(|run| rotation.run(run, || self.job.run(device, candidate))))?;
             }
-            turns.zip(stopwatch.take_micros()?).for_each(|(candidate, micros)| samples[candidate].push(micros));
+            turns
+                .zip(stopwatch.take_micros()?)
+                .for_each(|(candidate, micros)| samples[candidate].push(micros / runs as f64));
             device.check()?;
 
             for &candidate in &running {
@@ -47,5 +65,15 @@ impl Search<'_> {
         }
         self.report("timing", ROUNDS.len(), ROUNDS.len());
         Ok(())
+    }
+
+    /// Tensors for runs back to back, if those would tell more. Each run must find its outputs as the first does.
+    fn rotation(&self, running: &[usize], l2_bytes: usize) -> Option<Rotation> {
+        let is_short = running.iter().filter_map(|&it| self.outcomes[it].micros()).any(|micros| micros < SHORT_MICROS);
+        let mut rotation = Rotation::of(self.survey);
+        let fits = is_short && !self.job.guards_itself() && RUNS * rotation.bytes(true) <= MAX_COPIED_BYTES;
+        let read_sets = sets_past_l2(l2_bytes, rotation.bytes(false)).min(RUNS);
+        // Where memory is short, single runs still rank the candidates.
+        (fits && rotation.copy(self.tuner.device, read_sets, RUNS).is_ok()).then_some(rotation)
     }
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod graphs;
 mod launches;
+mod profiles;
 mod serving;
 mod streams;
 mod tuning;

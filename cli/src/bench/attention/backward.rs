@@ -9,7 +9,7 @@ use super::reference::{KeysArgs, error_of, gradient_error, gradients_in_f32, in_
 use super::{Variant, measured, random_sets};
 use crate::bench::data::poison;
 use crate::bench::peers::cudnn::{Cudnn, Pass};
-use crate::bench::race::{Runner, buildable};
+use crate::bench::race::{buildable, timer};
 use crate::bench::{Case, Measurement};
 use crate::choices::{Config, with_precision};
 
@@ -64,7 +64,7 @@ impl Backward {
         }
         let references = self.references(gpu, &sets[0])?;
         let ours = buildable(configs, |config| {
-            let runner = Runner::capture(gpu, count, |set| {
+            let runner = timer(gpu, count, |set| {
                 let [q, k, v, d_out, out, d_q, d_k, d_v] = &mut sets[set];
                 let (q, k, v) = (q.reshape(shape)?, k.reshape(shape)?, v.reshape(shape)?);
                 let [d_q, d_k, d_v] = [d_q, d_k, d_v].map(|gradient| gradient.view_mut().reshape(shape));

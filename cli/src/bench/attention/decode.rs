@@ -9,7 +9,7 @@ use warploom_kernels::{DecodeConfig, KvCache, PagedAttention, PagedCacheArgs, Sc
 use super::reference::{KeysArgs, error_of, in_f32};
 use super::{Variant, random_flat, shuffled_pages};
 use crate::bench::data::{fresh_seed, poison};
-use crate::bench::race::{Copies, Runner, race, rotation};
+use crate::bench::race::{Copies, race, rotation, timer};
 use crate::bench::{Case, Measurement};
 use crate::choices::{Config, sizes};
 
@@ -87,7 +87,7 @@ impl Decode {
         for &config in configs {
             let mut attention =
                 PagedAttention::with_config(gpu, [batch, heads, kv_heads, size], 1, decode_config(config))?;
-            let runner = Runner::capture(gpu, sets.len(), |set| {
+            let runner = timer(gpu, sets.len(), |set| {
                 // The set that is checked goes last, since all write one result.
                 let [keys, values] = &caches(sets.len() - 1 - set)?;
                 let cache = match self.is_latent {
@@ -107,6 +107,7 @@ impl Decode {
             peer: "device copy",
             ours_us: times[index],
             peer_us: times[configs.len()].min(times[configs.len() + 1]),
+            dense_us: None,
             error: ours[index].1,
             config: configs[index].label(),
             remark: format!("{:.2} TB/s", 2e-6 * half_bytes as f64 / times[index]),

@@ -10,7 +10,7 @@ use super::reference::{KeysArgs, error_of, in_f32};
 use super::{Variant, measured, random_sets, shuffled_pages};
 use crate::bench::data::poison;
 use crate::bench::peers::cudnn::{Cudnn, Pass};
-use crate::bench::race::{Runner, buildable};
+use crate::bench::race::{buildable, timer};
 use crate::bench::{Case, Measurement};
 use crate::choices::{Config, with_precision};
 use crate::tile_programs::{self, attention_tile};
@@ -107,7 +107,7 @@ impl Forward {
             .launch(gpu)?;
 
         let ours = buildable(configs, |config| {
-            let runner = Runner::capture(gpu, count, |set| self.run(gpu, config, &mut sets[set], paging.as_ref()))?;
+            let runner = timer(gpu, count, |set| self.run(gpu, config, &mut sets[set], paging.as_ref()))?;
             poison(gpu, &mut sets[0][3])?;
             runner.replay()?;
             Ok((runner, error_of(gpu, &sets[0][3], &reference)?))

@@ -11,13 +11,14 @@ use std::hash::{BuildHasher, RandomState};
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use warploom::Float;
+use warploom::Timer;
 use warploom::prelude::*;
 use warploom_kernels::ScoreArgs;
 
 use super::Measurement;
 use super::data::random;
 use super::peers::cudnn::{Backend, Cudnn, Scores};
-use super::race::{Runner, race_with};
+use super::race::race_with;
 use crate::choices::{Config, Precision, sizes};
 
 /// That of Gemma 2.
@@ -116,16 +117,16 @@ fn shuffled_pages(gpu: &Device, batch: usize, columns: usize) -> Result<Buffer<i
 
 /// Races each config's runner, which comes with its error, against the peer that has been prepared.
 fn measured(
-    ours: &[(Config, (Runner, f64))],
+    ours: &[(Config, (Timer, f64))],
     peer: Backend,
     cudnn: &mut Cudnn,
     operations: f64,
 ) -> Result<Vec<Measurement>> {
     let runners: Vec<_> = ours.iter().map(|(_, (runner, _))| runner).collect();
     let (times, peer_us) = race_with(&runners, || cudnn.lap())?;
-    let measurement = |(&(config, (_, error)), ours_us): (&(Config, (Runner, f64)), f64)| {
+    let measurement = |(&(config, (_, error)), ours_us): (&(Config, (Timer, f64)), f64)| {
         let remark = format!("{:.0} TFLOP/s", 1e-6 * operations / ours_us);
-        Measurement { peer: peer.name(), ours_us, peer_us, error, config: config.label(), remark }
+        Measurement { peer: peer.name(), ours_us, peer_us, dense_us: None, error, config: config.label(), remark }
     };
     Ok(ours.iter().zip(times).map(measurement).collect())
 }

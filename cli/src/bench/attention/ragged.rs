@@ -11,7 +11,7 @@ use super::reference::{KeysArgs, error_of, in_f32};
 use super::{Variant, measured, random_sets};
 use crate::bench::data::poison;
 use crate::bench::peers::cudnn::{Backend, Cudnn};
-use crate::bench::race::{Runner, buildable};
+use crate::bench::race::{buildable, timer};
 use crate::bench::{Case, Measurement};
 use crate::choices::{Config, with_precision};
 
@@ -58,7 +58,7 @@ impl Ragged {
             operations += 2.0 * variant.operations(length, heads * size);
         }
         let ours = buildable(configs, |config| {
-            let runner = Runner::capture(gpu, count, |set| {
+            let runner = timer(gpu, count, |set| {
                 let [q, k, v, out] = &mut sets[set];
                 let (q, k, v) = (q.reshape(shape)?, k.reshape(shape)?, v.reshape(shape)?);
                 let call = config.attention(Attention::ragged(&q, &k, &v, [&offsets; 2], variant.score()))?;

@@ -2,6 +2,7 @@
 //! against the peer's product in bf16.
 
 use anyhow::{Context, Result};
+use warploom::Timer;
 use warploom::e4m3;
 use warploom::prelude::*;
 use warploom_kernels::{Gemm, GemmConfig, Scales, elementwise};
@@ -12,7 +13,7 @@ use super::{Pick, enter_picks, race_peers};
 use crate::bench::data::{fresh_seed, random, relative_error, rounding_error};
 use crate::bench::peers::cublas::Cublas;
 use crate::bench::peers::cublas_lt::{Extras, Matmul};
-use crate::bench::race::{Runner, fastest, rotation};
+use crate::bench::race::{fastest, rotation, timer};
 use crate::bench::{Case, Measurement};
 use crate::choices::{Config, sizes};
 use crate::tune::{Ranked, Search};
@@ -85,8 +86,8 @@ impl<A: Element, B: Element, D: Element> Operands<A, B, D> {
     }
 
     /// Captures `multiply` over every set, and holds what a replay writes to cuBLAS's product in f32.
-    fn enter(&mut self, gpu: &Device, multiply: impl Fn(&mut Self, usize) -> Result<()>) -> Result<(Runner, f64)> {
-        let runner = Runner::capture(gpu, self.sets.len(), |set| multiply(self, set))?;
+    fn enter(&mut self, gpu: &Device, multiply: impl Fn(&mut Self, usize) -> Result<()>) -> Result<(Timer, f64)> {
+        let runner = timer(gpu, self.sets.len(), |set| multiply(self, set))?;
         let (a, b, d) = &mut self.sets[0];
         let (k, mut reference) = (a.shape()[1] as f64, gpu.zeros::<f32>(d.shape())?);
         elementwise(gpu, [&reference], d, |[zero]| zero.cast())?;
@@ -98,7 +99,7 @@ impl<A: Element, B: Element, D: Element> Operands<A, B, D> {
         Ok((runner, relative_error(gpu, &*cast::<D, f32>(gpu, d)?, &reference, typical, tolerance)?))
     }
 
-    fn enter_ours(&mut self, gpu: &Device, config: Option<GemmConfig>) -> Result<(Runner, f64)> {
+    fn enter_ours(&mut self, gpu: &Device, config: Option<GemmConfig>) -> Result<(Timer, f64)> {
         self.enter(gpu, |this, set| Ok(this.with_call(set, config, |call| call.launch(gpu))?))
     }
 }

@@ -1,30 +1,31 @@
 //! A GEMM case's tensors, its reference, and the contestants that multiply them.
 
 use anyhow::{Context, Result, ensure};
+use warploom::Timer;
 use warploom::prelude::*;
-use warploom::tune::Workload;
 use warploom::{Float, View, ViewMut};
 use warploom_kernels::{Engine, Epilogue, Gemm, GemmConfig, Scales, elementwise, epilogues};
 
-use super::product::{Format, Product};
+use super::product::{Format, Fp8Mode, Product};
 use crate::bench::data::{fresh_seed, poison, random, random_widened, relative_error, rounding_error};
 use crate::bench::peers::cublas::Cublas;
 use crate::bench::peers::cublas_lt::{Extras, Matmul};
-use crate::bench::race::{Runner, fastest, rotation};
+use crate::bench::race::{fastest, rotation, timer};
 use crate::tile_programs::matmul;
 
 /// In roundings of the output type: ours rounds once, after sums in f32.
 pub const OUR_TOLERANCE: f64 = 1.5;
 /// cuBLAS may round the partial sums of a split K.
 const PEER_TOLERANCE: f64 = 8.0;
+const SCALE_BLOCK: usize = 128;
 
 /// Sets of A, B and D, each stored as one row-major matrix, and what they all share.
 pub struct Operands<T: Float, D: Float> {
     product: Product,
     sets: Vec<(Buffer<T>, Buffer<T>, Buffer<D>)>,
     bias: Buffer<D>,
-    /// One, as the scale of either operand.
-    scale: Buffer<f32>,
+    /// Those of A are all 2 and those of B all ½, so their order does not matter, and leaving out either shows.
+    scales: [Buffer<f32>; 2],
     /// The rows of each expert.
     counts: Buffer<u32>,
 }
@@ -69,11 +70,20 @@ impl<T: Float, D: Float> Operands<T, D> {
     pub fn new(product: Product, device: &Device, sets: usize, seed: u64) -> Result<Self> {
         let ([a, b, d], counts) = (product.stacked_shapes(), product.rows_of_experts(seed));
         let set = |seed: u64| Ok((random(device, a, seed)?, random(device, b, !seed)?, device.uninit(d)?));
+        let [m, n, k] = product.sizes;
+        let scales = |scale: f32, rows: usize| match product.fp8_mode {
+            // cuBLASLt pads each mode to a multiple of 4.
+            Fp8Mode::Block => {
+                let shape @ (depth, rows) = (k.div_ceil(SCALE_BLOCK).next_multiple_of(4), rows.next_multiple_of(4));
+                device.upload(&vec![scale; depth * rows], shape)
+            }
+            _ => device.upload(&[scale], 1),
+        };
         Ok(Operands {
             product,
             sets: (0..sets as u64).map(|index| set(seed ^ index)).collect::<Result<_>>()?,
             bias: random(device, (1, d.1), seed.reverse_bits())?,
-            scale: device.upload(&[1.0], 1)?,
+            scales: [scales(2.0, m)?, scales(0.5, n.div_ceil(SCALE_BLOCK))?],
             counts: device.upload(&counts, counts.len())?,
         })
     }
@@ -87,10 +97,23 @@ impl<T: Float, D: Float> Operands<T, D> {
         fused: impl FnOnce(Gemm<T, T, D, 1>) -> warploom::Result<R>,
     ) -> warploom::Result<R> {
         let (a, b, mut d) = self.product.matrices(&mut self.sets[set])?;
+        let ([m, n, k], [of_a, of_b]) = (self.product.sizes, &self.scales);
+        let blocks;
         let mut call = Gemm::new(&a, &b, &mut d);
-        if self.product.format == Format::E4m3 {
-            call = call.scales(Scales::Tensor(&self.scale), Scales::Tensor(&self.scale)).fast_accumulation();
-        }
+        call = match (self.product.format, self.product.fp8_mode) {
+            (Format::E4m3, Fp8Mode::Fast) => {
+                call.scales(Scales::Tensor(of_a), Scales::Tensor(of_b)).fast_accumulation()
+            }
+            (Format::E4m3, Fp8Mode::Exact) => call.scales(Scales::Tensor(of_a), Scales::Tensor(of_b)),
+            (Format::E4m3, Fp8Mode::Block) => {
+                let (depth, columns) = (k.div_ceil(SCALE_BLOCK), n.div_ceil(SCALE_BLOCK));
+                let (of_a, of_b) =
+                    (of_a.narrow(0, 0, depth)?.narrow(1, 0, m)?, of_b.narrow(0, 0, depth)?.narrow(1, 0, columns)?);
+                blocks = [of_a.transposed(), of_b.transposed()];
+                call.scales(Scales::RowBlocks(&blocks[0]), Scales::Blocks(&blocks[1]))
+            }
+            _ => call,
+        };
         if self.product.experts.is_some() {
             call = call.grouped(&self.counts);
         }
@@ -119,7 +142,11 @@ impl<T: Float, D: Float> Operands<T, D> {
         hints: Hints,
     ) -> warploom::Result<()> {
         let (a, b, mut d) = self.product.matrices(&mut self.sets[set])?;
-        let hints = if self.product.format == Format::E4m3 { hints.fast_accumulation() } else { hints };
+        let hints = if (self.product.format, self.product.fp8_mode) == (Format::E4m3, Fp8Mode::Fast) {
+            hints.fast_accumulation()
+        } else {
+            hints
+        };
         matmul(&a, &b, &mut d, tile).hints(hints).launch(device)
     }
 
@@ -137,7 +164,7 @@ pub struct Inputs<T: Float, D: Float> {
 
 /// The peer's contestants, and what their graphs point into.
 pub struct Peers {
-    pub runners: Vec<Runner>,
+    pub runners: Vec<Timer>,
     _matmul: Matmul,
 }
 
@@ -195,28 +222,30 @@ impl<T: Float, D: Float> Inputs<T, D> {
         gpu: &Device,
         roundings: f64,
         multiply: impl Fn(&mut Self, usize) -> Result<()>,
-    ) -> Result<(Runner, f64)> {
-        let runner = Runner::capture(gpu, self.operands.sets.len(), |set| multiply(self, set))?;
+    ) -> Result<(Timer, f64)> {
+        let runner = timer(gpu, self.operands.sets.len(), |set| multiply(self, set))?;
         poison(gpu, &mut self.operands.sets[0].2)?;
         runner.replay()?;
         Ok((runner, self.error(gpu, roundings)?))
     }
 
-    pub fn enter_ours(&mut self, gpu: &Device, config: Option<GemmConfig>) -> Result<(Runner, f64)> {
+    pub fn enter_ours(&mut self, gpu: &Device, config: Option<GemmConfig>) -> Result<(Timer, f64)> {
         self.enter(gpu, OUR_TOLERANCE, |inputs, set| Ok(inputs.operands.launch(gpu, set, config)?))
     }
 
-    pub fn enter_program(&mut self, gpu: &Device, tile: [usize; 3], hints: Hints) -> Result<(Runner, f64)> {
+    pub fn enter_program(&mut self, gpu: &Device, tile: [usize; 3], hints: Hints) -> Result<(Timer, f64)> {
         self.enter(gpu, OUR_TOLERANCE, |inputs, set| Ok(inputs.operands.launch_program(gpu, set, tile, hints)?))
     }
 
     pub fn enter_peers(&mut self, gpu: &Device) -> Result<Peers> {
-        let Operands { product, sets, bias, scale, .. } = &mut self.operands;
+        let Operands { product, sets, bias, scales, .. } = &mut self.operands;
         let product = *product;
         let (a, b, d) = product.matrices(&mut sets[0])?;
         let extras = Extras {
             bias_for_gelu: bias.address().filter(|_| product.has_bias_gelu),
-            fp8_scale: scale.address().filter(|_| product.format == Format::E4m3),
+            fp8_scales: scales[0].address().zip(scales[1].address()).filter(|_| product.format == Format::E4m3),
+            has_block_scales: product.fp8_mode == Fp8Mode::Block,
+            accumulates_fast: (product.format, product.fp8_mode) == (Format::E4m3, Fp8Mode::Fast),
         };
         let matmul = Matmul::new(gpu, &a, &b, &d, extras)?;
         let mut enter = |algorithm: Option<usize>| {
@@ -236,24 +265,10 @@ impl<T: Float, D: Float> Inputs<T, D> {
         Ok(Peers { runners, _matmul: matmul })
     }
 
-    /// The search of `Gemm::tuned`, but for comparing each result with the reference on the device, which is quicker.
+    /// The search of `Gemm::tuned`.
     pub fn tune(&mut self, gpu: &Device) -> Result<GemmConfig> {
         let (sizes, candidates) = (self.operands.product.sizes, self.operands.candidates(gpu)?);
-        Ok(gpu.tuner("gemm").afresh().run_workload(sizes, candidates, self)?)
-    }
-}
-
-impl<T: Float, D: Float> Workload<GemmConfig> for Inputs<T, D> {
-    fn run(&mut self, device: &Device, config: GemmConfig) -> warploom::Result<()> {
-        self.operands.launch(device, 0, Some(config))
-    }
-
-    /// Each run overwrites the whole result, and the winner is checked again on a poisoned one.
-    fn reset(&mut self, _: &Device) -> warploom::Result<()> {
-        Ok(())
-    }
-
-    fn compare(&mut self, device: &Device, _: bool) -> warploom::Result<()> {
-        self.error(device, OUR_TOLERANCE).map(drop).map_err(warploom::Error::argument)
+        let work = |device: &Device, config| self.operands.launch(device, 0, Some(config));
+        Ok(gpu.tuner("gemm").afresh().run(sizes, candidates, work)?)
     }
 }

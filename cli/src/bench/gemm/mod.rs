@@ -9,11 +9,12 @@ pub mod random;
 pub mod tile;
 
 use anyhow::{Context, Result, ensure};
+use warploom::Timer;
 use warploom::prelude::*;
 use warploom::{Float, e4m3};
 use warploom_kernels::GemmConfig;
 
-use super::race::{Runner, race};
+use super::race::race;
 use super::{Case, Measurement};
 use crate::choices::Config;
 use crate::tune::{Ranked, Search};
@@ -58,7 +59,7 @@ impl Pick {
 }
 
 /// One of our contestants: its label, its calls and its error.
-type Entry = (Option<String>, Runner, f64);
+type Entry = (Option<String>, Timer, f64);
 
 /// Evaluates an expression with `$T` and `$D` standing for the types of the operands and of the result.
 macro_rules! with_format {
@@ -112,7 +113,7 @@ fn enter_picks<I>(
     picks: &[Pick],
     inputs: &mut I,
     tune: impl Fn(&mut I, &Device) -> Result<GemmConfig>,
-    enter: impl Fn(&mut I, &Device, Option<GemmConfig>) -> Result<(Runner, f64)>,
+    enter: impl Fn(&mut I, &Device, Option<GemmConfig>) -> Result<(Timer, f64)>,
 ) -> Result<Vec<Entry>> {
     let mut ours = Vec::new();
     for &pick in picks {
@@ -137,7 +138,7 @@ fn enter_picks<I>(
 fn race_peers(
     ours: Vec<Entry>,
     peer: &'static str,
-    peers: &[Runner],
+    peers: &[Timer],
     remark: impl Fn(f64) -> String,
 ) -> Result<Vec<Measurement>> {
     let times = race(&ours.iter().map(|(_, runner, _)| runner).chain(peers).collect::<Vec<_>>())?;
@@ -146,6 +147,7 @@ fn race_peers(
         peer,
         ours_us,
         peer_us,
+        dense_us: None,
         error,
         config,
         remark: remark(ours_us),

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::choices::sizes;
 
-const FORM: &str = "a GEMM is written gemm/TYPE/MxNxK, where TYPE is int4, e2m1, i8, bf16-e4m3, e4m3, f32, bf16 or f16 and may be \
-                    followed by -nn, -nt or -tt, -batchN, -bias-gelu, -mma-sync and -tuned";
+const FORM: &str = "a GEMM is written gemm/TYPE/MxNxK, where TYPE is int4, e2m1, i8, bf16-e4m3, e4m3, e4m3-exact, e4m3-block, \
+                    f32, bf16 or f16 and may be followed by -nn, -nt or -tt, -batchN, -bias-gelu, -mma-sync and -tuned";
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Format {
@@ -13,13 +13,26 @@ pub enum Format {
     Bf16,
     F16,
     F32,
-    /// With a scale for each tensor, fast accumulation and a bf16 result.
+    /// With a bf16 result.
     E4m3,
+}
+
+/// How an e4m3 product is scaled and summed.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Fp8Mode {
+    /// A scale for each tensor, and fast accumulation.
+    #[default]
+    Fast,
+    /// A scale for each tensor, and the default accumulation.
+    Exact,
+    /// A scale for each 128 elements of A's rows and each 128 by 128 of B.
+    Block,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Product {
     pub format: Format,
+    pub fp8_mode: Fp8Mode,
     pub sizes: [usize; 3],
     pub is_k_major: [bool; 2],
     pub batches: Option<usize>,
@@ -52,6 +65,8 @@ impl Product {
                 ("tn" | "nn" | "nt" | "tt", "") => product.is_k_major = [name.starts_with('t'), name.ends_with('n')],
                 ("bias", "") if words.next() == Some("gelu") => product.has_bias_gelu = true,
                 ("mma", "") if words.next() == Some("sync") => product.uses_mma_sync = true,
+                ("exact", "") if product.format == Format::E4m3 => product.fp8_mode = Fp8Mode::Exact,
+                ("block", "") if product.format == Format::E4m3 => product.fp8_mode = Fp8Mode::Block,
                 ("tuned", "") => product.is_tuned = true,
                 ("batch", _) => product.batches = Some(sizes::<1>(count).context(FORM)?[0]),
                 ("experts", _) => product.experts = Some(sizes::<1>(count).context(FORM)?[0]),

@@ -10,7 +10,7 @@ use super::product::Product;
 use super::{Pick, enter_picks, race_peers};
 use crate::bench::data::{fresh_seed, poison, random, random_widened, relative_error, rounding_error};
 use crate::bench::peers::cublas::Cublas;
-use crate::bench::race::{Copies, Runner, rotation};
+use crate::bench::race::{Copies, rotation, timer};
 use crate::bench::{Case, Measurement};
 use crate::choices::{Config, sizes};
 use crate::tune::{Ranked, Search};
@@ -121,8 +121,7 @@ impl Case for Quantized {
             Operands::new(self, gpu, rotation(gpu, self.weight_bytes() * self.experts.unwrap_or(1))?, seed)?;
         let reference = operands.reference(gpu, seed)?;
         let enter = |operands: &mut Operands, gpu: &Device, config| {
-            let runner =
-                Runner::capture(gpu, operands.sets.len(), |set| Ok(operands.call(set, config).launch(gpu)?))?;
+            let runner = timer(gpu, operands.sets.len(), |set| Ok(operands.call(set, config).launch(gpu)?))?;
             let d = &mut operands.sets[0].2;
             poison(gpu, d)?;
             runner.replay()?;

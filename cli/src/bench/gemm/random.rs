@@ -20,6 +20,11 @@ const LARGEST: f64 = 16384.0;
 const GRAIN: usize = 8;
 const LEAST_TUNED: f64 = 0.85;
 const MEAN_UNTUNED: f64 = 0.92;
+/// Where cuBLAS takes this long, starting under the kernel before counts for little.
+const LARGE_US: f64 = 20.0;
+const LARGE_MEAN_UNTUNED: f64 = 1.01;
+const LARGE_LEAST_UNTUNED: f64 = 0.95;
+const LEAST_TUNED_OVER_UNTUNED: f64 = 0.98;
 
 struct Sample {
     count: usize,
@@ -81,6 +86,10 @@ fn geometric_mean(all: &[Measurement]) -> Measurement {
     }
 }
 
+fn least(all: impl IntoIterator<Item = Measurement>) -> Option<Measurement> {
+    all.into_iter().min_by(|a, b| (a.peer_us / a.ours_us).total_cmp(&(b.peer_us / b.ours_us)))
+}
+
 impl Case for Sample {
     /// The tuned GEMM's geometric mean.
     fn measure(&self, gpu: &Device, configs: &[Config]) -> Result<Vec<Measurement>> {
@@ -105,10 +114,20 @@ impl Case for Sample {
             untuned.push(first);
             tuned.push(second);
         }
-        let speedup = |it: &&Measurement| it.peer_us / it.ours_us;
-        let worst = tuned.iter().min_by(|a, b| speedup(a).total_cmp(&speedup(b))).context("there are no shapes")?;
-        print(&row(format!("{}/heuristic-mean", case.name), Some(MEAN_UNTUNED)), &geometric_mean(&untuned))?;
-        print(&row(format!("{}/tuned-least", case.name), Some(LEAST_TUNED)), worst)?;
+        let mut summary = |name: &str, need: f64, measurement: Option<Measurement>| {
+            measurement.map_or(Ok(()), |it| print(&row(format!("{}/{name}", case.name), Some(need)), &it))
+        };
+        let large = Vec::from_iter(untuned.iter().filter(|it| it.peer_us >= LARGE_US).cloned());
+        let over_untuned = |(tuned, untuned): (&Measurement, &Measurement)| Measurement {
+            peer: "ours, untuned",
+            peer_us: untuned.ours_us,
+            ..tuned.clone()
+        };
+        summary("heuristic-mean", MEAN_UNTUNED, Some(geometric_mean(&untuned)))?;
+        summary("large-heuristic-mean", LARGE_MEAN_UNTUNED, (!large.is_empty()).then(|| geometric_mean(&large)))?;
+        summary("large-heuristic-least", LARGE_LEAST_UNTUNED, least(large))?;
+        summary("tuning-least", LEAST_TUNED_OVER_UNTUNED, least(tuned.iter().zip(&untuned).map(over_untuned)))?;
+        summary("tuned-least", LEAST_TUNED, least(tuned.clone()))?;
         print(&Selected { name: format!("{}/tuned-mean", case.name), need: case.need }, &geometric_mean(&tuned))
     }
 }

@@ -41,8 +41,10 @@ pub struct Matmul {
 pub struct Extras {
     /// A vector of N in the result's type.
     pub bias_for_gelu: Option<u64>,
-    /// One f32 for both operands. It also asks for fast accumulation.
-    pub fp8_scale: Option<u64>,
+    /// Those of A and of B: one f32 each, or one for each 128 elements of A's rows and each 128 by 128 of B.
+    pub fp8_scales: Option<(u64, u64)>,
+    pub has_block_scales: bool,
+    pub accumulates_fast: bool,
 }
 
 impl Matmul {
@@ -94,10 +96,22 @@ impl Matmul {
             set(Attribute::CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue.to_ne_bytes())?;
             set(Attribute::CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias.to_ne_bytes())?;
         }
-        if let Some(scale) = extras.fp8_scale {
-            set(Attribute::CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, &scale.to_ne_bytes())?;
-            set(Attribute::CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, &scale.to_ne_bytes())?;
-            set(Attribute::CUBLASLT_MATMUL_DESC_FAST_ACCUM, &[1])?;
+        // The library is column-major, so its A is our B.
+        if let Some((of_a, of_b)) = extras.fp8_scales {
+            set(Attribute::CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, &of_b.to_ne_bytes())?;
+            set(Attribute::CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, &of_a.to_ne_bytes())?;
+            set(Attribute::CUBLASLT_MATMUL_DESC_FAST_ACCUM, &[extras.accumulates_fast.into()])?;
+        }
+        if extras.has_block_scales {
+            use sys::cublasLtMatmulMatrixScale_t as Mode;
+            set(
+                Attribute::CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+                &(Mode::CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F as i32).to_ne_bytes(),
+            )?;
+            set(
+                Attribute::CUBLASLT_MATMUL_DESC_B_SCALE_MODE,
+                &(Mode::CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F as i32).to_ne_bytes(),
+            )?;
         }
         matmul.algorithms = matmul.ask_heuristic()?;
         Ok(matmul)

@@ -29,6 +29,9 @@ pub struct CsrArrays {
     pub values: Buffer<f32>,
 }
 
+/// Counts and fills, with its descriptors and workspace made beforehand.
+pub type Conversion<'a> = Box<dyn Fn() -> Result<()> + 'a>;
+
 /// An object of the library's, and how to destroy it.
 struct Owned<T>(*mut T, unsafe fn(*mut T) -> cusparseStatus_t);
 
@@ -92,10 +95,10 @@ impl Cusparse {
         pointer(&self.workspace)
     }
 
-    /// The entries of `x` that are not zero, by `cusparseDenseToSparse`. It waits for their count.
-    pub fn dense_to_sparse(&self, x: &DeviceTensor<f32>, csr: &mut CsrArrays) -> Result<()> {
+    /// The conversion of the entries of `x` that are not zero, by `cusparseDenseToSparse`. It waits for their count.
+    pub fn dense_to_sparse<'a>(&'a self, x: &'a DeviceTensor<f32>, csr: &'a CsrArrays) -> Result<Conversion<'a>> {
         let (handle, source, algorithm) = (self.handle.0, dense(x)?, CUSPARSE_DENSETOSPARSE_ALG_DEFAULT);
-        let ([mut rows, mut columns], mut total) = ([0, 1].map(|mode| x.shape()[mode] as i64), 0);
+        let [rows, columns] = [0, 1].map(|mode| x.shape()[mode] as i64);
         let (starts, index, value) = (pointer(&csr.row_pointers)?, CUSPARSE_INDEX_32I, sys::cudaDataType::CUDA_R_32F);
         ensure!(csr.row_pointers.len() > x.shape()[0], "the peer has too few row pointers");
         // SAFETY: the descriptors are of live tensors on the handle's stream, whose sizes are checked before their use.
@@ -107,20 +110,23 @@ impl Cusparse {
             let workspace = self.workspace(|bytes| {
                 sys::cusparseDenseToSparse_bufferSize(handle, source.0, result.0, algorithm, bytes)
             })?;
-            check(sys::cusparseDenseToSparse_analysis(handle, source.0, result.0, algorithm, workspace))?;
-            check(sys::cusparseSpMatGetSize(result.0, &mut rows, &mut columns, &mut total))?;
-            let (columns, values) = csr.room_for(total)?;
-            check(sys::cusparseCsrSetPointers(result.0, starts, columns, values))?;
-            check(sys::cusparseDenseToSparse_convert(handle, source.0, result.0, algorithm, workspace))
+            Ok(Box::new(move || {
+                let (source, result, [mut rows, mut columns, mut total]) = (&source, &result, [0; 3]);
+                check(sys::cusparseDenseToSparse_analysis(handle, source.0, result.0, algorithm, workspace))?;
+                check(sys::cusparseSpMatGetSize(result.0, &mut rows, &mut columns, &mut total))?;
+                let (columns, values) = csr.room_for(total)?;
+                check(sys::cusparseCsrSetPointers(result.0, starts, columns, values))?;
+                check(sys::cusparseDenseToSparse_convert(handle, source.0, result.0, algorithm, workspace))
+            }))
         }
     }
 
     /// The same by `cusparseSpruneDense2csr`, which takes only a column-major `x`.
-    pub fn prune(&self, x: &DeviceTensor<f32>, csr: &mut CsrArrays) -> Result<()> {
+    pub fn prune<'a>(&'a self, x: &'a DeviceTensor<f32>, csr: &'a CsrArrays) -> Result<Conversion<'a>> {
         let Operand { address, transposed, stored: [rows, columns], pitch, .. } = Operand::of(x)?;
         ensure!(transposed && csr.row_pointers.len() > rows, "the peer's shapes do not match");
         let (handle, x, starts) = (self.handle.0, address as *const f32, pointer(&csr.row_pointers)?.cast());
-        let (m, n, pitch, mut total) = (rows.try_into()?, columns.try_into()?, pitch.try_into()?, 0);
+        let (m, n, pitch) = (rows.try_into()?, columns.try_into()?, pitch.try_into()?);
         // SAFETY: as in `dense_to_sparse`.
         unsafe {
             let kind = Owned::new(|new| sys::cusparseCreateMatDescr(new), sys::cusparseDestroyMatDescr)?;
@@ -130,13 +136,16 @@ impl Cusparse {
                     handle, m, n, x, pitch, &0.0, kind.0, values, starts, indices, bytes,
                 )
             })?;
-            check(sys::cusparseSpruneDense2csrNnz(
-                handle, m, n, x, pitch, &0.0, kind.0, starts, &mut total, workspace,
-            ))?;
-            csr.room_for(total.into())?;
-            check(sys::cusparseSpruneDense2csr(
-                handle, m, n, x, pitch, &0.0, kind.0, values, starts, indices, workspace,
-            ))
+            Ok(Box::new(move || {
+                let (kind, mut total) = (&kind, 0);
+                check(sys::cusparseSpruneDense2csrNnz(
+                    handle, m, n, x, pitch, &0.0, kind.0, starts, &mut total, workspace,
+                ))?;
+                csr.room_for(total.into())?;
+                check(sys::cusparseSpruneDense2csr(
+                    handle, m, n, x, pitch, &0.0, kind.0, values, starts, indices, workspace,
+                ))
+            }))
         }
     }
 
@@ -170,6 +179,10 @@ impl Cusparse {
 }
 
 impl CsrArrays {
+    pub fn new(gpu: &Device, rows: usize, room: usize) -> Result<Self> {
+        Ok(CsrArrays { row_pointers: gpu.zeros(rows + 1)?, columns: gpu.zeros(room)?, values: gpu.zeros(room)? })
+    }
+
     /// Where the columns and values go, if `total` fit.
     fn room_for(&self, total: i64) -> Result<(*mut c_void, *mut c_void)> {
         let room = self.columns.len().min(self.values.len());

@@ -9,7 +9,7 @@ use warploom::prelude::*;
 use warploom_kernels::raw::Norm;
 
 use super::data::{fresh_seed, random};
-use super::race::{Runner, race, rotation, stream};
+use super::race::{race, rotation, stream, timer};
 use super::rows::type_and_shape;
 use super::{Case, Measurement};
 use crate::choices::{Config, Precision, with_precision};
@@ -60,13 +60,13 @@ impl Training {
 
         let (mut runners, mut errors) = (Vec::new(), Vec::new());
         for &config in configs {
-            let runner = Runner::capture(gpu, sets.len(), |set| step.run(gpu, &mut sets[set], config))?;
+            let runner = timer(gpu, sets.len(), |set| step.run(gpu, &mut sets[set], config))?;
             // The small outputs are those of the last set.
             let last = sets.len() - 1;
-            errors.push(step.check(gpu, &mut sets[last], &|_, _| runner.replay())?);
+            errors.push(step.check(gpu, &mut sets[last], &|_, _| Ok(runner.replay()?))?);
             runners.push(runner);
         }
-        runners.push(Runner::capture(gpu, sets.len(), |set| {
+        runners.push(timer(gpu, sets.len(), |set| {
             // Halves that start at multiples of 256 bytes, as buffers of their own would.
             let (from, half) =
                 (sets[set].address().unwrap_or(0), if bytes < 512 { bytes / 2 } else { bytes / 512 * 256 });
@@ -79,6 +79,7 @@ impl Training {
             peer: "device copy",
             ours_us,
             peer_us: times[configs.len()],
+            dense_us: None,
             error,
             config: Config { tile: config.tile, ..Config::default() }.label(),
             remark: format!("{:.2} TB/s", 1e-6 * bytes as f64 / ours_us),
