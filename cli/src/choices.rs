@@ -1,7 +1,8 @@
 //! Options that several commands share.
 
 use anyhow::{Result, bail, ensure};
-use warploom::{Device, Element, Hints};
+use warploom::tile::Hints;
+use warploom::{Device, Element};
 use warploom_kernels::{Attention, GemmConfig};
 
 /// The type that operands are rounded to.
@@ -102,4 +103,10 @@ pub fn sizes<const N: usize>(text: &str) -> Result<[usize; N]> {
         Some(Ok(sizes)) => Ok(sizes),
         _ => bail!("{text:?} is not of the form {}, with sizes from 1 to {}", ["SIZE"; N].join("x"), i32::MAX),
     }
+}
+
+pub fn percentage(text: &str) -> Result<f64> {
+    let percent = text.strip_suffix('%').unwrap_or(text).parse()?;
+    ensure!((0.0..=100.0).contains(&percent), "a percentage is from 0 to 100");
+    Ok(percent)
 }

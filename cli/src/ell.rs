@@ -5,7 +5,7 @@ use warploom::prelude::*;
 use warploom_kernels::Epilogue;
 use warploom_kernels::sparse::{BlockedEll, EllConfig, IndexBase, Keep, ell_gemm_with};
 
-use crate::gemm::{Operand, oriented, stored};
+use crate::operand::{Operand, oriented, stored};
 
 #[derive(clap::Args)]
 pub struct EllChoice {
@@ -13,7 +13,7 @@ pub struct EllChoice {
     #[arg(long, value_name = "S", value_parser = clap::value_parser!(u32).range(1..=1 << 16))]
     ell_block: Option<u32>,
     /// Keep this percentage of each row's blocks, those of largest norm [default: every block that is not all zero]
-    #[arg(long, value_name = "PERCENT", requires = "ell_block", allow_hyphen_values = true, value_parser = crate::prune::percentage)]
+    #[arg(long, value_name = "PERCENT", requires = "ell_block", allow_hyphen_values = true, value_parser = crate::choices::percentage)]
     keep: Option<f64>,
 }
 

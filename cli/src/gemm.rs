@@ -1,16 +1,17 @@
 //! `warploom gemm`: multiplies two matrices from files.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use warploom::prelude::*;
-use warploom::{Float, View, e4m3};
+use warploom::{Float, e4m3};
 use warploom_kernels::{Gemm, QuantizedGemm, QuantizedWeights, Scales, WeightFormat};
 
 use crate::choices::DeviceChoice;
 use crate::ell::EllChoice;
 use crate::files::{self, Matrix, Output, matrix_shape, npy};
+use crate::operand::{Operand, oriented, stored, upload};
 
 /// Multiply two matrices: C = A·B, accumulated and saved as f32
 #[derive(clap::Args)]
@@ -75,14 +76,6 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// A or B, and where it was read from.
-pub type Operand<'a> = (&'a Matrix, &'a Path);
-
-/// The operand, rounded to `T`, in its file's order.
-pub fn stored<T: Float>(device: &Device, (matrix, path): Operand) -> Result<Buffer<T>> {
-    upload(device, matrix, &matrix.rounded::<T>().with_context(|| format!("cannot use {path:?}"))?)
-}
-
 fn multiply<T: Float>(device: &Device, [a, b]: [Operand; 2], c: &mut Buffer<f32>) -> Result<()> {
     let (a_stored, b_stored) = (stored::<T>(device, a)?, stored::<T>(device, b)?);
     Ok(Gemm::new(&oriented(&a_stored, a.0.column_major), &oriented(&b_stored, b.0.column_major), c).launch(device)?)
@@ -124,15 +117,4 @@ fn scaled_to_e4m3(matrix: &Matrix, mode: usize) -> Result<(Vec<e4m3>, Vec<f32>)>
         }
     }
     Ok((values.iter().enumerate().map(|(at, value)| e4m3::from_f32(value / scales[line(at)])).collect(), scales))
-}
-
-/// The matrix in its file's order, which is its transpose if that is column-major.
-fn upload<T: Float>(device: &Device, matrix: &Matrix, values: &[T]) -> Result<Buffer<T>> {
-    let shape = if matrix.column_major { (matrix.cols, matrix.rows) } else { (matrix.rows, matrix.cols) };
-    Ok(device.upload(values, shape)?)
-}
-
-/// A row-major buffer, or the column-major matrix whose transpose it holds.
-pub fn oriented<T: Element>(stored: &DeviceTensor<T>, column_major: bool) -> View<'_, T> {
-    if column_major { stored.transposed() } else { stored.view() }
 }

@@ -7,9 +7,9 @@ use warploom::prelude::*;
 use warploom::{DType, Float};
 use warploom_kernels::sparse::{Csr, IndexBase, percentile_threshold, prune};
 
-use crate::choices::DeviceChoice;
+use crate::choices::{DeviceChoice, percentage};
 use crate::files::{Format, Matrix, Output, matrix_market};
-use crate::gemm::{oriented, stored};
+use crate::operand::{oriented, stored};
 
 /// Keep the entries of a matrix whose magnitude is above a threshold, and save them as Matrix Market
 #[derive(clap::Args)]
@@ -40,12 +40,6 @@ fn threshold(text: &str) -> Result<f64> {
     let threshold = text.parse()?;
     ensure!(threshold >= 0.0, "a threshold is zero or more");
     Ok(threshold)
-}
-
-pub fn percentage(text: &str) -> Result<f64> {
-    let percent = text.strip_suffix('%').unwrap_or(text).parse()?;
-    ensure!((0.0..=100.0).contains(&percent), "a percentage is from 0 to 100");
-    Ok(percent)
 }
 
 pub fn run(args: Args) -> Result<()> {

@@ -1,7 +1,8 @@
 //! One case's passes, on seeded normal inputs.
 
 use warploom::prelude::*;
-use warploom::{Result, View, ViewMut, random_normal};
+use warploom::tile::random_normal;
+use warploom::{Result, View, ViewMut};
 use warploom_kernels::{Attention, AttentionGradients, PagedAttention, PagedCacheArgs, ScoreArgs};
 
 use crate::cases::{Batch, Case};

@@ -173,9 +173,9 @@ fn choose_experts<T: Real>(
     let rows = (TILE_ELEMENTS / count.next_power_of_two()).clamp(1, 4);
     let i = grid(logits.dim(0).div_ceil(rows));
     let logits = load(logits.tile((rows, count), (i, 0))).cast::<f32>();
-    let (top, (best, chosen)) = (logits.max_along(1), logits.top_k_along(1, choices));
-    let kept = (best - &top).exp();
-    let total = if renormalizes { kept.sum_along(1) } else { (logits - &top).exp().sum_along(1) };
+    let (row_max, (best, chosen)) = (logits.max_along(1), logits.top_k_along(1, choices));
+    let kept = (best - &row_max).exp();
+    let total = if renormalizes { kept.sum_along(1) } else { (logits - &row_max).exp().sum_along(1) };
     store(experts.tile((rows, choices), (i, 0)), chosen);
     store(weights.tile((rows, choices), (i, 0)), kept / total);
 }

@@ -1,4 +1,14 @@
 //! Kernels written in Warploom, through its public API alone.
+//!
+//! ```
+//! use warploom::prelude::*;
+//!
+//! let device = Device::from_env()?;
+//! let (a, mut d) = (device.upload(&[bf16::ONE; 64], (8, 8))?, device.zeros::<f32>((8, 8))?);
+//! warploom_kernels::gemm(&device, &a, &a, &mut d)?;
+//! assert_eq!(device.download(&d)?, [8.0; 64]);
+//! # Ok::<(), warploom::Error>(())
+//! ```
 
 mod attention;
 mod chain;
@@ -37,6 +47,15 @@ pub use transpose::transpose;
 
 /// The kernels under the calls that choose a config and launch. Each gives a [`Call`](warploom::Call), to read, prepare
 /// or export.
+///
+/// ```
+/// use warploom::prelude::*;
+/// use warploom_kernels::raw::{RowConfig, softmax_rows};
+///
+/// let (x, mut y) = (Buffer::<f32>::stand_in((8, 256))?, Buffer::stand_in((8, 256))?);
+/// assert!(softmax_rows(&x, &mut y, RowConfig::for_length(256)).source(Arch::Sm90)?.contains("softmax_rows_kernel"));
+/// # Ok::<(), warploom::Error>(())
+/// ```
 pub mod raw {
     pub use crate::attention::{Score, hopper_attention};
     pub use crate::gemm::{
@@ -56,6 +75,23 @@ pub mod raw {
 }
 
 /// What Hopper's GEMMs are made of, for writing another.
+///
+/// ```
+/// use warploom::prelude::*;
+/// use warploom_kernels::parts::matrix_of;
+///
+/// #[kernel]
+/// fn first_elements(batch: In<f32>, out: Out<f32>) {
+///     let number = grid(out.dim(0));
+///     out[number] = matrix_of(&batch, number)[(0, 0)];
+/// }
+///
+/// let device = Device::from_env()?;
+/// let (batch, mut out) = (device.upload(&[1.0, 2.0, 3.0, 4.0], (2, 1, 2))?, device.zeros(2)?);
+/// first_elements(&batch, &mut out).launch(&device)?;
+/// assert_eq!(device.download(&out)?, [1.0, 3.0]);
+/// # Ok::<(), warploom::Error>(())
+/// ```
 pub mod parts {
-    pub use crate::gemm::{Consumer, Corner, Fusion, MainLoop, Output, matrix_of, product_sizes};
+    pub use crate::gemm::{Consumer, Fusion, MainLoop, Output, TileOrigin, matrix_of, product_sizes};
 }

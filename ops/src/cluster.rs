@@ -25,7 +25,7 @@ type Wait = Box<dyn Fn()>;
 
 /// Some of a cluster's blocks, this one among them, that share their loads of a tile.
 #[derive(Clone, Copy)]
-pub struct Team {
+pub struct MulticastGroup {
     pub(crate) size: usize,
     pub(crate) index: Val<usize>,
     /// A bit for each one's rank.
@@ -76,16 +76,20 @@ impl Cluster {
     }
 
     /// The blocks in this one's row, which in a product share A.
-    pub fn row(&self) -> Team {
+    pub fn row(&self) -> MulticastGroup {
         let ([row, column], [down, across]) = (self.place(), self.shape());
         let first_row: u16 = (0..across).map(|column| 1 << (column * down)).sum();
-        Team { size: across, index: column, members: Val::from(first_row) << row.cast::<u32>() }
+        MulticastGroup { size: across, index: column, members: Val::from(first_row) << row.cast::<u32>() }
     }
 
     /// The blocks in this one's column, which in a product share B.
-    pub fn column(&self) -> Team {
+    pub fn column(&self) -> MulticastGroup {
         let ([row, column], first_column) = (self.place(), ((1u32 << self.down) - 1) as u16);
-        Team { size: self.down, index: row, members: Val::from(first_column) << (column * self.down).cast::<u32>() }
+        MulticastGroup {
+            size: self.down,
+            index: row,
+            members: Val::from(first_column) << (column * self.down).cast::<u32>(),
+        }
     }
 
     /// Whether there is a block of this rank, in this one's row or column.

@@ -40,7 +40,7 @@ impl CopyRing {
 
     fn with_turns_ahead(group: &Group, [stages, ahead]: [usize; 2], copy: impl Fn(Val<usize>, Stage)) -> Self {
         copy_first_turns(ahead, copy);
-        CopyRing { group: group.clone(), stages, ahead, cursor: Cursor::new(stages, 0) }
+        CopyRing { group: group.clone(), stages, ahead, cursor: Cursor::new(stages, 0, ["ring_stage", "ring_parity"]) }
     }
 
     /// Drops the turns that are staged or on their way, and calls `copy` for others as at the start.

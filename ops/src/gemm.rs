@@ -7,7 +7,7 @@ use warploom_codegen::lang::{IntoVal, Readable, Shared, Tensor, Val, instr, requ
 use warploom_layout::{DType, Element, Operand, Space};
 
 use crate::group::{WARP, WARPGROUP};
-use crate::held::{Held, K_BITS, Multiplier, Product, Source, Spread};
+use crate::held::{Held, K_BITS, Multiplier, Product, Source, TvLayout};
 use crate::{Group, Tile, enter};
 
 mod sealed {
@@ -72,7 +72,7 @@ impl Group {
     }
 
     #[track_caller]
-    pub(crate) fn spread(&self, operand: Operand, dtype: DType, shape: [usize; 2]) -> Spread {
+    pub(crate) fn tv_layout(&self, operand: Operand, dtype: DType, shape: [usize; 2]) -> TvLayout {
         let mut product = self.product(dtype, [1; 3]);
         let unit = operand.modes().map(|mode| product.unit()[mode]);
         let divides = (0..2).all(|mode| shape[mode] > 0 && shape[mode].is_multiple_of(unit[mode]));
@@ -81,15 +81,15 @@ impl Group {
             format_args!("for {} threads, {operand:?} must be a multiple of {unit:?}, not {shape:?}", self.size()),
         );
         operand.modes().into_iter().zip(shape).for_each(|(mode, extent)| product.shape[mode] = extent);
-        product.spread(operand)
+        product.tv_layout(operand)
     }
 
     /// A tile of zeros that this group's products can add to. Each warp has 16 rows of it, or a multiple of that.
     #[track_caller]
     pub fn accumulator(&self, (rows, columns): (usize, usize)) -> Tile<f32> {
         let _call = enter();
-        let spread = self.spread(Operand::C, DType::TF32, [rows, columns]);
-        Held::filled(self, spread, Val::from(0f32).node()).into()
+        let tv_layout = self.tv_layout(Operand::C, DType::TF32, [rows, columns]);
+        Held::filled(self, tv_layout, Val::from(0f32).node()).into()
     }
 
     /// Loads a matrix into the registers from which the tensor cores take that operand. Masked elements are zero.
@@ -100,7 +100,7 @@ impl Group {
         matrix: &Tensor<T, S, A>,
     ) -> Tile<T> {
         let _call = enter();
-        Held::read(self, &self.spread(operand, T::DTYPE, matrix.shape()), matrix).into()
+        Held::read(self, &self.tv_layout(operand, T::DTYPE, matrix.shape()), matrix).into()
     }
 
     /// [`Group::load_operand`] of a matrix that is stored as another type, and is cast to `T` in the registers.
@@ -111,7 +111,7 @@ impl Group {
         matrix: &Tensor<U, S, A>,
     ) -> Tile<T> {
         let _call = enter();
-        Held::read(self, &self.spread(operand, T::DTYPE, matrix.shape()), matrix).cast(T::DTYPE).into()
+        Held::read(self, &self.tv_layout(operand, T::DTYPE, matrix.shape()), matrix).cast(T::DTYPE).into()
     }
 
     /// `tile` in the registers from which the tensor cores take that operand. It is free for an accumulator that becomes a
@@ -119,7 +119,7 @@ impl Group {
     #[track_caller]
     pub fn to_operand<T: Element>(&self, operand: Operand, tile: &Tile<T>) -> Tile<T> {
         let _call = enter();
-        tile.held().arranged(&self.spread(operand, T::DTYPE, tile.shape())).into()
+        tile.held().arranged(&self.tv_layout(operand, T::DTYPE, tile.shape())).into()
     }
 
     /// Adds `a * bᵀ` to `accumulator` with `mma.sync`, on any architecture. On Hopper, [`Group::start_gemm`] is faster.
@@ -134,7 +134,7 @@ impl Group {
         let (a, b) = (a.place().0, b.place().0);
         let shape = sizes(accumulator.shape(), shape_of(&a), shape_of(&b), A::DTYPE);
         let [a, b] = [(Operand::A, a, A::DTYPE), (Operand::B, b, B::DTYPE)].map(|(operand, source, ty)| {
-            Source::Held(source.to_held(self, &self.spread(operand, ty, shape_of(&source))))
+            Source::Held(source.to_held(self, &self.tv_layout(operand, ty, shape_of(&source))))
         });
         self.product(A::DTYPE, shape).multiply(self.as_accumulator(accumulator), [&a, &b], None, &|_, _| ());
     }
@@ -171,9 +171,9 @@ impl Group {
     #[track_caller]
     pub(crate) fn as_accumulator<'a, C>(&self, tile: &'a Tile<C>) -> &'a Held {
         let unit = self.product(DType::TF32, [1; 3]).unit();
-        let (shape, expected) = ([unit[0], unit[1]], self.spread(Operand::C, DType::TF32, tile.shape()));
+        let (shape, expected) = ([unit[0], unit[1]], self.tv_layout(Operand::C, DType::TF32, tile.shape()));
         require(
-            tile.held().spread.window(&[0, 0], &shape) == expected.window(&[0, 0], &shape),
+            tile.held().tv_layout.window(&[0, 0], &shape) == expected.window(&[0, 0], &shape),
             "this tile is not spread as the tensor cores need; make it with this group's `accumulator`",
         );
         tile.held()

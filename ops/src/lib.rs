@@ -27,13 +27,13 @@ mod tile_store;
 mod tmem;
 mod turns;
 
-pub use cluster::{Announced, Cluster, Team};
+pub use cluster::{Announced, Cluster, MulticastGroup};
 pub use copy_ring::CopyRing;
 pub use ell::{EllRow, EllWalk};
 pub use gemm::MmaOperand;
 pub use group::{Group, threads};
 pub use operand::{operand_layout, operand_stages};
-pub use pipeline::{Filling, Pipeline, Stage};
+pub use pipeline::{Pipeline, ProducerStage, Stage};
 pub use predicated::PredicatedTiles;
 #[doc(hidden)]
 pub use program::tile_program;
@@ -53,8 +53,8 @@ pub use turns::Turns;
 use warploom_codegen::trace;
 
 warploom_codegen::debug_by_name! {
-    Announced, Cluster, CopyRing, PersistentGrid, EllRow<I>, EllWalk<I>, Filling, GroupScheduler, GroupTile, PartialSums, Piece, Pipeline, PredicatedTiles<T>, Relay, Roles,
-    Stage, Team, TileScheduler, TileStore<T>, Turns, Work, WorkScheduler,
+    Announced, Cluster, CopyRing, PersistentGrid, EllRow<I>, EllWalk<I>, ProducerStage, GroupScheduler, GroupTile, PartialSums, Piece, Pipeline, PredicatedTiles<T>, Relay, Roles,
+    Stage, MulticastGroup, TileScheduler, TileStore<T>, Turns, Work, WorkScheduler,
 }
 
 /// What `#[device]` does for a function that is better written as plain Rust: mistakes land on the caller's line.

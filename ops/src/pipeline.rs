@@ -6,13 +6,14 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use warploom_codegen::__private::stage::Naming;
 use warploom_codegen::lang::instr::{self, Mbarrier, Mbarriers};
 use warploom_codegen::lang::{Readable, Shared, Tensor, Val, Var, require, rolled};
 use warploom_layout::Gmem;
 use warploom_macros::device;
 
 use crate::group::{WARP, last_mode_at};
-use crate::{Cluster, Group, Team};
+use crate::{Cluster, Group, MulticastGroup};
 
 /// The barriers and positions of a ring of stages. The stages' data lives in shared tensors whose last mode counts
 /// the stages.
@@ -45,7 +46,7 @@ pub struct Stage {
 }
 
 /// A stage that a producer is filling. Ordinary stores to it count too.
-pub struct Filling {
+pub struct ProducerStage {
     stage: Stage,
     full: Mbarrier,
     bytes: Var<u32>,
@@ -55,9 +56,10 @@ pub struct Filling {
 
 #[device]
 impl Cursor {
-    pub(crate) fn new(stages: usize, first_parity: u32) -> Self {
-        let stage = Var::new(0u32);
-        let parity = Var::new(first_parity);
+    /// `names` are those of its stage and its parity in the generated source.
+    pub(crate) fn new(stages: usize, first_parity: u32, names: [&'static str; 2]) -> Self {
+        let [stage, parity] =
+            [(0, names[0]), (first_parity, names[1])].map(|(first, name)| Naming(Var::new(first)).named(name));
         Cursor { stages, stage, parity }
     }
 
@@ -130,7 +132,9 @@ impl Pipeline {
         }
         cluster.meet();
         // On the first lap, a wait for parity 1 passes at once: every stage starts empty.
-        let (filling, reading, releasing) = (Cursor::new(stages, 1), Cursor::new(stages, 0), Cursor::new(stages, 0));
+        let filling = Cursor::new(stages, 1, ["fill_stage", "fill_parity"]);
+        let reading = Cursor::new(stages, 0, ["read_stage", "read_parity"]);
+        let releasing = Cursor::new(stages, 0, ["release_stage", "release_parity"]);
         let has_filled = Var::new(false);
         let producer = Rc::new(Producer { empty, filling, has_filled });
         let leaving = Rc::clone(&producer);
@@ -140,22 +144,27 @@ impl Pipeline {
 
     /// Waits until the next stage is empty, runs `fill`, and hands the stage over for when its copies have arrived.
     /// Each producer thread calls it.
-    pub fn produce(&self, fill: impl FnOnce(&Filling)) {
+    pub fn produce(&self, fill: impl FnOnce(&ProducerStage)) {
         let stage = self.producer.acquire();
         let full = self.full.at(stage.index);
-        let filling = Filling { stage, full, bytes: Var::new(0u32), uses_cp_async: Box::default() };
+        let filling = ProducerStage { stage, full, bytes: Var::new(0u32), uses_cp_async: Box::default() };
         fill(&filling);
         filling.finish();
     }
 
-    /// Starts bringing into L2 what [`Filling::load_for`] would read. It may come before `wait_for_previous_kernel`.
-    pub fn prefetch_for<T, A: Readable>(&self, team: Team, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
-        let (source, destination) = share_of(team, source, &last_mode_at(stages, 0.into()));
+    /// Starts bringing into L2 what [`ProducerStage::load_for`] would read. It may come before `wait_for_previous_kernel`.
+    pub fn prefetch_for<T, A: Readable>(
+        &self,
+        multicast: MulticastGroup,
+        source: &Tensor<T, Gmem, A>,
+        stages: &Shared<T>,
+    ) {
+        let (source, destination) = share_of(multicast, source, &last_mode_at(stages, 0.into()));
         instr::tma_prefetch(&source, &destination);
     }
 
     /// Starts a TMA load for the ring's very first lap, before its turn at [`Pipeline::produce`], which must then pass it to
-    /// [`Filling::load_unless`]. A settled tensor may be loaded so before `wait_for_previous_kernel`.
+    /// [`ProducerStage::load_unless`]. A settled tensor may be loaded so before `wait_for_previous_kernel`.
     pub fn load_early<T, A: Readable>(&self, turn: Val<usize>, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
         instr::tma_load(source, &last_mode_at(stages, turn), &self.full.at(turn));
     }
@@ -243,7 +252,7 @@ impl Stage {
 }
 
 #[device]
-impl Filling {
+impl ProducerStage {
     /// The stage.
     pub fn stage(&self) -> Stage {
         self.stage
@@ -260,7 +269,7 @@ impl Filling {
         self.load_into(source, &self.stage.of(stages));
     }
 
-    /// [`Filling::load`], unless [`Pipeline::load_early`] has started it.
+    /// [`ProducerStage::load`], unless [`Pipeline::load_early`] has started it.
     pub fn load_unless<T, A: Readable>(&self, is_started: Val<bool>, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
         let full = self.expect(bytes_of(source));
         if !is_started {
@@ -268,19 +277,19 @@ impl Filling {
         }
     }
 
-    /// [`Filling::load`] into a part of the stage.
+    /// [`ProducerStage::load`] into a part of the stage.
     pub(crate) fn load_into<T, A: Readable>(&self, source: &Tensor<T, Gmem, A>, part: &Shared<T>) {
         instr::tma_load(source, part, self.expect(bytes_of(source)));
     }
 
-    /// [`Filling::load`] of a tile that every block of `team` loads: each fetches a share for all.
-    pub fn load_for<T, A: Readable>(&self, team: Team, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
-        if team.size == 1 {
+    /// [`ProducerStage::load`] of a tile that every block of `multicast` loads: each fetches a share for all.
+    pub fn load_for<T, A: Readable>(&self, multicast: MulticastGroup, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
+        if multicast.size == 1 {
             return self.load(source, stages);
         }
         let full = self.expect(bytes_of(source));
-        let (source, destination) = share_of(team, source, &self.stage.of(stages));
-        instr::tma_multicast(&source, &destination, full, team.members);
+        let (source, destination) = share_of(multicast, source, &self.stage.of(stages));
+        instr::tma_multicast(&source, &destination, full, multicast.members);
     }
 
     /// Copies `source` into this stage of `stages` with `cp.async`, shared among the producers.
@@ -288,7 +297,7 @@ impl Filling {
         self.copy_with(stages, |stage| producers.copy_async(source, stage));
     }
 
-    /// [`Filling::copy`], for any `cp.async`s that `copy` starts.
+    /// [`ProducerStage::copy`], for any `cp.async`s that `copy` starts.
     pub(crate) fn copy_with<T>(&self, stages: &Shared<T>, copy: impl FnOnce(&Shared<T>)) {
         copy(&self.stage.of(stages));
         self.uses_cp_async.set(true);
@@ -303,15 +312,15 @@ impl Filling {
     }
 }
 
-/// This block's part of a tile that its team loads, and of its place. Cutting across the rows keeps each of them as
+/// This block's part of a tile that its multicast group loads, and of its place. Cutting across the rows keeps each of them as
 /// wide as the swizzle.
 #[track_caller]
 pub(crate) fn share_of<T, A>(
-    team: Team,
+    multicast: MulticastGroup,
     source: &Tensor<T, Gmem, A>,
     stage: &Shared<T>,
 ) -> (Tensor<T, Gmem, A>, Shared<T>) {
-    let ([rows, columns], blocks, rank) = (source.shape(), team.size, team.index);
+    let ([rows, columns], blocks, rank) = (source.shape(), multicast.size, multicast.index);
     let (cut, share, coord) = if source.contiguous_mode() == Some(0) {
         (columns, [rows, columns / blocks], [0.into(), rank])
     } else {

@@ -24,7 +24,7 @@ impl Relay {
             read.init_for_block(readers / WARP);
         }
         block.sync();
-        Relay { block: block.clone(), read, passing: Cursor::new(stages, 0) }
+        Relay { block: block.clone(), read, passing: Cursor::new(stages, 0, ["relay_stage", "relay_parity"]) }
     }
 
     /// What each reader calls in place of [`Pipeline::release`].

@@ -41,13 +41,13 @@ impl Group {
         );
         let product = self.product(T::DTYPE, [m, n, k]);
         let (rows, columns) = (product.rows_at_once(), wgmma_columns(n, product.widest));
-        let sums = product.parts(self.as_accumulator(accumulator), columns);
+        let acc = product.parts(self.as_accumulator(accumulator), columns);
         let words = |i| (0..k / WORD_K).map(|word| self.metadata_register(metadata, i * rows, word)).collect();
         let registers: Vec<Vec<_>> = (0..m / rows).map(words).collect();
         let (warpgroups, warpgroup) = (self.size() / WARPGROUP, self.warpgroup().index());
         instr::wgmma_fence();
         for step in 0..k / INSTRUCTION_K {
-            for ([i, j], sum) in &sums {
+            for ([i, j], sum) in &acc {
                 let a = a.tile((INSTRUCTION_ROWS, INSTRUCTION_K), (warpgroup + i * warpgroups, step));
                 let (b, places) =
                     (b.tile((columns, INSTRUCTION_K), (*j, step)), (&registers[*i][step / 2], step as u32 % 2));

@@ -7,7 +7,7 @@ use warploom_codegen::lang::{Shared, Tensor, Val, Writable, instr, rolled};
 use warploom_layout::{DType, Gmem, Major, SwizzledLayout};
 use warploom_macros::device;
 
-use crate::held::{Grain, Held, Spread, Write};
+use crate::held::{Grain, Held, TvLayout, Write};
 use crate::operand::swizzled_layout;
 use crate::{Group, Tile};
 
@@ -183,8 +183,8 @@ impl<T> TileStore<T> {
         let slab = if mode == 0 { [whole[0], lines] } else { [lines, whole[1]] };
         repeat(whole[1 - mode] / lines, |number| {
             let coord = if mode == 0 { [0.into(), number] } else { [number, 0.into()] };
-            let spread = Spread::coalesced(&slab, self.group.size(), Grain { mode, vector });
-            Held::read(&self.group, &spread, &buffer.tile(slab, coord)).store(&destination.tile(slab, coord));
+            let tv_layout = TvLayout::coalesced(&slab, self.group.size(), Grain { mode, vector });
+            Held::read(&self.group, &tv_layout, &buffer.tile(slab, coord)).store(&destination.tile(slab, coord));
         });
     }
 

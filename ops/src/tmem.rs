@@ -9,7 +9,7 @@ use warploom_layout::Element;
 
 use crate::gemm::sizes;
 use crate::group::{WARP, WARPGROUP};
-use crate::held::{Held, K_BITS, Spread, tmem_spread};
+use crate::held::{Held, K_BITS, TvLayout, tmem_tv_layout};
 use crate::{Group, Tile, enter};
 
 /// The lanes and the most columns that one instruction moves in the order of an accumulator.
@@ -44,16 +44,16 @@ impl Group {
     #[track_caller]
     pub fn load_tmem<T: Element>(&self, source: &TmemTensor<T>) -> Tile<T> {
         let _call = enter();
-        let (spread, parts) = self.tmem_parts(source);
+        let (tv_layout, parts) = self.tmem_parts(source);
         instr::tmem_fence_after_sync();
         let loaded: Vec<_> = parts.iter().map(instr::tmem_load).collect();
         instr::tmem_wait_for_loads();
         instr::tmem_fence_before_sync();
-        Held::new(self, spread, &Fragment::from_values(loaded.iter().flat_map(Fragment::values))).into()
+        Held::new(self, tv_layout, &Fragment::from_values(loaded.iter().flat_map(Fragment::values))).into()
     }
 
     /// How the group's threads hold `tensor`, and this warp's instructions' views of it in the order of the values.
-    fn tmem_parts<T: Element>(&self, tensor: &TmemTensor<T>) -> (Spread, Vec<TmemTensor<T>>) {
+    fn tmem_parts<T: Element>(&self, tensor: &TmemTensor<T>) -> (TvLayout, Vec<TmemTensor<T>>) {
         let [lanes, columns] = tensor.shape();
         require(
             lanes == self.size() && lanes <= WARPGROUP,
@@ -67,7 +67,7 @@ impl Group {
         let (own, width) = (tensor.tile(WARP, warp.index()), MAX_PART_COLUMNS.min(1 << columns.trailing_zeros()));
         let coords = (0..WARP / PART_LANES).flat_map(|half| (0..columns / width).map(move |part| (half, part)));
         let parts = coords.map(|coord| own.tile((PART_LANES, width), coord)).collect();
-        (tmem_spread([lanes, columns], lanes), parts)
+        (tmem_tv_layout([lanes, columns], lanes), parts)
     }
 }
 
@@ -76,8 +76,8 @@ impl<T: Element> Tile<T> {
     #[track_caller]
     pub fn store_tmem(&self, destination: &TmemTensor<T>) {
         let _call = enter();
-        let (spread, parts) = self.held().group.tmem_parts(destination);
-        let values: Vec<_> = self.held().nodes_as(&spread).into_iter().map(Val::<T>::from_node).collect();
+        let (tv_layout, parts) = self.held().group.tmem_parts(destination);
+        let values: Vec<_> = self.held().nodes_as(&tv_layout).into_iter().map(Val::<T>::from_node).collect();
         instr::tmem_fence_after_sync();
         for (part, values) in parts.iter().zip(values.chunks(values.len() / parts.len())) {
             instr::tmem_store(&Fragment::from_values(values.iter().copied()), part);

@@ -40,7 +40,7 @@ impl Device {
         intercept::ensure_may("capture a graph")?;
         let work = match &self.backend {
             _ if warm::is_active() => work().map(|()| None)?,
-            Backend::Cuda(lane) => Some(Work::Cuda(lane.capture(work)?)),
+            Backend::Cuda(stream) => Some(Work::Cuda(stream.capture(work)?)),
             Backend::Emulator(emulator) => Some(Work::Emulated(emulator.capture(work)?)),
         };
         Ok(Graph { device: self.clone(), work })
@@ -53,7 +53,7 @@ impl Graph {
         intercept::ensure_may("replay a graph")?;
         match (&self.device.backend, &self.work) {
             _ if warm::is_active() => Ok(()),
-            (Backend::Cuda(lane), Some(Work::Cuda(instantiation))) => lane.replay(instantiation),
+            (Backend::Cuda(stream), Some(Work::Cuda(instantiation))) => stream.replay(instantiation),
             (Backend::Emulator(emulator), Some(Work::Emulated(recording))) => emulator.replay(recording),
             _ => Err(Error::argument("this graph was captured inside `warm`, which launches nothing")),
         }

@@ -5,12 +5,41 @@
 
 #![allow(dead_code, unused_imports)]
 
-use std::any::type_name_of_val;
-
 use libloading::Library;
 
-unsafe fn is_culib_present() -> bool {
-    false
+/// What `is_culib_present` gives: a `bool` if it is cudarc's, and this if it is the stand-in.
+struct Linked;
+
+trait Presence: Into<bool> {
+    const IS_LINKED: bool;
+}
+
+impl Presence for bool {
+    const IS_LINKED: bool = false;
+}
+
+impl Presence for Linked {
+    const IS_LINKED: bool = true;
+}
+
+impl From<Linked> for bool {
+    fn from(_: Linked) -> bool {
+        false
+    }
+}
+
+unsafe fn is_culib_present() -> Linked {
+    Linked
+}
+
+fn is_linked<P: Presence>(_: unsafe fn() -> P) -> bool {
+    P::IS_LINKED
+}
+
+/// The library, unless it is absent or linked.
+unsafe fn loaded(is_present: impl Presence, library: unsafe fn() -> &'static Library) -> Option<&'static Library> {
+    // SAFETY: the caller's promise.
+    is_present.into().then(|| unsafe { library() })
 }
 
 unsafe fn culib() -> &'static Library {
@@ -19,21 +48,21 @@ unsafe fn culib() -> &'static Library {
 
 pub(crate) fn cudarc_links() -> bool {
     use cudarc::nvrtc::sys::*;
-    !type_name_of_val(&is_culib_present).starts_with("cudarc::")
+    is_linked(is_culib_present)
 }
 
 /// The NVRTC that cudarc finds by name, and then keeps.
 pub(crate) fn nvrtc_of_cudarc() -> Option<&'static Library> {
     use cudarc::nvrtc::sys::*;
     // SAFETY: loading NVRTC has no preconditions.
-    unsafe { is_culib_present().then(|| culib()) }
+    unsafe { loaded(is_culib_present(), culib) }
 }
 
 /// The driver that cudarc finds by name, and then keeps.
 pub(crate) fn driver_of_cudarc() -> Option<&'static Library> {
     use cudarc::driver::sys::*;
     // SAFETY: loading the driver has no preconditions.
-    unsafe { is_culib_present().then(|| culib()) }
+    unsafe { loaded(is_culib_present(), culib) }
 }
 
 /// What the loader said, which names the file or symbol. The error's own text names neither.

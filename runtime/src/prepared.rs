@@ -28,8 +28,8 @@ impl Prepared {
         kernel.bind(&mut arguments);
         let loaded = device.load(kernel, &arguments)?;
         let scratch_bytes = loaded.scratch_bytes(&arguments)?;
-        if let (Backend::Cuda(lane), Loaded::Cuda(entry)) = (&device.backend, &loaded) {
-            lane.prepare(&entry.module, if arguments.scratch.is_some() { 0 } else { scratch_bytes })?;
+        if let (Backend::Cuda(stream), Loaded::Cuda(entry)) = (&device.backend, &loaded) {
+            stream.prepare(&entry.module, if arguments.scratch.is_some() { 0 } else { scratch_bytes })?;
         }
         Ok(Prepared { loaded, backend: device.backend.clone() })
     }
@@ -67,15 +67,6 @@ impl Prepared {
         }
         // SAFETY: the device, the instantiation and the facts have just been compared.
         device.dispatch(kernel, &arguments, |arguments| unsafe { device.run(&self.loaded, arguments) })
-    }
-
-    /// The driver's handle to the function, unless this is the emulator.
-    #[doc(hidden)]
-    pub fn cu_function(&self) -> Option<cudarc::driver::sys::CUfunction> {
-        match &self.loaded {
-            Loaded::Cuda(entry) => Some(entry.module.function),
-            Loaded::Emulated(_) => None,
-        }
     }
 }
 

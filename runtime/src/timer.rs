@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::cuda::{Lane, Stopwatch};
+use crate::cuda::{Stopwatch, Stream};
 use crate::device::Backend;
 use crate::error::ensure;
 use crate::tune::rotation::{RUNS, Rotation, sets_past_l2};
@@ -23,9 +23,9 @@ pub struct Timer {
     calls: usize,
 }
 
-fn lane_of(device: &Device) -> Result<&Lane> {
+fn stream_of(device: &Device) -> Result<&Stream> {
     match &device.backend {
-        Backend::Cuda(lane) => Ok(lane),
+        Backend::Cuda(stream) => Ok(stream),
         Backend::Emulator(_) => Err(Error::argument("timing needs a GPU, and this is the emulator")),
     }
 }
@@ -36,7 +36,7 @@ impl Device {
     ///
     /// `work` runs many times, on its own tensors and on copies of them, and must be fit for a [capture](Device::capture).
     pub fn time(&self, mut work: impl FnMut() -> Result<()>) -> Result<Duration> {
-        let l2_bytes = lane_of(self)?.gpu.card.l2_bytes;
+        let l2_bytes = stream_of(self)?.gpu.card.l2_bytes;
         // It may compile or tune.
         work()?;
         let mut rotation = Rotation::of_work(&mut work)?;
@@ -49,7 +49,7 @@ impl Device {
     /// Captures `call(0)` to `call(calls - 1)`, to be [raced](Timer::race). Before that it runs `call(0)`, which may load
     /// code or allocate. It copies no tensor, so give each call inputs of its own.
     pub fn timer(&self, calls: usize, mut call: impl FnMut(usize) -> Result<()>) -> Result<Timer> {
-        lane_of(self)?;
+        stream_of(self)?;
         ensure!(calls > 0, "a timer needs at least one call");
         call(0)?;
         self.synchronize()?;
@@ -60,7 +60,7 @@ impl Device {
     #[doc(hidden)]
     pub fn sets_to_rotate(&self, bytes: usize) -> Result<usize> {
         // Gigabytes of input hide the start of a replay with fewer calls.
-        Ok(sets_past_l2(lane_of(self)?.gpu.card.l2_bytes, bytes).max(((4 << 30) / bytes.max(1)).clamp(1, RUNS)))
+        Ok(sets_past_l2(stream_of(self)?.gpu.card.l2_bytes, bytes).max(((4 << 30) / bytes.max(1)).clamp(1, RUNS)))
     }
 }
 
@@ -81,7 +81,7 @@ impl Timer {
 
     /// The time for a call, in a replay that follows another at once.
     pub fn lap(&self) -> Result<Duration> {
-        let mut stopwatch = Stopwatch::new(lane_of(&self.device)?);
+        let mut stopwatch = Stopwatch::new(stream_of(&self.device)?);
         self.replay()?;
         stopwatch.time(|| self.replay())?;
         let micros = stopwatch.take_micros()?[0];

@@ -1,6 +1,6 @@
 //! Releasing a stage is safe whatever read it.
 
-use warploom::Relay;
+use warploom::group::Relay;
 use warploom::prelude::*;
 
 use crate::device_with;

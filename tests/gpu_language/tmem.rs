@@ -1,9 +1,10 @@
 //! Tensor memory, always on the emulator.
 
+use warploom::group::operand_layout;
 use warploom::instr::*;
 use warploom::layout::{CopyAtom, Major};
 use warploom::prelude::*;
-use warploom::{Call, Float, Kernel, e5m2, operand_layout, start_tmem_gemm, tf32};
+use warploom::{Call, Float, Kernel, e5m2, start_tmem_gemm, tf32};
 
 use super::{counting, error_of, run};
 

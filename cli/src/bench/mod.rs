@@ -25,7 +25,7 @@ use warploom::{Arch, Device};
 use warploom_kernels::raw::Norm;
 
 use crate::choices::{Config, sizes};
-use crate::tune::{Ranked, Search};
+use crate::search::{Ranked, Search};
 use attention::forward::Kind;
 use cases::Selected;
 use results::{Measurement, Printer};

@@ -16,7 +16,7 @@ use super::peers::cusparse::{CsrArrays, Cusparse};
 use super::race::{rotation, take_turns};
 use super::{Case, Measurement};
 use crate::choices::{Config, sizes};
-use crate::gemm::oriented;
+use crate::operand::oriented;
 
 const THREADS: usize = 256;
 const ROUNDS: usize = 7;

@@ -23,8 +23,8 @@ use super::peers::cusparse_lt::Plan;
 use super::race::{fastest, race, rotation, timer};
 use super::{Case, Measurement};
 use crate::choices::{Config, Precision, sizes, with_precision};
-use crate::gemm::oriented;
-use crate::tune::{Ranked, Search};
+use crate::operand::oriented;
+use crate::search::{Ranked, Search};
 
 /// In roundings of the output type.
 const OUR_TOLERANCE: f64 = 1.5;

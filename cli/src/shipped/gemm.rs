@@ -8,7 +8,7 @@ use warploom_kernels::{Engine, Gemm, GemmConfig};
 
 use super::{Request, Shipped};
 use crate::choices::{sizes, with_precision};
-use crate::gemm::oriented;
+use crate::operand::oriented;
 
 pub const GEMM: Shipped = Shipped {
     name: "gemm",

@@ -6,7 +6,7 @@ use warploom::prelude::*;
 
 use super::{Request, Shipped};
 use crate::choices::{sizes, with_precision};
-use crate::gemm::oriented;
+use crate::operand::oriented;
 use crate::tile_programs::{attention, attention_tile, matmul, matmul_tile};
 
 pub const GEMM: Shipped = Shipped {

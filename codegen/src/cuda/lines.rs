@@ -110,7 +110,7 @@ impl Lines {
 
 /// The space at which to break a line that is longer than `room`: after the last of the least nested commas that fit.
 fn break_point(text: &str, room: usize) -> Option<usize> {
-    if text.len() <= room || text.contains('"') {
+    if text.len() <= room || text.contains('"') || text.starts_with("//") {
         return None;
     }
     let (mut depth, mut best) = (0, None);
@@ -130,7 +130,7 @@ fn mentions(text: &str, name: &str) -> bool {
 }
 
 fn is_plain_statement(text: &str) -> bool {
-    !text.starts_with("if ") && !text.starts_with("const ")
+    !["if ", "const ", "//"].iter().any(|start| text.starts_with(start))
 }
 
 /// A path is quoted again in the PTX, where no escape survives, so it must need none.

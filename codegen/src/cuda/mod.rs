@@ -5,12 +5,14 @@
 //! called. The text means what the IR means when it is compiled with `--fmad=false`.
 
 mod address;
+mod comments;
 mod expr;
 mod helper;
 mod lines;
 mod names;
 mod op;
 mod plan;
+mod purposes;
 mod scalar;
 mod signature;
 mod types;
@@ -21,6 +23,7 @@ use helper::Helpers;
 use lines::Lines;
 use names::Names;
 use plan::Plan;
+use purposes::Purposes;
 
 /// The CUDA C++ of one kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,12 +52,12 @@ impl Source {
 
 /// Prints a finished kernel.
 pub fn print(kernel: &Kernel) -> Source {
-    let plan = Plan::new(kernel);
-    let mut printer = Printer::run(kernel, &plan, Names::default());
+    let (plan, purposes) = (Plan::new(kernel), Purposes::new(kernel));
+    let mut printer = Printer::run(kernel, &plan, &purposes, Names::default());
     // Which functions the body calls is known only now. In the rare case that a variable hides one, start again.
     let called = printer.helpers.called();
     if called.iter().any(|function| printer.names.was_given(function)) {
-        printer = Printer::run(kernel, &plan, Names::without(called));
+        printer = Printer::run(kernel, &plan, &purposes, Names::without(called));
     }
 
     let symbol = format!("{}_kernel", names::identifier(kernel.name).trim_end_matches('_'));
@@ -73,6 +76,7 @@ pub fn print(kernel: &Kernel) -> Source {
 struct Printer<'a> {
     kernel: &'a Kernel,
     plan: &'a Plan,
+    purposes: &'a Purposes<'a>,
     names: Names,
     helpers: Helpers,
     lines: Lines,
@@ -82,16 +86,19 @@ struct Printer<'a> {
     register_names: Vec<String>,
     registers_in_scope: Vec<RegistersId>,
     regions: Vec<op::Region>,
+    /// The comments on descriptors so far.
+    explained: Vec<String>,
     /// The statement being printed, and its place in program order.
     site: SiteId,
     position: u32,
 }
 
 impl<'a> Printer<'a> {
-    fn run(kernel: &'a Kernel, plan: &'a Plan, names: Names) -> Self {
+    fn run(kernel: &'a Kernel, plan: &'a Plan, purposes: &'a Purposes<'a>, names: Names) -> Self {
         let mut printer = Printer {
             kernel,
             plan,
+            purposes,
             names,
             helpers: Helpers::default(),
             lines: Lines::default(),
@@ -100,6 +107,7 @@ impl<'a> Printer<'a> {
             register_names: vec![String::new(); kernel.registers.len()],
             registers_in_scope: Vec::new(),
             regions: Vec::new(),
+            explained: Vec::new(),
             site: SiteId(0),
             position: 0,
         };
@@ -113,16 +121,32 @@ impl<'a> Printer<'a> {
         self.lines.push(text.into(), self.site);
     }
 
+    fn comment(&mut self, text: Option<String>) {
+        text.into_iter().for_each(|text| self.lines.push(text, None));
+    }
+
+    /// Says what an operand's descriptor encodes, unless that has been said.
+    fn explain(&mut self, operand: &str, descriptor: ValueId) {
+        let text = comments::descriptor(self.kernel, operand, descriptor).filter(|text| !self.explained.contains(text));
+        self.explained.extend(text.clone());
+        self.comment(text);
+    }
+
     /// A statement that evaluates `call` for its effect.
     fn perform(&mut self, call: Expr) {
         self.line(format!("{call};"));
     }
 
-    /// Gives `value` a variable, named after the user's or else after `stem`.
+    /// Gives `value` a variable, named after the user's or else after `stem`, which for a temporary is its purpose.
     fn name_value(&mut self, value: ValueId, stem: &str) -> String {
-        let name = self.names.local(self.kernel[value].name.unwrap_or(stem));
+        let stem = self.stem(value, stem);
+        let name = self.names.local(self.kernel[value].name.unwrap_or(&stem));
         self.spellings[value.index()] = Some(Expr::atom(&name));
         name
+    }
+
+    fn stem(&self, value: ValueId, stem: &str) -> String {
+        if stem == names::TEMPORARY { self.purposes.stem(value) } else { stem.into() }
     }
 
     fn define(&mut self, value: ValueId, stem: &str, initial: Expr) {
@@ -132,7 +156,7 @@ impl<'a> Printer<'a> {
 
     /// Makes the results of a statement the fields of one new vector variable, whose name it returns.
     fn name_vector(&mut self, results: &[ValueId], stem: &str) -> String {
-        let name = self.names.local(stem);
+        let name = self.names.local(&self.stem(results[0], stem));
         for (&result, field) in results.iter().zip(types::FIELDS) {
             let (field, held_as) = (Expr::atom(format!("{name}.{field}")), self.plan.held_as(result));
             let is_exact = held_as == self.kernel[result].ty && held_as != DType::Bool;

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::types;
 use crate::ir::DType;
 
-/// The stem of values that have no name. They are numbered from the first.
+/// The stem of values that have neither a name nor a purpose. They are numbered from the first.
 pub const TEMPORARY: &str = "t";
 
 /// The keywords of C++, and the macros and types in lower case that NVRTC defines.

@@ -1,4 +1,4 @@
-//! Where in the user's Rust an operation came from. Sites serve reports only and never change generated code.
+//! Where in the user's Rust an operation came from. Sites serve reports and comments, and never change what code does.
 
 use std::fmt;
 use std::panic::Location;
@@ -13,7 +13,7 @@ pub struct Site {
     pub calls: SmallVec<[&'static Location<'static>; 3]>,
     /// The frames that were left out, which tell apart the instructions of one operation of the library.
     pub library_calls: SmallVec<[&'static Location<'static>; 3]>,
-    /// The user's innermost span, and the role of the warps. Only a kernel that is being profiled has these.
+    /// The user's innermost span, in a kernel that is being profiled.
     pub span: Option<&'static str>,
     pub role: Option<Role>,
 }

@@ -35,8 +35,7 @@ impl Classifier<'_> {
     pub fn stretches(&self, block: &[Statement]) -> Vec<Stretch> {
         let all =
             block.iter().enumerate().filter_map(|(start, statement)| Some(Stretch { start, ..self.of(statement)? }));
-        let mut stretches = self.joined(all);
-        let is_short = |it: &Stretch, limit| it.is(|kind| kind == ActivityKind::Compute) && it.instructions < limit;
+        let mut stretches = self.mixed(self.joined(all));
         let is_alone = stretches.len() == 1;
         let mut kept: Vec<Stretch> = Vec::new();
         for at in 0..stretches.len() {
@@ -45,7 +44,7 @@ impl Classifier<'_> {
                 self.are_alike(before, after) && before.is(|kind| !matches!(kind, ActivityKind::Wait(_)))
             });
             let start = stretches[at].start;
-            if is_alone || !is_short(&stretches[at], if is_gap { SHORT_GAP } else { SHORT }) {
+            if is_alone || !stretches[at].is_short(if is_gap { SHORT_GAP } else { SHORT }) {
                 kept.push(Stretch { sites: std::mem::take(&mut stretches[at].sites), ..stretches[at] });
             } else if after.is_some_and(|after| after.is(|kind| !matches!(kind, ActivityKind::Wait(_)))) {
                 // It most likely makes the operands of what follows.
@@ -53,21 +52,38 @@ impl Classifier<'_> {
             }
         }
         let mut stretches = self.joined(kept);
-        for Stretch { activity, sites, .. } in &mut stretches {
-            let commonest = sites.iter().max_by_key(|&(_, count)| count);
-            activity.iter_mut().zip(commonest).for_each(|(activity, (&site, _))| activity.site = site);
-        }
+        stretches.iter_mut().for_each(|stretch| self.label(stretch));
         stretches
+    }
+
+    /// Values are computed where they are first used, so the arithmetic of several spans may be finely mixed.
+    fn mixed(&self, stretches: Vec<Stretch>) -> Vec<Stretch> {
+        let (mut mixed, mut is_open) = (Vec::<Stretch>::new(), false);
+        for stretch in stretches {
+            let is_short = stretch.is_short(SHORT);
+            match mixed.last_mut() {
+                Some(last) if is_open && is_short => last.take_in(stretch),
+                _ => mixed.push(stretch),
+            }
+            is_open = is_short;
+        }
+        mixed.iter_mut().for_each(|stretch| self.label(stretch));
+        mixed
+    }
+
+    /// Gives it the span with most of its instructions, and the site of that span with most.
+    fn label(&self, Stretch { activity, sites, .. }: &mut Stretch) {
+        let mut spans = BTreeMap::<_, usize>::new();
+        sites.iter().for_each(|(&site, count)| *spans.entry(self.kernel[site].span).or_default() += count);
+        let commonest = sites.iter().max_by_key(|&(&site, count)| (spans[&self.kernel[site].span], count));
+        activity.iter_mut().zip(commonest).for_each(|(activity, (&site, _))| activity.site = site);
     }
 
     fn joined(&self, stretches: impl IntoIterator<Item = Stretch>) -> Vec<Stretch> {
         let mut joined: Vec<Stretch> = Vec::new();
         for stretch in stretches {
             match joined.last_mut() {
-                Some(last) if self.are_alike(last, &stretch) => {
-                    last.instructions += stretch.instructions;
-                    stretch.sites.into_iter().for_each(|(site, count)| *last.sites.entry(site).or_default() += count);
-                }
+                Some(last) if self.are_alike(last, &stretch) => last.take_in(stretch),
                 _ => joined.push(stretch),
             }
         }
@@ -118,7 +134,7 @@ impl Classifier<'_> {
     /// A nested block's stretches, but for one that is only a little arithmetic, such as a test or an exit.
     fn outline(&self, block: &[Statement]) -> Vec<Stretch> {
         let mut stretches = self.stretches(block);
-        stretches.retain(|it| !it.is(|kind| kind == ActivityKind::Compute) || it.instructions >= SHORT);
+        stretches.retain(|it| !it.is_short(SHORT));
         stretches
     }
 
@@ -159,6 +175,15 @@ impl Classifier<'_> {
 }
 
 impl Stretch {
+    fn take_in(&mut self, next: Stretch) {
+        self.instructions += next.instructions;
+        next.sites.into_iter().for_each(|(site, count)| *self.sites.entry(site).or_default() += count);
+    }
+
+    fn is_short(&self, limit: usize) -> bool {
+        self.is(|kind| kind == ActivityKind::Compute) && self.instructions < limit
+    }
+
     fn is(&self, kind: impl Fn(ActivityKind) -> bool) -> bool {
         self.activity.is_some_and(|it| kind(it.kind))
     }

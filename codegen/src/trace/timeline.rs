@@ -1,4 +1,4 @@
-//! Tracing a kernel so that it records its own timeline. Any other kernel's IR has no trace of spans or roles.
+//! Tracing a kernel so that it records its own timeline. Any other kernel's IR has no trace of spans.
 
 use std::cell::Cell;
 
@@ -27,7 +27,7 @@ pub fn replace_span(span: Option<&'static str>) -> Option<&'static str> {
 
 /// Traces the code of a role.
 pub fn as_role(role: Role, body: impl FnOnce()) {
-    let replace = |role| with(|builder| builder.is_profiled.then(|| builder.calls.replace_role(role)).flatten());
+    let replace = |role| with(|builder| builder.calls.replace_role(role));
     let outer = replace(Some(role));
     body();
     replace(outer);

@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use warploom::Bundle;
 use warploom::prelude::*;
-use warploom::{Bundle, random_normal};
+use warploom::tile::random_normal;
 use warploom_kernels::Sampling;
 
 use crate::batch::Batch;

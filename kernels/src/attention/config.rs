@@ -1,6 +1,7 @@
 //! What the attention kernel is specialised on.
 
-use warploom::{Arch, Feature, RegisterBudget};
+use warploom::group::RegisterBudget;
+use warploom::{Arch, Feature};
 
 pub(super) const LOADER_REGISTERS: usize = 24;
 /// The rows of one wgmma, and the elements in one row of the widest swizzle.

@@ -5,9 +5,10 @@
 //!
 //! Scheduled by hand, since it is 4 to 10% faster than the tile program.
 
+use warploom::group::{Stage, operand_layout};
 use warploom::layout::{Major, Operand};
 use warploom::prelude::*;
-use warploom::{Stage, TileStore, Turns, operand_layout, target, wait_for_previous_kernel};
+use warploom::{TileStore, Turns, target, wait_for_previous_kernel};
 
 use super::batch::{Batch, require_results};
 use super::config::{AttentionConfig, LOADER_REGISTERS, ROWS};
@@ -122,7 +123,7 @@ fn attend<T: Element, const N: usize>(
                 }
 
                 let scores = group.accumulator((ROWS, keys));
-                let sums = group.accumulator((ROWS, value_width));
+                let acc = group.accumulator((ROWS, value_width));
                 let softmax = OnlineSoftmax::new(&scores, &scorer);
                 let start_scores = |stage: Stage| match &q_held {
                     Some(q_held) => group.start_gemm(&scores, q_held, &stage.of(&k_stages), false),
@@ -147,10 +148,10 @@ fn attend<T: Element, const N: usize>(
                     if step > 0 {
                         v_pipeline.release();
                     }
-                    softmax.fade(&sums);
+                    softmax.fade(&acc);
                 };
                 let start_sums =
-                    || group.start_gemm(&sums, &weights, &v_pipeline.wait().of(&v_stages).transposed(), true);
+                    || group.start_gemm(&acc, &weights, &v_pipeline.wait().of(&v_stages).transposed(), true);
 
                 start_scores(k_pipeline.wait());
                 group.wait_gemm(0);
@@ -174,7 +175,7 @@ fn attend<T: Element, const N: usize>(
                 let total = softmax.total(|row| scorer.sees_keys(query_of(work, row)[2]));
                 group.wait_gemm(0);
                 v_pipeline.release();
-                let [result, lse] = finished(&scorer, work.head, [averaged(&sums, &total), softmax.lse(&total)], None);
+                let [result, lse] = finished(&scorer, work.head, [averaged(&acc, &total), softmax.lse(&total)], None);
                 let result = result.cast::<T>();
                 output.store(&result, &out_of(work));
                 lse_of(work).iter().for_each(|rows| lse.store(rows));

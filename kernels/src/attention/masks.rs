@@ -1,4 +1,18 @@
 //! Functions for a [`BlockMask`](super::BlockMask), and examples of how to write one.
+//!
+//! ```
+//! use warploom::prelude::*;
+//! use warploom_kernels::{BlockMask, ScoreArgs, attention, masks};
+//!
+//! let device = Device::from_env()?;
+//! let x = device.upload(&[[f16::ZERO; 8], [f16::ONE; 8]].concat(), (1, 1, 2, 8))?;
+//! let mut out = device.zeros((1, 1, 2, 8))?;
+//! let documents = device.upload(&[0, 1], (1, 2))?;
+//! let mask = BlockMask::new(&device, masks::same_document, [&documents], [1, 1, 2, 2])?;
+//! attention(&device, &x, &x, &x, &mut out, ScoreArgs::full().mask(&mask))?;
+//! assert_eq!(device.download(&out)?, device.download(&x)?);
+//! # Ok::<(), warploom::Error>(())
+//! ```
 
 use warploom::prelude::*;
 

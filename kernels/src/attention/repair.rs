@@ -48,8 +48,8 @@ impl<T: Element, C: Element, const N: usize> Repair<'_, T, C, N> {
         value_scale: Option<Val<f32>>,
     ) {
         let (spoilt, head) = (spoilt_rows(results), (self.query_of_row)(0.into())[1]);
-        let (means, [top, total]) = self.run(&spoilt, results);
-        let exact_lse = log_sum_exp(&top, &total.cast());
+        let (means, [row_max, total]) = self.run(&spoilt, results);
+        let exact_lse = log_sum_exp(&row_max, &total.cast());
         let [exact, exact_lse] = finished(self.scorer, head, [means, exact_lse], value_scale);
         (&exact, &spoilt, results).map(|(exact, is_spoilt, old)| is_spoilt.select(exact, old) as T).store(out);
         if let Some(lse) = &lse {
@@ -65,7 +65,7 @@ impl<T: Element, C: Element, const N: usize> Repair<'_, T, C, N> {
     /// `means` with its `spoilt` rows replaced, and those rows' greatest scores and total weights under those.
     pub(super) fn run(&self, spoilt: &Tile<bool>, means: &Tile<f32>) -> (Tile<f32>, [Tile<f64>; 2]) {
         let [_, width] = means.shape();
-        let (mut top, mut total) = (spoilt.map(|_| f64::MIN), spoilt.map(|_| 0.0f64));
+        let (mut row_max, mut total) = (spoilt.map(|_| f64::MIN), spoilt.map(|_| 0.0f64));
         let mut means = means.zip(spoilt, |mean, is_spoilt| is_spoilt.select(0.0f32, mean));
         let [first, end] = self.keys_seen(spoilt);
         for key in first..end {
@@ -74,13 +74,14 @@ impl<T: Element, C: Element, const N: usize> Repair<'_, T, C, N> {
             let scores = scores.map_indexed(|[i, _], product| self.scorer.exact(product, (self.query_of_row)(i), key));
             let scores = spoilt.select(scores, f64::NEG_INFINITY);
 
-            let new_top = top.max(&scores);
-            let (own, faded) = (scores.zip(&new_top, weight), &total * top.zip(&new_top, weight).cast::<f64>());
-            (top, total) = (new_top, &faded + own.cast::<f64>());
+            let new_max = row_max.max(&scores);
+            let (own, rescaled) = (scores.zip(&new_max, weight), &total * row_max.zip(&new_max, weight).cast::<f64>());
+            (row_max, total) = (new_max, &rescaled + own.cast::<f64>());
             let inverses = total.cast::<f32>().map(inverse);
             let shares = own * &inverses;
             // The first form lets no error pile up over many keys, and the second keeps no trace of what has faded.
-            let kept = shares.zip(&(faded.cast::<f32>() * inverses), |own, rest| (own < 0.5).select(1.0 - own, rest));
+            let kept =
+                shares.zip(&(rescaled.cast::<f32>() * inverses), |own, rest| (own < 0.5).select(1.0 - own, rest));
 
             let values = means.load_alike(&values.tile((1, width), (0, 0))).cast::<f32>();
             let values =
@@ -88,7 +89,7 @@ impl<T: Element, C: Element, const N: usize> Repair<'_, T, C, N> {
             let shares = self.scorer.score.dropped(&shares, |[i, _]| ((self.query_of_row)(i), key));
             means = shares.mul_add(values, kept * &means);
         }
-        (means, [top, total])
+        (means, [row_max, total])
     }
 
     /// The first key that a spoilt row sees, and the one after the last.

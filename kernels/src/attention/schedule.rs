@@ -4,7 +4,7 @@
 //! at once, from the last tile to the first, and the one before it the other way. The work of a tile therefore rises
 //! and falls steadily with its number, and dealing the waves out forwards and backwards in turn cancels that slope.
 
-use warploom::PersistentGrid;
+use warploom::group::PersistentGrid;
 use warploom::prelude::*;
 
 pub(super) const MAX_TILES: usize = i32::MAX as usize;

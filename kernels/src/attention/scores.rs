@@ -1,4 +1,17 @@
 //! Functions for [`ScoreArgs::function`](super::ScoreArgs::function), and examples of how to write one.
+//!
+//! ```
+//! use warploom::prelude::*;
+//! use warploom_kernels::{ScoreArgs, attention, scores};
+//!
+//! let device = Device::from_env()?;
+//! let x = device.upload(&[[f16::ZERO; 8], [f16::ONE; 8]].concat(), (1, 1, 2, 8))?;
+//! let mut out = device.zeros((1, 1, 2, 8))?;
+//! let steep = device.upload(&[100.0], 1)?;
+//! attention(&device, &x, &x, &x, &mut out, ScoreArgs::causal().function(scores::alibi, [&steep]))?;
+//! assert_eq!(device.download(&out)?, device.download(&x)?);
+//! # Ok::<(), warploom::Error>(())
+//! ```
 
 use warploom::prelude::*;
 

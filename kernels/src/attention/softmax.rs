@@ -1,6 +1,6 @@
 //! The softmax of rows that arrive one tile at a time.
 //!
-//! A row's weights are `exp(score - top)`, for a `top` near its greatest score so far. When `top` has to rise, all
+//! A row's weights are `exp(score - row_max)`, for a `row_max` near its greatest score so far. When `row_max` has to rise, all
 //! that was summed under the old one fades by one factor.
 //!
 //! This is right for all ordinary data. Wherever it may not be, the row's result is not finite, and is then
@@ -14,27 +14,27 @@ use warploom::prelude::*;
 
 use super::scorer::Scorer;
 
-/// How far a score may exceed `top`, in powers of two. Weights up to 2⁸ lose nothing in f16, and `top` then seldom has
+/// How far a score may exceed `row_max`, in powers of two. Weights up to 2⁸ lose nothing in f16, and `row_max` then seldom has
 /// to rise.
 const SLACK: f32 = 8.0;
-/// Up to here, rounding a product times the factor to a `top` moves the weights by less than a power of two.
-const MAX_ROUNDED_TOP: f32 = (1 << 24) as f32;
+/// Up to here, rounding a product times the factor to a `row_max` moves the weights by less than a power of two.
+const GREATEST_ROUNDED_MAX: f32 = (1 << 24) as f32;
 
 /// The units of a softmax.
 #[derive(Clone, Copy)]
 pub(super) struct Weighing {
-    /// What turns a product into a power of two, in which `top` then counts. Scores that are already scaled have none.
+    /// What turns a product into a power of two, in which `row_max` then counts. Scores that are already scaled have none.
     factor: Option<Val<f32>>,
-    /// Above this `top`, a key whose product overflowed to −∞ would have had no weight anyway.
-    least_top: Val<f32>,
+    /// Above this `row_max`, a key whose product overflowed to −∞ would have had no weight anyway.
+    least_max: Val<f32>,
 }
 
 /// The weight of two sets of keys together, given the log-sum-exp of each: their shares of it, and its log-sum-exp.
 #[device]
 pub(super) fn joined(parts: [Val<f32>; 2]) -> ([Val<f32>; 2], Val<f32>) {
-    let top = parts[0].max(parts[1]);
-    let [a, b] = parts.map(|part: Val<f32>| (part == top).select(1.0f32, (part - top).exp_approx()));
-    ([a, b].map(|weight: Val<f32>| weight * (a + b).recip_approx()), top + (a + b).ln_approx())
+    let row_max = parts[0].max(parts[1]);
+    let [a, b] = parts.map(|part: Val<f32>| (part == row_max).select(1.0f32, (part - row_max).exp_approx()));
+    ([a, b].map(|weight: Val<f32>| weight * (a + b).recip_approx()), row_max + (a + b).ln_approx())
 }
 
 #[device]
@@ -42,50 +42,52 @@ impl Weighing {
     /// For what `scorer` makes of products.
     pub(super) fn new<const N: usize>(scorer: &Scorer<N>) -> Self {
         let factor = (!scorer.applies_scale()).then(|| scorer.scale * LOG2_E);
-        Weighing { factor, least_top: scorer.scale.min(1.0).mul_add(f32::MIN / 2.0, 256.0) }
+        Weighing { factor, least_max: scorer.scale.min(1.0).mul_add(f32::MIN / 2.0, 256.0) }
     }
 
-    /// Each row's `top` once it has seen `scores`, the factor by which its earlier weights then fade, and the new weights.
-    pub(super) fn weigh(self, old_top: &Tile<f32>, scores: &Tile<f32>) -> [Tile<f32>; 3] {
-        let top = old_top.zip(&scores.reduce(1, Val::max), |top, greatest| match self.factor {
-            Some(factor) => (greatest * factor > top + SLACK).select(greatest * factor, top),
-            None => (greatest - top > SLACK / LOG2_E).select(greatest, top),
+    /// Each row's `row_max` once it has seen `scores`, the factor by which its earlier weights then fade, and the new weights.
+    pub(super) fn weigh(self, old_max: &Tile<f32>, scores: &Tile<f32>) -> [Tile<f32>; 3] {
+        let row_max = old_max.zip(&scores.reduce(1, Val::max), |row_max, greatest| match self.factor {
+            Some(factor) => (greatest * factor > row_max + SLACK).select(greatest * factor, row_max),
+            None => (greatest - row_max > SLACK / LOG2_E).select(greatest, row_max),
         });
-        let fading = old_top.zip(&top, |old, new| match self.factor {
+        let rescale = old_max.zip(&row_max, |old, new| match self.factor {
             Some(_) => (old - new).exp2_approx(),
             None => (old - new).exp_approx(),
         });
-        let weights = scores.zip(&top, |score, top| match self.factor {
-            Some(factor) => score.mul_add(factor, -top).exp2_approx(),
-            None => (score - top).exp_approx(),
+        let weights = scores.zip(&row_max, |score, row_max| match self.factor {
+            Some(factor) => score.mul_add(factor, -row_max).exp2_approx(),
+            None => (score - row_max).exp_approx(),
         });
-        [top, fading, weights]
+        [row_max, rescale, weights]
     }
 
-    /// `totals`, or NaN in a row whose `top` is out of range. `sees_keys` tells the rows that have keys in their range. A
+    /// `totals`, or NaN in a row whose `row_max` is out of range. `sees_keys` tells the rows that have keys in their range. A
     /// mask may have hidden them all if it `has_cut_every_tile`.
     pub(super) fn vouched(
         self,
         totals: &Tile<f32>,
-        top: &Tile<f32>,
+        row_max: &Tile<f32>,
         sees_keys: impl Fn(Val<usize>) -> Val<bool>,
         has_cut_every_tile: Val<bool>,
     ) -> Tile<f32> {
-        let is_in_range = |top: Val<f32>| (top > self.least_top) & (top.abs() < MAX_ROUNDED_TOP);
-        let is_empty = |row: Val<usize>, top: Val<f32>| !sees_keys(row) | (has_cut_every_tile & (top == f32::MIN));
-        let is_trusted = top.map_indexed(|[i, _], top| is_in_range(top) | is_empty(i, top) | self.factor.is_none());
+        let is_in_range = |row_max: Val<f32>| (row_max > self.least_max) & (row_max.abs() < GREATEST_ROUNDED_MAX);
+        let is_empty =
+            |row: Val<usize>, row_max: Val<f32>| !sees_keys(row) | (has_cut_every_tile & (row_max == f32::MIN));
+        let is_trusted =
+            row_max.map_indexed(|[i, _], row_max| is_in_range(row_max) | is_empty(i, row_max) | self.factor.is_none());
         totals.zip(&is_trusted, |total, is_trusted| is_trusted.select(total, f32::NAN))
     }
 
-    /// Each row's `top`, as a scaled score.
-    pub(super) fn scaled_top(self, top: &Tile<f32>) -> Tile<f64> {
-        top.map(|top| if self.factor.is_some() { top as f64 * LN_2 } else { top as f64 })
+    /// Each row's `row_max`, as a scaled score.
+    pub(super) fn scaled_max(self, row_max: &Tile<f32>) -> Tile<f64> {
+        row_max.map(|row_max| if self.factor.is_some() { row_max as f64 * LN_2 } else { row_max as f64 })
     }
 
     /// Each row's log-sum-exp.
-    pub(super) fn lse(self, top: &Tile<f32>, total: &Tile<f32>) -> Tile<f32> {
-        top.zip(total, |top, total| {
-            top.mul_add(if self.factor.is_some() { LN_2 as f32 } else { 1.0f32 }, total.ln_approx())
+    pub(super) fn lse(self, row_max: &Tile<f32>, total: &Tile<f32>) -> Tile<f32> {
+        row_max.zip(total, |row_max, total| {
+            row_max.mul_add(if self.factor.is_some() { LN_2 as f32 } else { 1.0f32 }, total.ln_approx())
         })
     }
 }
@@ -94,9 +96,9 @@ impl Weighing {
 pub(super) struct OnlineSoftmax {
     weighing: Weighing,
     has_mask: bool,
-    top: Tile<f32>,
+    row_max: Tile<f32>,
     /// The factor by which the last tile made each row's earlier weights fade.
-    fading: Tile<f32>,
+    rescale: Tile<f32>,
     /// Of each thread's own weights, so that threads meet only once, at the end.
     totals: Tile<f32>,
 }
@@ -107,13 +109,13 @@ impl OnlineSoftmax {
     pub(super) fn new<const N: usize>(scores: &Tile<f32>, scorer: &Scorer<N>) -> Self {
         let [rows, _] = scores.shape();
         // A finite start keeps −∞ from being subtracted from itself.
-        let top = scores.filled_alike([rows, 1], f32::MIN);
+        let row_max = scores.filled_alike([rows, 1], f32::MIN);
         let totals = scores.filled_alike(scores.shape::<2>(), 0.0f32).reduce_in_threads(1, |a, b| a + b);
         OnlineSoftmax {
             weighing: Weighing::new(scorer),
             has_mask: scorer.has_mask(),
-            top,
-            fading: scores.filled_alike([rows, 1], 1.0f32),
+            row_max,
+            rescale: scores.filled_alike([rows, 1], 1.0f32),
             totals,
         }
     }
@@ -122,7 +124,7 @@ impl OnlineSoftmax {
     /// a mask.
     pub(super) fn watch<T: Element>(&self, products: &Tile<f32>) {
         if self.weighing.factor.is_none() && T::DTYPE == DType::BF16 {
-            if instr::ballot(self.top.fragment().reduce_all(Val::min) < self.weighing.least_top) != 0 {
+            if instr::ballot(self.row_max.fragment().reduce_all(Val::min) < self.weighing.least_max) != 0 {
                 self.totals += &nan_unless_finite(products);
             }
         }
@@ -130,29 +132,30 @@ impl OnlineSoftmax {
 
     /// Turns `scores` into weights, in place.
     pub(super) fn weigh(&self, scores: &Tile<f32>) {
-        let [top, fading, weights] = self.weighing.weigh(&self.top, scores);
+        let [row_max, rescale, weights] = self.weighing.weigh(&self.row_max, scores);
         scores.assign(&weights);
         let more = scores.reduce_in_threads(1, |a, b| a + b);
-        self.totals.assign(&self.totals.zip_all([&fading, &more], |total, [fading, more]| total.mul_add(fading, more)));
-        self.top.assign(&top);
-        self.fading.assign(&fading);
+        self.totals
+            .assign(&self.totals.zip_all([&rescale, &more], |total, [rescale, more]| total.mul_add(rescale, more)));
+        self.row_max.assign(&row_max);
+        self.rescale.assign(&rescale);
     }
 
-    /// Brings what was summed before the last tile to that tile's `top`. A warp none of whose rows has changed skips it.
-    pub(super) fn fade(&self, sums: &Tile<f32>) {
-        if instr::ballot(self.fading.fragment().reduce_all(Val::min) < 1.0) != 0 {
-            sums.assign(&sums.zip(&self.fading, |sum, fading| sum * fading));
+    /// Brings what was summed before the last tile to that tile's `row_max`. A warp none of whose rows has changed skips it.
+    pub(super) fn fade(&self, acc: &Tile<f32>) {
+        if instr::ballot(self.rescale.fragment().reduce_all(Val::min) < 1.0) != 0 {
+            acc.assign(&acc.zip(&self.rescale, |sum, rescale| sum * rescale));
         }
     }
 
-    /// The sum of each row's weights, or NaN if its `top` is out of range. `sees_keys` tells the rows that have a `top`.
+    /// The sum of each row's weights, or NaN if its `row_max` is out of range. `sees_keys` tells the rows that have a `row_max`.
     pub(super) fn total(&self, sees_keys: impl Fn(Val<usize>) -> Val<bool>) -> Tile<f32> {
-        self.weighing.vouched(&self.totals, &self.top, sees_keys, self.has_mask.into()).reduce(1, |a, b| a + b)
+        self.weighing.vouched(&self.totals, &self.row_max, sees_keys, self.has_mask.into()).reduce(1, |a, b| a + b)
     }
 
     /// Each row's log-sum-exp, given its [`OnlineSoftmax::total`].
     pub(super) fn lse(&self, total: &Tile<f32>) -> Tile<f32> {
-        self.weighing.lse(&self.top, total)
+        self.weighing.lse(&self.row_max, total)
     }
 }
 
@@ -172,7 +175,7 @@ fn times_zero<T: Real>(tile: &Tile<T>) -> Tile<T> {
     const COLUMNS: usize = 16;
     let [rows, columns] = tile.shape();
     let part = |number: usize| tile.part([rows, COLUMNS], [0, number]);
-    let add = |sums: Tile<T>, number: usize| sums.zip(&part(number), |sum, x| x.mul_add(T::default(), sum));
+    let add = |acc: Tile<T>, number: usize| acc.zip(&part(number), |sum, x| x.mul_add(T::default(), sum));
     (1..columns / COLUMNS).fold(part(0).map(|x| x * T::default()), add).reduce_in_threads(1, |a, b| a + b)
 }
 
@@ -182,16 +185,16 @@ pub(super) fn inverse(total: Val<f32>) -> Val<f32> {
     (total == 0.0).select(0.0f32, total.recip_approx())
 }
 
-/// `exp(score - top)`, for a score that is at most `top`.
+/// `exp(score - row_max)`, for a score that is at most `row_max`.
 #[device]
-pub(super) fn weight(score: Val<f64>, top: Val<f64>) -> Val<f32> {
-    ((score - top) as f32).exp_approx()
+pub(super) fn weight(score: Val<f64>, row_max: Val<f64>) -> Val<f32> {
+    ((score - row_max) as f32).exp_approx()
 }
 
-/// Each row of `sums` over its total weight.
+/// Each row of `acc` over its total weight.
 #[device]
-pub(super) fn averaged(sums: &Tile<f32>, total: &Tile<f32>) -> Tile<f32> {
-    sums.zip(&total.map(inverse), |sum, inverse| sum * inverse)
+pub(super) fn averaged(acc: &Tile<f32>, total: &Tile<f32>) -> Tile<f32> {
+    acc.zip(&total.map(inverse), |sum, inverse| sum * inverse)
 }
 
 /// The results and the log-sum-exps of one head's rows, from the means and the log-sum-exps over their keys alone.
@@ -217,6 +220,6 @@ pub(super) fn with_sinks([means, lse]: [Tile<f32>; 2], sinks: Option<Tile<f32>>)
 
 /// Of rows with these greatest scores, and total weights under those.
 #[device]
-pub(super) fn log_sum_exp(top: &Tile<f64>, total: &Tile<f32>) -> Tile<f32> {
-    top.zip(total, |top, total| top as f32 + total.ln_approx())
+pub(super) fn log_sum_exp(row_max: &Tile<f64>, total: &Tile<f32>) -> Tile<f32> {
+    row_max.zip(total, |row_max, total| row_max as f32 + total.ln_approx())
 }

@@ -62,7 +62,7 @@ pub(super) fn tiled_attention<T: Element, C: Element, const N: usize>(
     let mut acc = zeros::<f32>((queries, value_width));
     // Where there are registers for it, each thread keeps its own part of a row's total weight until the end.
     let totals = if value_width + keys <= 160 { SHARED_COLUMNS } else { 1 };
-    let (mut top, mut total) = (full((queries, 1), f32::MIN), zeros::<f32>((queries, totals)));
+    let (mut row_max, mut total) = (full((queries, 1), f32::MIN), zeros::<f32>((queries, totals)));
     let mut has_cut_every_tile = scorer.has_mask();
     for step in steps.first..steps.end {
         let (key_tile, is_cut) = steps.tile(step);
@@ -76,17 +76,18 @@ pub(super) fn tiled_attention<T: Element, C: Element, const N: usize>(
         if scorer.has_mask() {
             has_cut_every_tile &= is_cut;
         }
-        let [new_top, fading, weights] = weighing.weigh(&top, &scores);
+        let [new_max, rescale, weights] = weighing.weigh(&row_max, &scores);
         let part = |number: usize| weights.part((queries, SHARED_COLUMNS), (0, number));
         let more = (1..keys / SHARED_COLUMNS).fold(part(0), |sum, number| sum + part(number));
         let more = if totals == 1 { more.sum_along(1) } else { more };
-        (top, total) = (new_top, total.mul_add(&fading, more));
+        (row_max, total) = (new_max, total.mul_add(&rescale, more));
         let weights = score.dropped(&weights, |[i, j]| (query_of(i), first_key + j));
-        acc = acc * fading + dot(weights.cast::<T>(), load_rows(&v, value_width));
+        acc = acc * rescale + dot(weights.cast::<T>(), load_rows(&v, value_width));
     }
     let total =
-        weighing.vouched(&total.sum_along(1), &top, |row| scorer.sees_keys(query_of(row)[2]), has_cut_every_tile);
-    let [result, row_lse] = finished(&scorer, head, [averaged(&acc, &total), weighing.lse(&top, &total)], value_scale);
+        weighing.vouched(&total.sum_along(1), &row_max, |row| scorer.sees_keys(query_of(row)[2]), has_cut_every_tile);
+    let [result, row_lse] =
+        finished(&scorer, head, [averaged(&acc, &total), weighing.lse(&row_max, &total)], value_scale);
     let (result, out) = (result.cast::<T>(), span.rows(&out, head).tile((queries, value_width), (tile, 0)));
     let lse = lse.as_ref().map(|lse| span.rows(lse, head).tile((queries, 1), (tile, 0)));
     lse.iter().for_each(|lse| store(lse, &row_lse));

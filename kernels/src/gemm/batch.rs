@@ -6,7 +6,7 @@ use warploom::prelude::*;
 
 /// Where a tile of a GEMM's result starts, in elements.
 #[derive(Clone, Copy)]
-pub struct Corner {
+pub struct TileOrigin {
     /// Which product of the batch, or which group.
     pub batch: Val<usize>,
     /// The first row.
@@ -16,7 +16,7 @@ pub struct Corner {
 }
 
 #[device]
-impl Corner {
+impl TileOrigin {
     /// The tile of `shape` that starts here, masked at the matrix's edges.
     pub fn tile<T, A>(self, matrices: &Tensor<T, Gmem, A>, shape: [usize; 2]) -> Tensor<T, Gmem, A> {
         matrix_of(matrices, self.batch).skip(0, self.row).skip(1, self.column).tile(shape, (0, 0))

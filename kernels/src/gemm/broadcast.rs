@@ -2,7 +2,7 @@
 
 use warploom::prelude::*;
 
-use super::{Corner, matrix_of};
+use super::{TileOrigin, matrix_of};
 
 /// It has the last of the result's batches, rows and columns, and may be constant along any.
 #[derive(Argument)]
@@ -55,18 +55,18 @@ impl<T: Element> Broadcast<T> {
         self.modes.varies[1..] == [true; 2]
     }
 
-    /// The values that go with `sums`, with an extent of 1 along a mode where they do not vary.
-    pub(super) fn load(&self, sums: &Tile<f32>, corner: Corner) -> Tile<f32> {
+    /// The values that go with `acc`, with an extent of 1 along a mode where they do not vary.
+    pub(super) fn load(&self, acc: &Tile<f32>, origin: TileOrigin) -> Tile<f32> {
         let Modes { varies: [by_batch, down, across], is_transposed } = self.modes;
         let values = (self.values.rank()..2).fold(self.values.clone(), |values, _| values.broadcast(0, 1));
-        let matrix = matrix_of(&values, if by_batch { corner.batch } else { Val::from(0usize) });
+        let matrix = matrix_of(&values, if by_batch { origin.batch } else { Val::from(0usize) });
         let (matrix, varies) =
             if is_transposed { (matrix.transposed(), [across, down]) } else { (matrix.clone(), [down, across]) };
         let along = |mode: usize, start: Val<usize>| match varies[mode] {
-            true => (start, sums.shape::<2>()[mode]),
+            true => (start, acc.shape::<2>()[mode]),
             false => (Val::from(0usize), 1),
         };
-        let ((row, rows), (column, columns)) = (along(0, corner.row), along(1, corner.column));
-        sums.load_alike(&Corner { row, column, ..corner }.tile(&matrix, [rows, columns])).cast()
+        let ((row, rows), (column, columns)) = (along(0, origin.row), along(1, origin.column));
+        acc.load_alike(&TileOrigin { row, column, ..origin }.tile(&matrix, [rows, columns])).cast()
     }
 }

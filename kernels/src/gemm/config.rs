@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use warploom::RegisterBudget;
+use warploom::group::RegisterBudget;
 
 /// The tile, pipeline, cluster and schedule of a GEMM. The default suits large matrices.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -150,7 +150,7 @@ impl GemmConfig {
     }
 
     /// Of each consumer thread.
-    pub(super) fn sums(&self) -> usize {
+    pub(super) fn acc_registers(&self) -> usize {
         self.tile[0] * self.tile[1] / (WARPGROUP * self.parts())
     }
 
@@ -166,14 +166,14 @@ impl GemmConfig {
     /// Whether a result of this width has room in the registers beside the next tile's sums. Splits need those
     /// registers, and ping-pong overlaps its stores already.
     pub(super) fn can_defer(&self, result_bytes: usize) -> bool {
-        self.max_registers() * 4 >= self.sums() * (4 + result_bytes) && self.splits == 1 && !self.is_ping_pong
+        self.max_registers() * 4 >= self.acc_registers() * (4 + result_bytes) && self.splits == 1 && !self.is_ping_pong
     }
 
     /// The most elements that a tile can have, where each takes `copies` registers.
     fn max_elements(&self, copies: usize) -> usize {
         let instructions = self.tile[0].div_ceil(WARPGROUP_ROWS * self.parts()).clamp(1, 4);
-        let sums = (self.max_registers() / copies).min(self.registers().max_wgmma_sums() * instructions);
-        sums * WARPGROUP * self.parts()
+        let acc = (self.max_registers() / copies).min(self.registers().max_wgmma_sums() * instructions);
+        acc * WARPGROUP * self.parts()
     }
 
     pub(super) fn is_valid(&self, copies: usize) -> bool {

@@ -1,4 +1,16 @@
 //! Functions for [`Epilogue::function`](super::Epilogue::function), and examples of how to write one.
+//!
+//! ```
+//! use warploom::prelude::*;
+//! use warploom_kernels::{Epilogue, Gemm, epilogues};
+//!
+//! let device = Device::from_env()?;
+//! let (a, bias) = (device.upload(&[bf16::ONE; 64], (8, 8))?, device.upload(&[0.5f32; 8], 8)?);
+//! let mut d = device.zeros::<f32>((8, 8))?;
+//! Gemm::new(&a, &a, &mut d).epilogue(Epilogue::default().function(epilogues::bias, [&bias])).launch(&device)?;
+//! assert_eq!(device.download(&d)?, [8.5; 64]);
+//! # Ok::<(), warploom::Error>(())
+//! ```
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 

@@ -2,11 +2,12 @@
 //!
 //! [`Epilogue`](super::Epilogue) is the same on the host. What is absent there is absent from the generated code.
 
+use warploom::DType;
+use warploom::group::Work;
 use warploom::prelude::*;
-use warploom::{DType, Work};
 
 use super::broadcast::Broadcast;
-use super::{Corner, GemmConfig, matrix_of};
+use super::{GemmConfig, TileOrigin, matrix_of};
 use crate::chain::{self, Link, MAX_EARLIER_OPERANDS, MAX_FUNCTIONS};
 
 /// The side of the blocks of an operand that share a scale.
@@ -23,7 +24,7 @@ pub type GateFn = fn(Val<f32>, Val<f32>) -> Val<f32>;
 type Caller = unsafe fn(fn(), &Tile<f32>, &[Tile<f32>]) -> Tile<f32>;
 pub(super) type Functions = [Option<Link<Caller>>; MAX_FUNCTIONS];
 
-/// `gate(functions(alpha * scales * sums + beta * c + old_factor * d))`, as a kernel's parameter.
+/// `gate(functions(alpha * scales * acc + beta * c + old_factor * d))`, as a kernel's parameter.
 #[derive(Argument)]
 pub struct Fusion<D: Element, const N: usize> {
     pub(super) scales: [Option<Broadcast<f32>>; 2],
@@ -96,8 +97,8 @@ unsafe fn call<const M: usize>(address: fn(), values: &Tile<f32>, operands: &[Ti
 
 #[device]
 impl<D: Element, const N: usize> Fusion<D, N> {
-    /// The result for `sums`, the whole tile of the product at `corner`. A gate halves it.
-    pub fn apply(&self, sums: &Tile<f32>, corner: Corner, d: &InOut<D>) -> Tile<f32> {
+    /// The result for `acc`, the whole tile of the product at `origin`. A gate halves it.
+    pub fn apply(&self, acc: &Tile<f32>, origin: TileOrigin, d: &InOut<D>) -> Tile<f32> {
         require(self.mistake.is_none(), self.mistake.unwrap_or_default());
         require(
             !(self.old_factor.is_some() || self.like_result().next().is_some())
@@ -105,19 +106,19 @@ impl<D: Element, const N: usize> Fusion<D, N> {
                 || matches!(D::DTYPE, DType::F32 | DType::TF32),
             format_args!("an epilogue computes in f32, and would round the {} that it reads", D::DTYPE),
         );
-        let scales = self.scales.iter().flatten().map(|scales| scales.load(sums, corner));
-        let scaled = scales.fold(sums.clone(), |values, scale| values.zip(&scale, |value, scale| value * scale));
+        let scales = self.scales.iter().flatten().map(|scales| scales.load(acc, origin));
+        let scaled = scales.fold(acc.clone(), |values, scale| values.zip(&scale, |value, scale| value * scale));
         let product = self.alpha.into_iter().fold(scaled, |values, alpha| values.map(|value| alpha * value));
-        let c = self.beta.zip(self.c.as_ref()).map(|(beta, c)| (beta, c.load(sums, corner)));
-        let old = self.old_factor.map(|beta| (beta, sums.load_alike(&corner.tile(d, sums.shape())).cast()));
+        let c = self.beta.zip(self.c.as_ref()).map(|(beta, c)| (beta, c.load(acc, origin)));
+        let old = self.old_factor.map(|beta| (beta, acc.load_alike(&origin.tile(d, acc.shape())).cast()));
         let add = |values: Tile<f32>, (beta, term): (Val<f32>, Tile<f32>)| {
             values.zip(&term, |value, term| beta.mul_add(term, value))
         };
         let values = c.into_iter().chain(old).fold(product, add);
 
         let load = |operand: &&Operand<D>| {
-            let like_result = operand.like_result.as_ref().map(|values| values.load(sums, corner));
-            like_result.or_else(|| operand.of_f32.as_ref().map(|values| values.load(sums, corner)))
+            let like_result = operand.like_result.as_ref().map(|values| values.load(acc, origin));
+            like_result.or_else(|| operand.of_f32.as_ref().map(|values| values.load(acc, origin)))
         };
         let operands: Vec<_> = self.all_operands().collect();
         let values = chain::with_operands(&self.functions, &operands).fold(values, |values, (address, call, own)| {
@@ -156,9 +157,9 @@ impl<D: Element, const N: usize> Fusion<D, N> {
         [rows / down, columns / across]
     }
 
-    /// Where the result of the product's tile at `corner` goes.
-    pub(super) fn result_corner(&self, corner: Corner) -> Corner {
-        Corner { row: corner.row / self.joined()[0], column: corner.column / self.joined()[1], ..corner }
+    /// Where the result of the product's tile at `origin` goes.
+    pub(super) fn result_origin(&self, origin: TileOrigin) -> TileOrigin {
+        TileOrigin { row: origin.row / self.joined()[0], column: origin.column / self.joined()[1], ..origin }
     }
 
     /// How many of the work's steps get their weights before the previous kernel has ended.
@@ -199,20 +200,20 @@ impl<D: Element, const N: usize> Fusion<D, N> {
         self.promotes || self.old_factor.is_some() || reads_tile || self.gate.is_some()
     }
 
-    /// The factor of the terms of `sums` that lie in the block of K round `k`, if there are scales for blocks.
-    pub fn block_scale(&self, sums: &Tile<f32>, corner: Corner, k: Val<usize>) -> Option<Tile<f32>> {
+    /// The factor of the terms of `acc` that lie in the block of K round `k`, if there are scales for blocks.
+    pub fn block_scale(&self, acc: &Tile<f32>, origin: TileOrigin, k: Val<usize>) -> Option<Tile<f32>> {
         let load = |mode: usize, start: Val<usize>| {
             let BlockScales { values, rows } = self.block_scales[mode].as_ref()?;
-            let (extent, all) = (sums.shape::<2>()[mode], matrix_of(values, corner.batch).skip(0, start / *rows));
+            let (extent, all) = (acc.shape::<2>()[mode], matrix_of(values, origin.batch).skip(0, start / *rows));
             let scales = all.tile((extent.div_ceil(*rows), 1), (0, k / SCALE_BLOCK));
             let scales =
                 if (2..extent).contains(rows) { scales.broadcast(0, *rows).reshape((extent, 1)) } else { scales };
-            Some(sums.load_alike(&if mode == 0 { scales } else { scales.transposed() }))
+            Some(acc.load_alike(&if mode == 0 { scales } else { scales.transposed() }))
         };
-        let scales = [load(0, corner.row), load(1, corner.column)].into_iter().flatten();
+        let scales = [load(0, origin.row), load(1, origin.column)].into_iter().flatten();
         scales.reduce(|a, b| {
             // The product of a row and a column is to be spread like the sums.
-            if b.shape() == [1, 1] { a.zip(&b, |a, b| a * b) } else { sums.zip_all([&a, &b], |_, [a, b]| a * b) }
+            if b.shape() == [1, 1] { a.zip(&b, |a, b| a * b) } else { acc.zip_all([&a, &b], |_, [a, b]| a * b) }
         })
     }
 

@@ -6,7 +6,7 @@ use warploom::prelude::*;
 use warploom::{PartialSums, WorkScheduler, wait_for_previous_kernel};
 
 use super::batch::sizes_before;
-use super::{Corner, Fusion, GemmConfig, MainLoop, Output, matrix_of};
+use super::{Fusion, GemmConfig, MainLoop, Output, TileOrigin, matrix_of};
 
 /// `d = fusion(a * b)`, for `a` of M by K and `b` of K by N, with K positive. Each may have a batch mode in front.
 ///
@@ -52,16 +52,16 @@ pub fn hopper_gemm<A: Element, B: Element, D: Element, const N: usize>(
         // The other warpgroups multiply. Of those that had a share of a tile's K, the last to finish stores it.
         roles.rest(|consumers| {
             let consumer = main_loop.consumer(&consumers);
-            let sums = consumer.sums();
-            let partial_sums = PartialSums::new(&works, sums, consumer.part(), config.parts());
+            let acc = consumer.acc();
+            let partial_sums = PartialSums::new(&works, acc, consumer.part(), config.parts());
             let output = Output::new(&consumer, &d, &fusion, config, tile_m / config.parts());
             wait_for_previous_kernel();
             for work in &works {
-                let corner = Corner { batch: work.batch, row: work.row * tile_m, column: work.column * tile_n };
+                let origin = TileOrigin { batch: work.batch, row: work.row * tile_m, column: work.column * tile_n };
                 let (steps, store_more) = ((work.first_step, work.steps), || output.advance());
-                consumer.multiply_overlapping(&fusion, corner, steps, store_more, |corner| {
-                    if partial_sums.complete(sums, &work) {
-                        output.put(&fusion.apply(sums, corner, &d), fusion.result_corner(corner), work.steps_after);
+                consumer.multiply_overlapping(&fusion, origin, steps, store_more, |origin| {
+                    if partial_sums.complete(acc, &work) {
+                        output.put(&fusion.apply(acc, origin, &d), fusion.result_origin(origin), work.steps_after);
                     }
                 });
             }

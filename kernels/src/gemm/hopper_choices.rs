@@ -24,7 +24,7 @@ const MIN_SPLIT_STEPS: usize = 4;
 /// With more steps than this, a store is too small a part of a tile's time to defer.
 const MAX_DEFERRING_STEPS: usize = 48;
 /// With more sums than this in a thread, a split or a group's ragged edge has too few registers.
-const MAX_PLAIN_SUMS: usize = 128;
+const MAX_PLAIN_ACC_REGISTERS: usize = 128;
 /// The largest tiles of which two blocks fit on a multiprocessor with enough stages.
 const MAX_LIGHT_TILES: [[usize; 2]; 2] = [[64, 96], [128, 16]];
 /// The rows over which a swizzle repeats.
@@ -34,7 +34,7 @@ const STORE_BUFFER_BYTES: usize = 8 << 10;
 pub(super) const SPARE_BYTES: usize = 2 << 10;
 
 pub(super) fn with_most_stages(shape: &Shape, config: GemmConfig) -> GemmConfig {
-    let result_bytes = config.sums() * WARPGROUP * shape.result_bytes;
+    let result_bytes = config.acc_registers() * WARPGROUP * shape.result_bytes;
     let buffer_bytes = if result_bytes <= STORE_BUFFER_BYTES { result_bytes } else { 2 * STORE_BUFFER_BYTES };
     let reserved = SPARE_BYTES + buffer_bytes * (config.threads() / WARPGROUP - 1);
     let room = shape.arch.max_shared_bytes() / config.blocks_per_sm - reserved;
@@ -61,7 +61,7 @@ pub(super) fn suits_tile(shape: &Shape, config: GemmConfig) -> bool {
     // Rows narrower than the widest swizzle would take many small copies.
     let (n, is_crowded) = (config.tile[1], shape.is_grouped || shape.has_heavy_epilogue);
     (shape.is_k_major[1] || n.is_multiple_of(64) || (n.is_power_of_two() && n > ATOM_ROWS))
-        && (!is_crowded || config.sums() <= MAX_PLAIN_SUMS)
+        && (!is_crowded || config.acc_registers() <= MAX_PLAIN_ACC_REGISTERS)
         && !(shape.is_grouped && (config.is_ping_pong || config.blocks_per_sm > 1))
         && config.is_valid(1 + usize::from(shape.promotes))
         && fits_blocks(config, shape.block_rows)
@@ -70,7 +70,8 @@ pub(super) fn suits_tile(shape: &Shape, config: GemmConfig) -> bool {
 /// Whether the tile program for operands of bytes can follow the config.
 fn suits_program(shape: &Shape, config: GemmConfig) -> bool {
     let is_plain = !config.is_ping_pong && config.blocks_per_sm == 1 && !config.defers_stores;
-    let has_sums = config.sums() <= MAX_PLAIN_SUMS && (config.tile[1] <= 32 || config.tile[1].is_multiple_of(16));
+    let has_sums = config.acc_registers() <= MAX_PLAIN_ACC_REGISTERS
+        && (config.tile[1] <= 32 || config.tile[1].is_multiple_of(16));
     let is_shared_simply = config.cluster == [1, 1] || (config.cluster == [2, 1] && config.splits == 1);
     let suits_types = match shape.operands {
         // A passes through the registers.
@@ -98,8 +99,8 @@ pub(super) fn fits_cluster(shape: &Shape, config: GemmConfig) -> bool {
 }
 
 fn useful_splits(shape: &Shape, config: GemmConfig) -> usize {
-    let max_sums = if config.is_ping_pong { MAX_PLAIN_SUMS / 2 } else { MAX_PLAIN_SUMS };
-    if shape.is_grouped || config.sums() > max_sums {
+    let max_sums = if config.is_ping_pong { MAX_PLAIN_ACC_REGISTERS / 2 } else { MAX_PLAIN_ACC_REGISTERS };
+    if shape.is_grouped || config.acc_registers() > max_sums {
         return 1;
     }
     Waves::new(shape, config).room().min(shape.sizes[2] / config.tile[2] / MIN_SPLIT_STEPS)

@@ -1,10 +1,11 @@
 //! The main loop of the Hopper GEMMs: TMA fills a ring of stages, and wgmma empties it.
 
+use warploom::group::{Cluster, MulticastGroup};
 use warploom::prelude::*;
-use warploom::{Cluster, Team, Turns, blocks_per_sm};
+use warploom::{Turns, blocks_per_sm};
 
 use super::config::WARP;
-use super::{Corner, Fusion, GemmConfig};
+use super::{Fusion, GemmConfig, TileOrigin};
 
 /// More take bandwidth from the kernel before, and hold up the first real loads.
 pub(super) const PREFETCHED_STEPS: usize = 2;
@@ -16,7 +17,7 @@ pub struct MainLoop<A, B> {
     b_stages: Shared<B>,
     pipeline: Pipeline,
     /// The blocks that share A, and B.
-    teams: [Team; 2],
+    multicasts: [MulticastGroup; 2],
 }
 
 /// A warpgroup that multiplies: its part of the rows of each tile or, with ping-pong, every other tile.
@@ -24,7 +25,7 @@ pub struct Consumer<'a, A, B> {
     main_loop: &'a MainLoop<A, B>,
     warpgroup: Group,
     part: Val<usize>,
-    sums: Tile<f32>,
+    acc: Tile<f32>,
     /// With ping-pong, their order and the warpgroup that has the next tile.
     turns: Option<(Turns, Var<u32>)>,
 }
@@ -38,7 +39,7 @@ impl<A: Element, B: Element> MainLoop<A, B> {
         let a_stages = operand_stages(a, (tile_m, tile_k), stages);
         let b_stages = operand_stages(b, (tile_n, tile_k), stages);
         let pipeline = Pipeline::across(cluster, stages, 1, WARP * config.parts());
-        MainLoop { config, a_stages, b_stages, pipeline, teams: [cluster.row(), cluster.column()] }
+        MainLoop { config, a_stages, b_stages, pipeline, multicasts: [cluster.row(), cluster.column()] }
     }
 
     /// Fills a stage for each of `steps` steps along a tile's rows of `a` and of `b`. One thread calls it.
@@ -71,9 +72,9 @@ impl<A: Element, B: Element> MainLoop<A, B> {
                 if early.as_constant().is_none() {
                     stage.load_unless(step < first_step + early, &a, &self.a_stages);
                 } else {
-                    stage.load_for(self.teams[0], &a, &self.a_stages);
+                    stage.load_for(self.multicasts[0], &a, &self.a_stages);
                 }
-                stage.load_for(self.teams[1], &b, &self.b_stages);
+                stage.load_for(self.multicasts[1], &b, &self.b_stages);
             });
         }
     }
@@ -84,8 +85,8 @@ impl<A: Element, B: Element> MainLoop<A, B> {
         let [tile_m, tile_n, tile_k] = self.config.tile;
         for step in first_step..first_step + steps.min(PREFETCHED_STEPS) {
             let (a, b) = (a.tile((tile_m, tile_k), (0, step)), b.tile((tile_n, tile_k), (0, step)));
-            self.pipeline.prefetch_for(self.teams[0], &a, &self.a_stages);
-            self.pipeline.prefetch_for(self.teams[1], &b, &self.b_stages);
+            self.pipeline.prefetch_for(self.multicasts[0], &a, &self.a_stages);
+            self.pipeline.prefetch_for(self.multicasts[1], &b, &self.b_stages);
         }
     }
 
@@ -93,9 +94,9 @@ impl<A: Element, B: Element> MainLoop<A, B> {
     pub fn consumer(&self, consumers: &Group) -> Consumer<'_, A, B> {
         let GemmConfig { tile: [tile_m, tile_n, _], is_ping_pong, .. } = self.config;
         let (warpgroup, parts) = (consumers.warpgroup(), self.config.parts());
-        let sums = warpgroup.accumulator((tile_m / parts, tile_n));
+        let acc = warpgroup.accumulator((tile_m / parts, tile_n));
         let turns = is_ping_pong.then(|| (Turns::begun(consumers), Var::new(0u32)));
-        Consumer { main_loop: self, part: warpgroup.index() % parts, warpgroup, sums, turns }
+        Consumer { main_loop: self, part: warpgroup.index() % parts, warpgroup, acc, turns }
     }
 }
 
@@ -112,43 +113,43 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
     }
 
     /// The accumulator of that part.
-    pub fn sums(&self) -> &Tile<f32> {
-        &self.sums
+    pub fn acc(&self) -> &Tile<f32> {
+        &self.acc
     }
 
-    /// Takes the next `steps` stages, which belong to the tile at `corner`. If the tile is this warpgroup's, it
-    /// multiplies them into [`Consumer::sums`] and calls `finish` with the corner of its part.
+    /// Takes the next `steps` stages, which belong to the tile at `origin`. If the tile is this warpgroup's, it
+    /// multiplies them into [`Consumer::acc`] and calls `finish` with the origin of its part.
     pub fn multiply<D: Element, const N: usize>(
         &self,
         fusion: &Fusion<D, N>,
-        corner: Corner,
+        origin: TileOrigin,
         steps: (Val<usize>, Val<usize>),
-        finish: impl Fn(Corner),
+        finish: impl Fn(TileOrigin),
     ) {
-        self.multiply_overlapping(fusion, corner, steps, || {}, finish);
+        self.multiply_overlapping(fusion, origin, steps, || {}, finish);
     }
 
     /// [`Consumer::multiply`] that calls `meanwhile` in each step, while the tensor cores work.
     pub fn multiply_overlapping<D: Element, const N: usize>(
         &self,
         fusion: &Fusion<D, N>,
-        corner: Corner,
+        origin: TileOrigin,
         (first_step, steps): (Val<usize>, Val<usize>),
         meanwhile: impl Fn(),
-        finish: impl Fn(Corner),
+        finish: impl Fn(TileOrigin),
     ) {
-        let [rows, _] = self.sums.shape();
-        let corner = Corner { row: corner.row + self.part * rows, ..corner };
+        let [rows, _] = self.acc.shape();
+        let origin = TileOrigin { row: origin.row + self.part * rows, ..origin };
         let multiply = || {
             if fusion.promotes() {
                 let tile_k = self.main_loop.config.tile[2];
                 self.promote(steps, &meanwhile, |step| {
-                    fusion.block_scale(&self.sums, corner, (first_step + step) * tile_k)
+                    fusion.block_scale(&self.acc, origin, (first_step + step) * tile_k)
                 });
             } else {
                 self.accumulate(steps, &meanwhile);
             }
-            finish(corner);
+            finish(origin);
         };
         let Some((turns, next)) = &self.turns else { return multiply() };
         let turn = next.get();
@@ -162,10 +163,10 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
     }
 
     /// Waits for the next stage, and starts its product.
-    fn start(&self, sums: &Tile<f32>, accumulate: Val<bool>) {
+    fn start(&self, acc: &Tile<f32>, accumulate: Val<bool>) {
         let MainLoop { a_stages, b_stages, pipeline, .. } = self.main_loop;
-        let (stage, [rows, _]) = (pipeline.wait(), sums.shape());
-        self.warpgroup.start_gemm(sums, &stage.of(&a_stages.tile(rows, self.part)), &stage.of(b_stages), accumulate);
+        let (stage, [rows, _]) = (pipeline.wait(), acc.shape());
+        self.warpgroup.start_gemm(acc, &stage.of(&a_stages.tile(rows, self.part)), &stage.of(b_stages), accumulate);
     }
 
     /// One warp speaks for the warpgroup, which spares the cluster three quarters of the arrivals.
@@ -180,7 +181,7 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
     /// Leaves all the adding to the tensor cores.
     fn accumulate(&self, steps: Val<usize>, meanwhile: impl Fn()) {
         for step in 0..steps {
-            self.start(&self.sums, step > 0);
+            self.start(&self.acc, step > 0);
             // With this product queued behind it, wait for the one before and free its stage.
             self.warpgroup.wait_gemm(1);
             self.main_loop.pipeline.release_if(self.releases() & (step > 0));
@@ -193,17 +194,17 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
 
     /// Adds up the steps' products in f32, each times its scale: the tensor cores keep only about 14 bits of fp8 sums.
     fn promote(&self, steps: Val<usize>, meanwhile: impl Fn(), scale: impl Fn(Val<usize>) -> Option<Tile<f32>>) {
-        let product = self.warpgroup.accumulator(self.sums.shape().into());
-        self.sums.fill(0.0);
+        let product = self.warpgroup.accumulator(self.acc.shape().into());
+        self.acc.fill(0.0);
         for step in 0..steps {
             let scale = scale(step);
             self.start(&product, false.into());
             meanwhile();
             self.warpgroup.wait_gemm(0);
             self.main_loop.pipeline.release_if(self.releases());
-            self.sums.assign(&match &scale {
-                Some(scale) => self.sums.zip_all([&product, scale], |sum, [term, scale]| term.mul_add(scale, sum)),
-                None => &self.sums + &product,
+            self.acc.assign(&match &scale {
+                Some(scale) => self.acc.zip_all([&product, scale], |sum, [term, scale]| term.mul_add(scale, sum)),
+                None => &self.acc + &product,
             });
         }
         self.end_turn();

@@ -27,7 +27,7 @@ mod repack;
 mod scales;
 mod shape;
 
-pub use batch::{Corner, matrix_of, product_sizes};
+pub use batch::{TileOrigin, matrix_of, product_sizes};
 pub use call::{Gemm, gemm};
 pub use config::GemmConfig;
 pub use engine::Engine;

@@ -11,7 +11,7 @@ const TILES: [[usize; 2]; 10] =
 /// A tile in tensor memory has a row for each of its lanes.
 const TMEM_ROWS: usize = 128;
 /// What 8 warps have registers for, and half as many if they multiply f32 or keep each step apart.
-const MAX_SUMS: usize = 128 * 256;
+const MAX_ACC_REGISTERS: usize = 128 * 256;
 /// The barriers or tickets, and for tensor memory the stores' buffers.
 const RESERVED_BYTES: usize = 2 << 10;
 const TMEM_STORE_BYTES: usize = 32 << 10;
@@ -38,7 +38,7 @@ pub(super) fn for_each_candidate(shape: &Shape, mut visit: impl FnMut(GemmConfig
             !shape.is_grouped && shape.engine != Engine::TensorMemory && shape.operands != Operands::Integers;
         let splits = if may_split { (sm_count / tiles).min(steps / MIN_SPLIT_STEPS).clamp(1, MAX_SPLITS) } else { 1 };
         for splits in [1].into_iter().chain(Some(splits).filter(|&splits| splits > 1)) {
-            // The pipeline fills, and the sums go out: once, or to meet their other shares first.
+            // The pipeline fills, and the sums go out: once, or through a split-K reduction.
             let ends = if splits > 1 { 3000 } else { 1000 } + splits * m * n * size_of::<f32>() / LOAD_BYTES;
             let block = steps.div_ceil(splits) as f32 * step_cycles(shape, config) + ends as f32;
             visit(config.with_splits(splits), (tiles * splits).div_ceil(sm_count) as f32 * block);
@@ -53,7 +53,8 @@ fn config_for(shape: &Shape, [m, n, k]: [usize; 3]) -> Option<GemmConfig> {
         let stages = ((room - TMEM_STORE_BYTES) / stage_bytes).min(MAX_STAGES);
         return (m == TMEM_ROWS).then(|| config.with_stages(stages).with_cluster(shape.sizes[0].div_ceil(m).min(2)));
     }
-    let has_registers = m * n <= if shape.engine == Engine::Fma || shape.promotes { MAX_SUMS / 2 } else { MAX_SUMS };
+    let has_registers =
+        m * n <= if shape.engine == Engine::Fma || shape.promotes { MAX_ACC_REGISTERS / 2 } else { MAX_ACC_REGISTERS };
     // A copy that passes through registers is never more than one step ahead, so a second block must hide its latency.
     let is_async = shape.arch.has(Feature::AsyncCopy);
     let stages = if is_async { (RING_BYTES / stage_bytes).clamp(MIN_STAGES, MAX_STAGES) } else { 2 };

@@ -6,7 +6,7 @@
 use warploom::TileStore;
 use warploom::prelude::*;
 
-use super::{Consumer, Corner, Fusion, GemmConfig, matrix_of};
+use super::{Consumer, Fusion, GemmConfig, TileOrigin, matrix_of};
 
 /// Where a [`Consumer`]'s results go.
 pub struct Output<D> {
@@ -34,22 +34,22 @@ impl<D: Element> Output<D> {
         config: GemmConfig,
         row_grain: usize,
     ) -> Self {
-        let sums = consumer.sums();
-        let [rows, columns] = fusion.result_shape(sums.shape());
+        let acc = consumer.acc();
+        let [rows, columns] = fusion.result_shape(acc.shape());
         let store = TileStore::new(consumer.group(), &matrix_of(d, 0.into()), (rows, columns));
         let held = (config.defers_stores && config.can_defer(size_of::<D>()) && !fusion.is_hungry()).then(|| {
-            let (result, round) = (sums.cast(), Var::new(store.rounds() as u32));
+            let (result, round) = (acc.cast(), Var::new(store.rounds() as u32));
             Held { result, round, place: [0u32; 3].map(Var::new), grain: [1, row_grain, columns] }
         });
         Output { d: d.clone(), store, held }
     }
 
-    /// Stores `result` at `corner`, but may leave some of it to the next `advances` calls of [`Output::advance`].
+    /// Stores `result` at `origin`, but may leave some of it to the next `advances` calls of [`Output::advance`].
     /// Those must come before anything else is stored.
-    pub fn put(&self, result: &Tile<f32>, corner: Corner, advances: Val<usize>) {
-        let Some(held) = &self.held else { return self.put_in(result, &corner.tile(&self.d, result.shape())) };
+    pub fn put(&self, result: &Tile<f32>, origin: TileOrigin, advances: Val<usize>) {
+        let Some(held) = &self.held else { return self.put_in(result, &origin.tile(&self.d, result.shape())) };
         held.result.assign(&result.cast());
-        for (mode, start) in [corner.batch, corner.row, corner.column].into_iter().enumerate() {
+        for (mode, start) in [origin.batch, origin.row, origin.column].into_iter().enumerate() {
             held.place[mode].set((start / held.grain[mode]) as u32);
         }
         held.round.set(0u32);
@@ -82,7 +82,11 @@ impl<D: Element> Output<D> {
     fn store_round(&self, held: &Held<D>) {
         let [batch, row, column] = [0, 1, 2].map(|mode| held.place[mode].get() as usize * held.grain[mode]);
         let round = (held.round.get() as usize).min(self.store.rounds() - 1);
-        self.store.store_round(&held.result, &Corner { batch, row, column }.tile(&self.d, held.result.shape()), round);
+        self.store.store_round(
+            &held.result,
+            &TileOrigin { batch, row, column }.tile(&self.d, held.result.shape()),
+            round,
+        );
         held.round += 1u32;
     }
 

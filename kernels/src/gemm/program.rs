@@ -1,12 +1,13 @@
 //! The GEMMs that are tile programs: all but the dense one of wgmma on floats of one width.
 
+use warploom::DType;
 use warploom::prelude::*;
-use warploom::{DType, tiles_of_groups};
+use warploom::tile::tiles_of_groups;
 
 use super::batch::{group_sizes, sizes_before};
 use super::engine::Operands;
 use super::fusion::SCALE_BLOCK;
-use super::{Corner, Engine, Fusion, GemmConfig, matrix_of};
+use super::{Engine, Fusion, GemmConfig, TileOrigin, matrix_of};
 
 /// `d = fusion(a * b)` on any target, for `a` of M by K and `b` of K by N, with K positive. Each may have a batch mode in
 /// front. Operands of f32 are multiplied exactly. Of the config, the tile, stages, splits and bands count.
@@ -67,11 +68,11 @@ pub fn grouped_gemm<A: Element, B: Element, D: Element, const N: usize>(
     let shape = fusion.result_shape([tile_m, tile_n]);
     for tile in tiles_of_groups(&d, &counts, (shape[0], shape[1])) {
         // A tile at the end of a group loads the next group's rows too. They only reach sums that are never stored.
-        let corner = Corner { batch: tile.group, row: tile.first_row, column: tile.column * tile_n };
-        let (own_rows, place) = (d.narrow(0, 0, tile.end_row), fusion.result_corner(corner));
-        let result = result((&a, &b, &own_rows), &fusion, corner, config);
+        let origin = TileOrigin { batch: tile.group, row: tile.first_row, column: tile.column * tile_n };
+        let (own_rows, place) = (d.narrow(0, 0, tile.end_row), fusion.result_origin(origin));
+        let result = result((&a, &b, &own_rows), &fusion, origin, config);
         // TMA stops only at edges that the host knows.
-        if warploom::target().has(Feature::Wgmma) && corner.row + tile_m <= tile.end_row {
+        if warploom::target().has(Feature::Wgmma) && origin.row + tile_m <= tile.end_row {
             result.store(&place.tile(&d, shape));
         } else {
             result.store(&place.tile(&own_rows, shape));
@@ -130,21 +131,21 @@ fn dense<A: Element, B: Element, D: Element, const N: usize>(
     let shape = fusion.result_shape([tile_m, tile_n]);
     let all = if d.rank() == 2 { d.broadcast(0, 1) } else { d.clone() };
     for (batch, i, j) in tiles_of(&all, (1, shape[0], shape[1])) {
-        let corner = Corner { batch, row: i * tile_m, column: j * tile_n };
-        result((a, b, d), fusion, corner, config).store(&fusion.result_corner(corner).tile(d, shape));
+        let origin = TileOrigin { batch, row: i * tile_m, column: j * tile_n };
+        result((a, b, d), fusion, origin, config).store(&fusion.result_origin(origin).tile(d, shape));
     }
 }
 
-/// What the tile of `a * b` at `corner` gives for `d`.
+/// What the tile of `a * b` at `origin` gives for `d`.
 #[device]
 fn result<A: Element, B: Element, D: Element, const N: usize>(
     (a, b, d): (&In<A>, &In<B>, &InOut<D>),
     fusion: &Fusion<D, N>,
-    corner: Corner,
+    origin: TileOrigin,
     config: GemmConfig,
 ) -> Tile<D> {
     let ([m, n, k], depth) = (config.tile, a.dim(a.rank() - 1));
-    let (a, b) = (matrix_of(a, corner.batch).skip(0, corner.row), matrix_of(b, corner.batch).skip(1, corner.column));
+    let (a, b) = (matrix_of(a, origin.batch).skip(0, origin.row), matrix_of(b, origin.batch).skip(1, origin.column));
     let operands = |step: Val<usize>| (load(a.tile((m, k), (0, step))), load(b.tile((k, n), (step, 0))));
     if A::DTYPE.is_integer() && B::DTYPE.is_integer() && !fusion.has_block_scales() {
         let most = i32::MAX as usize / (magnitude(A::DTYPE) * magnitude(B::DTYPE));
@@ -156,17 +157,17 @@ fn result<A: Element, B: Element, D: Element, const N: usize>(
         }
         // Sums that fill an integer must not pass through f32. A narrower one saturates there.
         let is_exact = fusion.is_plain() && matches!(D::DTYPE, DType::I32 | DType::I64 | DType::F64);
-        return if is_exact { acc.cast() } else { fusion.apply(&acc.cast(), corner, d).cast() };
+        return if is_exact { acc.cast() } else { fusion.apply(&acc.cast(), origin, d).cast() };
     }
     let mut acc = zeros::<f32>((m, n));
     for step in 0..depth.div_ceil(k) {
         let term = product(operands(step));
-        acc = match fusion.block_scale(&term, corner, step * k) {
+        acc = match fusion.block_scale(&term, origin, step * k) {
             Some(scale) => term.mul_add(scale, &acc),
             None => term + &acc,
         };
     }
-    fusion.apply(&acc, corner, d).cast()
+    fusion.apply(&acc, origin, d).cast()
 }
 
 #[track_caller]

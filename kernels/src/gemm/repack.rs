@@ -4,7 +4,7 @@ use warploom::prelude::*;
 use warploom::{DType, Result, View, wait_for_previous_kernel};
 
 use super::batch::sizes;
-use super::{Corner, Fusion};
+use super::{Fusion, TileOrigin};
 
 pub(super) const ALIGN_BYTES: usize = 16;
 /// A line of the cache, on which padded rows start. It is also a step along K, which fills the widest swizzle.
@@ -58,11 +58,11 @@ pub(crate) fn padded_rows<T: Element>(device: &Device, source: &DeviceTensor<T>)
     Ok(padded)
 }
 
-/// The corner of this block's tile of `shape`, in a grid that covers `[batches, rows, columns]`.
+/// The origin of this block's tile of `shape`, in a grid that covers `[batches, rows, columns]`.
 #[device]
-fn tile_grid([batches, rows, columns]: [Val<usize>; 3], shape: [usize; 2]) -> Corner {
+fn tile_grid([batches, rows, columns]: [Val<usize>; 3], shape: [usize; 2]) -> TileOrigin {
     let (column, row, batch) = grid((columns.div_ceil(shape[1]), rows.div_ceil(shape[0]), batches));
-    Corner { batch, row: row * shape[0], column: column * shape[1] }
+    TileOrigin { batch, row: row * shape[0], column: column * shape[1] }
 }
 
 /// Fills `padded` with `x` and, past its edge, zeros. It is scheduled by hand for the reason that the transpose is.
@@ -70,8 +70,8 @@ fn tile_grid([batches, rows, columns]: [Val<usize>; 3], shape: [usize; 2]) -> Co
 fn copy_padded<T: Element>(x: In<T>, padded: Out<T>) {
     let transposes = x.contiguous_mode() == Some(x.rank() - 2);
     let shape = if transposes { [64, 64] } else { [16, 256] };
-    let (block, corner) = (threads(256), tile_grid(sizes(&padded), shape));
-    let (source, destination) = (corner.tile(&x, shape), corner.tile(&padded, shape));
+    let (block, origin) = (threads(256), tile_grid(sizes(&padded), shape));
+    let (source, destination) = (origin.tile(&x, shape), origin.tile(&padded, shape));
     wait_for_previous_kernel();
     if transposes {
         let staged = smem::<T>(Layout::row_major(shape).swizzled_for::<T>());
@@ -87,7 +87,7 @@ fn copy_padded<T: Element>(x: In<T>, padded: Out<T>) {
 #[kernel(tiles)]
 pub(super) fn empty_product<D: Element, const N: usize>(d: InOut<D>, fusion: Fusion<D, N>) {
     let shape = [32, 64];
-    let corner = tile_grid(fusion.product_extents(sizes(&d)), shape);
-    let result = fusion.apply(&zeros(shape), corner, &d);
-    store(fusion.result_corner(corner).tile(&d, result.shape()), result);
+    let origin = tile_grid(fusion.product_extents(sizes(&d)), shape);
+    let result = fusion.apply(&zeros(shape), origin, &d);
+    store(fusion.result_origin(origin).tile(&d, result.shape()), result);
 }

@@ -6,9 +6,10 @@
 use std::cell::OnceCell;
 use std::ops::RangeInclusive;
 
+use warploom::group::{Announced, Cluster};
 use warploom::layout::{Gmem, layout};
 use warploom::prelude::*;
-use warploom::{Announced, CacheHint, Cluster, DType, Tensor, blocks_per_sm, target, wait_for_previous_kernel};
+use warploom::{CacheHint, DType, Tensor, blocks_per_sm, target, wait_for_previous_kernel};
 
 use crate::modes::{Tiling, require_same_shape};
 

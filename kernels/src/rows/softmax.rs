@@ -5,10 +5,10 @@ use warploom::{DType, target};
 
 use super::row::{Row, RowConfig};
 
-/// `exp(x - top)`.
+/// `exp(x - row_max)`.
 #[device]
-pub(super) fn weight<C: Real>(x: Val<C>, top: Val<C>) -> Val<C> {
-    if C::DTYPE == DType::F64 { (x - top).exp() } else { (x - top).exp_approx() }
+pub(super) fn weight<C: Real>(x: Val<C>, row_max: Val<C>) -> Val<C> {
+    if C::DTYPE == DType::F64 { (x - row_max).exp() } else { (x - row_max).exp_approx() }
 }
 
 /// The greatest of some elements, and the sum of their weights beside it.
@@ -16,17 +16,17 @@ pub(super) type Weights<C> = [Val<C>; 2];
 
 /// Those of the row's threads in this block.
 #[device]
-pub(super) fn joined_in_block<T: Element, C: Real>(row: &Row<T>, [top, sum]: Weights<C>) -> Weights<C> {
-    let block_top = row.reduce(top, Val::max);
-    let block_sum = row.reduce(sum * weight(top, block_top), |a, b| a + b);
-    [block_top, block_sum]
+pub(super) fn joined_in_block<T: Element, C: Real>(row: &Row<T>, [row_max, sum]: Weights<C>) -> Weights<C> {
+    let block_max = row.reduce(row_max, Val::max);
+    let block_sum = row.reduce(sum * weight(row_max, block_max), |a, b| a + b);
+    [block_max, block_sum]
 }
 
 /// Those of two sets together.
 #[device]
-pub(super) fn joined<C: Real>([our_top, ours]: Weights<C>, [their_top, theirs]: Weights<C>) -> Weights<C> {
-    let top = our_top.max(their_top);
-    [top, ours * weight(our_top, top) + theirs * weight(their_top, top)]
+pub(super) fn joined<C: Real>([our_max, ours]: Weights<C>, [their_max, theirs]: Weights<C>) -> Weights<C> {
+    let row_max = our_max.max(their_max);
+    [row_max, ours * weight(our_max, row_max) + theirs * weight(their_max, row_max)]
 }
 
 /// The kernel of [`softmax`](super::softmax).
@@ -48,14 +48,14 @@ pub fn softmax_rows<T: Element>(x: In<T>, y: Out<T>, config: RowConfig) {
 #[device]
 fn softmax_from<T: Element, C: Real>(row: &Row<T>, least: C) {
     let zero = Val::from(C::default());
-    let mut top = Val::from(least);
+    let mut row_max = Val::from(least);
     let mut sum = zero;
     row.read(|_, values: Fragment<C>| {
-        let new_top = values.reduce_all(Val::max).max(top);
-        sum = sum * weight(top, new_top) + values.map(|x| weight(x, new_top)).reduce_all(|a, b| a + b);
-        top = new_top;
+        let new_max = values.reduce_all(Val::max).max(row_max);
+        sum = sum * weight(row_max, new_max) + values.map(|x| weight(x, new_max)).reduce_all(|a, b| a + b);
+        row_max = new_max;
     });
-    let [row_top, total] = row.join(joined_in_block(row, [top, sum]), joined);
+    let [joined_max, total] = row.join(joined_in_block(row, [row_max, sum]), joined);
     let scale = if total == zero { zero } else { total.recip() };
-    row.write(|_, values: Fragment<C>| values.map(|x| weight(x, row_top) * scale));
+    row.write(|_, values: Fragment<C>| values.map(|x| weight(x, joined_max) * scale));
 }

@@ -6,7 +6,7 @@
 use std::f32::consts::LOG2_E;
 
 use warploom::prelude::*;
-use warploom::{gather_or, random_uniform};
+use warploom::tile::{gather_or, random_uniform};
 
 /// Of a row's state: the bits of the temperature, top-k, the bits of top-p and of min-p, the seed, and the draws so far.
 pub(super) const FIELDS: usize = 6;
@@ -53,21 +53,22 @@ pub(super) fn sample_rows<T: Real, I: Integer>(
     let [best, chunks, nans] = row.fold([f32::NEG_INFINITY, 0.0, 0.0], |[best, chunks, nans], x, chunk| {
         [best.max(x), x.gt(&best).select(chunk as f32, chunks), x.is_nan().select(1.0f32, nans)]
     });
-    let top = best.max_all();
+    let row_max = best.max_all();
     let first_best =
-        best.eq(top).select(chunks.cast::<u32>() * lanes.count as u32 + best.indices(0).cast::<u32>(), u32::MAX);
+        best.eq(row_max).select(chunks.cast::<u32>() * lanes.count as u32 + best.indices(0).cast::<u32>(), u32::MAX);
     let mut token = nans.gt(0.0).select(-1i64, first_best.cast::<i64>()).min_all();
-    assert!((token >= 0) & (top > f32::NEG_INFINITY), "a row of logits has a NaN, or nothing but −∞");
+    assert!((token >= 0) & (row_max > f32::NEG_INFINITY), "a row of logits has a NaN, or nothing but −∞");
 
     if temperature > 0.0 {
-        let mut least = (top - REACH * temperature).max(f32::MIN);
+        let mut least = (row_max - REACH * temperature).max(f32::MIN);
         if (top_k > 0) & (top_k < logits.dim(1) as u64) {
             // Each lane has a logit of at least the least of their greatest.
             let start = (top_k <= lanes.count as u64).select(best.min_all().max(least), least);
-            least = row.kth_logit(top_k as f32, [start, top]);
+            least = row.kth_logit(top_k as f32, [start, row_max]);
         }
-        let likely = (top + temperature * min_p.ln()).max(least).min(top);
-        let weight = |x: Val<f32>| (x == top).select(1.0f32, ((x - top) * (LOG2_E / temperature)).exp2_approx());
+        let likely = (row_max + temperature * min_p.ln()).max(least).min(row_max);
+        let weight =
+            |x: Val<f32>| (x == row_max).select(1.0f32, ((x - row_max) * (LOG2_E / temperature)).exp2_approx());
         // The weights of the logits from `least` on that are above `bar`.
         let weights = |x: &Tile<f32>, [least, bar]: [Val<f32>; 2]| {
             x.map(|x| ((x >= least) & (x > bar)).select(weight(x), 0.0f32))

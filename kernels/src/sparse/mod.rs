@@ -1,4 +1,14 @@
 //! Sparse matrices: pruning to CSR, and products with Blocked-ELL and 2:4 operands.
+//!
+//! ```
+//! use warploom::prelude::*;
+//! use warploom_kernels::sparse::{Csr, IndexBase, prune};
+//!
+//! let device = Device::from_env()?;
+//! let csr: Csr<f32> = prune(&device, &device.upload(&[0.0f32, 2.0], (1, 2))?, 0.0, IndexBase::Zero)?;
+//! assert_eq!(device.download(csr.columns())?, [1]);
+//! # Ok::<(), warploom::Error>(())
+//! ```
 
 pub(crate) mod csr;
 pub(crate) mod ell;

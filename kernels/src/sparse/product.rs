@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use warploom::prelude::*;
 use warploom::{Constant, DType, Error, Result};
 
-use crate::parts::Corner;
+use crate::parts::TileOrigin;
 use crate::{Epilogue, Gemm};
 
 pub(super) const SHAPES: &str = "`a`, `b` and `d` must be M×K, K×N and M×N";
@@ -51,6 +51,6 @@ pub(super) fn run_best<C: Constant + Copy + Debug>(
     }
 }
 
-pub(super) fn corner(row: Val<usize>, column: Val<usize>) -> Corner {
-    Corner { batch: 0.into(), row, column }
+pub(super) fn origin(row: Val<usize>, column: Val<usize>) -> TileOrigin {
+    TileOrigin { batch: 0.into(), row, column }
 }

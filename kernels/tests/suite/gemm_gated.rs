@@ -2,7 +2,7 @@
 
 use warploom::Result;
 use warploom::prelude::*;
-use warploom_kernels::sparse::{TwoFour, two_four_gemm};
+use warploom_kernels::sparse::{BlockedEll, IndexBase, Keep, ell_gemm};
 use warploom_kernels::{Engine, Epilogue, Gemm, GemmConfig, epilogues};
 
 use super::gemm::{grouped_product, product};
@@ -75,7 +75,7 @@ fn experts_gate_with_swiglu() -> Result<()> {
 fn a_gate_that_cannot_apply_is_refused() -> Result<()> {
     let device = Device::from_env()?;
     let (x, mut half, mut whole) =
-        (device.zeros::<f16>((16, 16))?, device.zeros::<f16>((16, 8))?, device.zeros((16, 16))?);
+        (device.upload(&[f16::ONE; 256], (16, 16))?, device.zeros::<f16>((16, 8))?, device.zeros((16, 16))?);
     let gated = Epilogue::default().gated(lopsided);
     let refusal = |epilogue: Epilogue<f16>, d: &mut DeviceTensor<f16>| {
         Gemm::new(&x, &x, d).epilogue(epilogue).launch(&device).unwrap_err().to_string()
@@ -84,7 +84,8 @@ fn a_gate_that_cannot_apply_is_refused() -> Result<()> {
     assert!(refusal(gated.gated(lopsided), &mut half).contains("twice"));
     assert!(refusal(gated.accumulate(1.0), &mut half).contains("cannot `accumulate`"));
     assert!(refusal(gated.function(epilogues::silu, []), &mut half).contains("after the functions"));
-    let sparse = two_four_gemm(&device, &TwoFour::prune(&device, &x)?, &x, &mut whole, gated);
+    let ell = BlockedEll::<f16>::from_dense(&device, &x, 8, Keep::NonZero, IndexBase::Zero)?;
+    let sparse = ell_gemm(&device, ell.view(), &x, &mut whole, gated);
     assert!(sparse.unwrap_err().to_string().contains("only `Gemm` and `QuantizedGemm`"));
     Ok(())
 }

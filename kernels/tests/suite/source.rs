@@ -20,3 +20,23 @@ fn gemm_snapshot() {
             .unwrap()
     );
 }
+
+#[test]
+fn the_generated_gemm_names_its_values_and_says_what_it_does() {
+    let (a, mut d) = (Buffer::<bf16>::stand_in((256, 256)).unwrap(), Buffer::<bf16>::stand_in((256, 256)).unwrap());
+    let source = hopper_gemm(&a, &a.transposed(), &mut d, FusionArgs::default(), GemmConfig::default())
+        .source(Arch::Sm90)
+        .unwrap();
+    let names = Vec::from_iter(source.lines().filter_map(|line| line.trim().strip_prefix("const ")?.split(' ').nth(1)));
+    let numbered = names.iter().filter(|name| name.strip_prefix('t').is_some_and(|rest| rest.parse::<u32>().is_ok()));
+    assert!(names.len() > 50 && 5 * numbered.count() < names.len(), "{names:?}");
+    for text in [
+        "// Loader: prefetch a, b; load a, b.",
+        "// For each step: multiply.",
+        "// Store d.",
+        "128-byte swizzle",
+        "u32 read_stage",
+    ] {
+        assert!(source.contains(text), "{text} is not in {source}");
+    }
+}

@@ -1,8 +1,8 @@
-//! Spreads in which neighbouring threads take neighbouring vectors, so that memory moves in whole lines.
+//! TV layouts in which neighbouring threads take neighbouring vectors, so that memory moves in whole lines.
 
 use warploom_codegen::lang::untyped::AnyTensor;
 
-use super::spread::{Spread, Step};
+use super::tv_layout::{Step, TvLayout};
 use crate::group::WARP;
 
 /// The mode along which memory is contiguous, and how many elements of it one instruction moves.
@@ -39,10 +39,11 @@ impl Grain {
     }
 }
 
-impl Spread {
+impl TvLayout {
     /// With no padding, unless that would leave a thread over a quarter more values.
     pub(crate) fn coalesced(shape: &[usize], thread_count: usize, grain: Grain) -> Self {
-        let (exact, padded) = (Spread::exact(shape, thread_count, grain), Spread::by_warps(shape, thread_count, grain));
+        let (exact, padded) =
+            (TvLayout::exact(shape, thread_count, grain), TvLayout::by_warps(shape, thread_count, grain));
         if 4 * exact.value_count() <= 5 * padded.value_count() { exact } else { padded }
     }
 
@@ -58,7 +59,7 @@ impl Spread {
             thread_count /= across;
         }
         threads.push(Step::repeating(thread_count));
-        Spread::new(shape.to_vec(), threads, values)
+        TvLayout::new(shape.to_vec(), threads, values)
     }
 
     /// A warp's lanes run along the contiguous mode, and the warps take different lines while there are enough, so that
@@ -85,7 +86,7 @@ impl Spread {
         }
         let rest =
             grain.units(shape.len()).map(|(mode, _)| Step::new(shape[mode].div_ceil(reach[mode]), mode, reach[mode]));
-        Spread::new(shape.to_vec(), threads, [Step::new(grain.vector, grain.mode, 1)].into_iter().chain(rest))
+        TvLayout::new(shape.to_vec(), threads, [Step::new(grain.vector, grain.mode, 1)].into_iter().chain(rest))
     }
 
     /// Whether each bit of a coordinate along `mode` is one bit of the thread's number or of the value's.
@@ -95,16 +96,16 @@ impl Spread {
         steps.all(|step| step.extent.is_power_of_two() && (!step.is_along(mode) || step.by.is_power_of_two()))
     }
 
-    /// A spread like this one for which [`Spread::is_binary_along`] holds.
+    /// A TV layout like this one for which [`TvLayout::is_binary_along`] holds.
     pub(crate) fn binary_along(&self, mode: usize) -> Self {
         if self.is_binary_along(mode) {
             return self.clone();
         }
-        let (thread_count, mut shape) = (super::spread::count_of(&self.threads), self.shape.clone());
+        let (thread_count, mut shape) = (super::tv_layout::count_of(&self.threads), self.shape.clone());
         shape[mode] = shape[mode].next_power_of_two();
         let used = 1 << thread_count.trailing_zeros();
-        let Spread { threads, values, .. } = Spread::by_warps(&shape, used, Grain { mode, vector: 1 });
-        Spread::new(self.shape.clone(), threads.into_iter().chain([Step::repeating(thread_count / used)]), values)
+        let TvLayout { threads, values, .. } = TvLayout::by_warps(&shape, used, Grain { mode, vector: 1 });
+        TvLayout::new(self.shape.clone(), threads.into_iter().chain([Step::repeating(thread_count / used)]), values)
     }
 
     /// How many elements of such memory a thread moves at once.

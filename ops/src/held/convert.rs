@@ -1,4 +1,4 @@
-//! Giving a tile another spread: within each thread if it has the elements, and otherwise through shared memory.
+//! Giving a tile another TV layout: within each thread if it has the elements, and otherwise through shared memory.
 
 use rustc_hash::FxHashMap;
 use warploom_codegen::ir::Shuffle;
@@ -7,7 +7,7 @@ use warploom_codegen::lang::untyped::{from_byte, to_byte};
 use warploom_codegen::trace::{self, Node, or_fail};
 use warploom_layout::{DType, Layout};
 
-use super::spread::{Spread, split_steps};
+use super::tv_layout::{TvLayout, split_steps};
 use super::{Grain, Held, Write};
 use crate::group::WARP;
 
@@ -31,7 +31,7 @@ pub(crate) fn conflict_free(ty: DType, shape: &[usize], mode: usize) -> Layout {
 }
 
 /// The origin and the shape of each of the windows, of at most `elements`, that cover `wanted`.
-fn windows(source: &Spread, wanted: &Spread, elements: usize) -> Vec<(Vec<usize>, Vec<usize>)> {
+fn windows(source: &TvLayout, wanted: &TvLayout, elements: usize) -> Vec<(Vec<usize>, Vec<usize>)> {
     let (mut shape, fastest) = (wanted.shape.clone(), wanted.fastest_mode());
     while shape.iter().product::<usize>() > elements {
         let halved = |mode: usize| {
@@ -40,7 +40,7 @@ fn windows(source: &Spread, wanted: &Spread, elements: usize) -> Vec<(Vec<usize>
             halved
         };
         let cost = |&mode: &usize| {
-            let is_uneven = |spread: &Spread| spread.extents_in_part(&halved(mode)).is_none();
+            let is_uneven = |tv_layout: &TvLayout| tv_layout.extents_in_part(&halved(mode)).is_none();
             (usize::from(is_uneven(source)) + usize::from(is_uneven(wanted)), mode == fastest)
         };
         shape = (0..shape.len()).filter(|&mode| shape[mode] > 1).min_by_key(cost).map_or(shape.clone(), halved);
@@ -55,26 +55,26 @@ fn windows(source: &Spread, wanted: &Spread, elements: usize) -> Vec<(Vec<usize>
 }
 
 impl Held {
-    /// The tile, broadcast and moved to have the spread `wanted`.
+    /// The tile, broadcast and moved to have the TV layout `wanted`.
     #[track_caller]
-    pub(crate) fn arranged(&self, wanted: &Spread) -> Held {
-        if self.spread == *wanted {
+    pub(crate) fn arranged(&self, wanted: &TvLayout) -> Held {
+        if self.tv_layout == *wanted {
             return self.aliased();
         }
         Held::of_nodes(&self.group, wanted.clone(), &self.nodes_as(wanted))
     }
 
-    /// The values that this thread has of the tile under the spread `wanted`.
+    /// The values that this thread has of the tile under the TV layout `wanted`.
     #[track_caller]
-    pub(crate) fn nodes_as(&self, wanted: &Spread) -> Vec<Node> {
-        if self.spread == *wanted {
+    pub(crate) fn nodes_as(&self, wanted: &TvLayout) -> Vec<Node> {
+        if self.tv_layout == *wanted {
             return self.values.nodes();
         }
-        if !self.spread.has_values_of(wanted) {
+        if !self.tv_layout.has_values_of(wanted) {
             let origin = vec![0; self.shape().len()];
             return self.through_shared(&wanted.broadcast_from(self.shape()), &origin).nodes_as(wanted);
         }
-        let mine: FxHashMap<_, _> = self.spread.value_positions().into_iter().zip(self.values.nodes()).collect();
+        let mine: FxHashMap<_, _> = self.tv_layout.value_positions().into_iter().zip(self.values.nodes()).collect();
         let find = |mut position: Vec<usize>| {
             (0..position.len()).filter(|&mode| self.shape()[mode] == 1).for_each(|mode| position[mode] = 0);
             mine.get(&position).copied().unwrap_or_else(|| trace::constant(self.ty(), 0))
@@ -82,15 +82,15 @@ impl Held {
         wanted.value_positions().into_iter().map(find).collect()
     }
 
-    /// The tile that `make` gives for the spread `wanted`. Where neighbouring lanes would all make the same elements, each
+    /// The tile that `make` gives for the TV layout `wanted`. Where neighbouring lanes would all make the same elements, each
     /// makes a share, and they pass those round.
-    pub(crate) fn made_by_lanes(wanted: &Spread, make: impl FnOnce(&Spread) -> Held) -> Held {
+    pub(crate) fn made_by_lanes(wanted: &TvLayout, make: impl FnOnce(&TvLayout) -> Held) -> Held {
         let repeats = wanted.threads.first().filter(|step| step.by == 0).map_or(1, |step| step.extent);
         let sharers =
             1 << [repeats, wanted.value_count(), WARP].map(usize::trailing_zeros).into_iter().fold(u32::MAX, u32::min);
         let splits = split_steps(&wanted.values, sharers).zip(split_steps(&wanted.threads, sharers));
         let Some(((dealt, kept), (_, others))) = splits.filter(|_| sharers > 1) else { return make(wanted) };
-        let shares = make(&Spread::new(wanted.shape.clone(), dealt.into_iter().chain(others), kept));
+        let shares = make(&TvLayout::new(wanted.shape.clone(), dealt.into_iter().chain(others), kept));
         let first_lane = (shares.group.lane() / sharers * sharers).cast::<u32>();
         let from_each =
             |node| (0..sharers as u32).map(move |lane| instr::shuffle_node(Shuffle::Index, node, first_lane + lane));
@@ -104,14 +104,14 @@ impl Held {
     /// The window of `shape` at `origin`, in the same registers if the threads share it evenly.
     pub(crate) fn window(&self, origin: &[usize], shape: &[usize]) -> Held {
         self.even_window(origin, shape).unwrap_or_else(|| {
-            let grain = Grain { mode: self.spread.fastest_mode(), vector: 1 };
-            self.through_shared(&Spread::by_warps(shape, self.group.size(), grain), origin)
+            let grain = Grain { mode: self.tv_layout.fastest_mode(), vector: 1 };
+            self.through_shared(&TvLayout::by_warps(shape, self.group.size(), grain), origin)
         })
     }
 
     /// The elements of the window of `shape` at `origin`, leftmost mode fastest, in every thread.
     pub(crate) fn elements(&self, origin: &[usize], shape: &[usize]) -> Vec<Node> {
-        let everywhere = Spread::replicated(shape, self.group.size());
+        let everywhere = TvLayout::replicated(shape, self.group.size());
         if shape == self.shape() {
             self.nodes_as(&everywhere)
         } else {
@@ -119,16 +119,16 @@ impl Held {
         }
     }
 
-    /// The window at `origin` that has the shape of `wanted`, with that spread.
+    /// The window at `origin` that has the shape of `wanted`, with that TV layout.
     #[track_caller]
-    pub(crate) fn through_shared(&self, wanted: &Spread, origin: &[usize]) -> Held {
+    pub(crate) fn through_shared(&self, wanted: &TvLayout, origin: &[usize]) -> Held {
         let (group, ty) = (&self.group, self.ty());
         if ty.bits() < 8 || ty == DType::Bool {
             return self.map_nodes(to_byte).through_shared(wanted, origin).map_nodes(|byte| from_byte(ty, byte));
         }
         let _call = group.enter();
         let mut values = vec![trace::constant(ty, 0); wanted.value_count()];
-        for (start, shape) in windows(&self.spread, wanted, window_bytes() * 8 / ty.bits() as usize) {
+        for (start, shape) in windows(&self.tv_layout, wanted, window_bytes() * 8 / ty.bits() as usize) {
             group.with_temporary(ty, conflict_free(ty, &shape, wanted.fastest_mode()).into(), |buffer| {
                 let from: Vec<_> = origin.iter().zip(&start).map(|(origin, start)| origin + start).collect();
                 self.write_window(&buffer.untyped(), &from, Write::Overwrite);

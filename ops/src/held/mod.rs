@@ -9,13 +9,13 @@ mod pairs;
 mod product;
 mod reduce;
 mod scan;
-mod spread;
+mod tv_layout;
 
 pub(crate) use coalesce::Grain;
 pub(crate) use convert::{conflict_free, window_bytes};
 pub(crate) use memory::{Indices, Write, checked};
-pub(crate) use product::{K_BITS, Multiplier, Product, Source, tmem_spread, wgmma_columns, widest_wgmma};
-pub(crate) use spread::{Spread, Step, count_of, split_steps};
+pub(crate) use product::{K_BITS, Multiplier, Product, Source, tmem_tv_layout, wgmma_columns, widest_wgmma};
+pub(crate) use tv_layout::{Step, TvLayout, count_of, split_steps};
 use warploom_codegen::ir::Scalar;
 use warploom_codegen::lang::untyped::Untyped;
 use warploom_codegen::lang::{Fragment, Val};
@@ -31,8 +31,8 @@ pub(crate) type Combine<'a> = &'a mut dyn FnMut(&[Node]) -> Vec<Node>;
 #[derive(Clone)]
 pub(crate) struct Held {
     pub(crate) group: Group,
-    pub(crate) spread: Spread,
-    /// One mode, in the order of the spread's values.
+    pub(crate) tv_layout: TvLayout,
+    /// One mode, in the order of the TV layout's values.
     pub(crate) values: Fragment<Untyped>,
 }
 
@@ -69,7 +69,7 @@ pub(crate) fn guarded(condition: Val<bool>, code: impl FnOnce() -> Vec<Node>) ->
     registers.iter().map(|registers| registers.read(0)).collect()
 }
 
-impl Spread {
+impl TvLayout {
     /// Each step of the threads, and how far along it this thread is.
     fn thread_digits(&self, group: &Group) -> impl Iterator<Item = (Step, Val<usize>)> {
         self.threads.iter().scan(group.thread(), |rest, &step| {
@@ -107,22 +107,22 @@ impl Spread {
 
 impl Held {
     /// The tile whose registers are `values`.
-    pub(crate) fn new<T>(group: &Group, spread: Spread, values: &Fragment<T>) -> Self {
+    pub(crate) fn new<T>(group: &Group, tv_layout: TvLayout, values: &Fragment<T>) -> Self {
         let values = if values.rank() == 1 { values.retyped() } else { values.reshape(values.size()).retyped() };
-        Held { group: group.clone(), spread, values }
+        Held { group: group.clone(), tv_layout, values }
     }
 
-    pub(crate) fn of_nodes(group: &Group, spread: Spread, values: &[Node]) -> Self {
-        Held { group: group.clone(), spread, values: Fragment::of_nodes(values[0].ty(), values) }
+    pub(crate) fn of_nodes(group: &Group, tv_layout: TvLayout, values: &[Node]) -> Self {
+        Held { group: group.clone(), tv_layout, values: Fragment::of_nodes(values[0].ty(), values) }
     }
 
-    pub(crate) fn unwritten(group: &Group, spread: Spread, ty: DType) -> Self {
-        Held { group: group.clone(), values: Fragment::unwritten(ty, spread.value_count()), spread }
+    pub(crate) fn unwritten(group: &Group, tv_layout: TvLayout, ty: DType) -> Self {
+        Held { group: group.clone(), values: Fragment::unwritten(ty, tv_layout.value_count()), tv_layout }
     }
 
-    pub(crate) fn filled(group: &Group, spread: Spread, value: Node) -> Self {
-        let values = vec![value; spread.value_count()];
-        Held::of_nodes(group, spread, &values)
+    pub(crate) fn filled(group: &Group, tv_layout: TvLayout, value: Node) -> Self {
+        let values = vec![value; tv_layout.value_count()];
+        Held::of_nodes(group, tv_layout, &values)
     }
 
     pub(crate) fn ty(&self) -> DType {
@@ -130,26 +130,26 @@ impl Held {
     }
 
     pub(crate) fn shape(&self) -> &[usize] {
-        &self.spread.shape
+        &self.tv_layout.shape
     }
 
-    /// The same registers, as a tile of `spread`.
-    pub(crate) fn aliased_as(&self, spread: Spread) -> Self {
-        Held::new(&self.group, spread, &self.values)
+    /// The same registers, as a tile of `tv_layout`.
+    pub(crate) fn aliased_as(&self, tv_layout: TvLayout) -> Self {
+        Held::new(&self.group, tv_layout, &self.values)
     }
 
     pub(crate) fn aliased(&self) -> Self {
-        self.aliased_as(self.spread.clone())
+        self.aliased_as(self.tv_layout.clone())
     }
 
     /// The same registers, as a tile that takes in the padding.
     pub(crate) fn with_padding(&self) -> Self {
-        self.aliased_as(self.spread.with_shape(&self.spread.padded_shape()))
+        self.aliased_as(self.tv_layout.with_shape(&self.tv_layout.padded_shape()))
     }
 
     /// The tile whose mode `i` is this one's mode `order[i]`, or a new one of extent 1.
     pub(crate) fn reindexed(&self, order: &[Option<usize>]) -> Self {
-        let kept = self.spread.without_padding_outside(order);
+        let kept = self.tv_layout.without_padding_outside(order);
         self.arranged(&kept).aliased_as(kept.reindexed(order))
     }
 
@@ -159,36 +159,36 @@ impl Held {
 
     /// Overwrites every element with that of `other`.
     pub(crate) fn assign(&self, other: &Held) {
-        self.values.store_nodes(&other.arranged(&self.spread).values.nodes());
+        self.values.store_nodes(&other.arranged(&self.tv_layout).values.nodes());
     }
 
-    /// New tiles of `spread`, with `f` of the elements of `inputs`, which broadcast to it.
-    pub(crate) fn map(group: &Group, spread: &Spread, inputs: &[&Held], visit: Visit, f: Combine) -> Vec<Held> {
-        let columns: Vec<_> = inputs.iter().map(|input| input.nodes_as(spread)).collect();
-        let is_padded = spread.is_padded();
-        let coordinates = if visit.is_indexed || is_padded { spread.coordinates(group) } else { Vec::new() };
+    /// New tiles of `tv_layout`, with `f` of the elements of `inputs`, which broadcast to it.
+    pub(crate) fn map(group: &Group, tv_layout: &TvLayout, inputs: &[&Held], visit: Visit, f: Combine) -> Vec<Held> {
+        let columns: Vec<_> = inputs.iter().map(|input| input.nodes_as(tv_layout)).collect();
+        let is_padded = tv_layout.is_padded();
+        let coordinates = if visit.is_indexed || is_padded { tv_layout.coordinates(group) } else { Vec::new() };
         let visit_each = |is_visitor: Val<bool>, f: Combine| {
             let visit_one = |number: usize| {
                 let coordinate = coordinates.get(number).map_or(&[][..], Vec::as_slice);
                 let indices = coordinate.iter().filter(|_| visit.is_indexed).map(|index| index.node());
                 let arguments: Vec<_> = columns.iter().map(|column| column[number]).chain(indices).collect();
-                guarded(is_visitor & spread.exists(coordinate), || f(&arguments))
+                guarded(is_visitor & tv_layout.exists(coordinate), || f(&arguments))
             };
-            (0..spread.value_count()).flat_map(visit_one).collect()
+            (0..tv_layout.value_count()).flat_map(visit_one).collect()
         };
-        let is_visitor = if visit.is_once { spread.is_first_holder(group) } else { true.into() };
+        let is_visitor = if visit.is_once { tv_layout.is_first_holder(group) } else { true.into() };
         let all = guarded(is_visitor, || visit_each(true.into(), f));
-        let count = all.len() / spread.value_count();
+        let count = all.len() / tv_layout.value_count();
         let result = |number: usize| {
             let tile = Held::of_nodes(
                 group,
-                spread.clone(),
+                tv_layout.clone(),
                 &all[number..].iter().step_by(count).copied().collect::<Vec<_>>(),
             );
             if is_visitor.as_constant().is_some() {
                 tile
             } else {
-                tile.through_shared(spread, &vec![0; spread.shape.len()])
+                tile.through_shared(tv_layout, &vec![0; tv_layout.shape.len()])
             }
         };
         (0..count).map(result).collect()
@@ -196,7 +196,7 @@ impl Held {
 
     /// A new tile with `f`, which has no effect, of each value.
     pub(crate) fn map_nodes(&self, f: impl FnMut(Node) -> Node) -> Held {
-        Held::of_nodes(&self.group, self.spread.clone(), &self.values.nodes().into_iter().map(f).collect::<Vec<_>>())
+        Held::of_nodes(&self.group, self.tv_layout.clone(), &self.values.nodes().into_iter().map(f).collect::<Vec<_>>())
     }
 
     pub(crate) fn cast(&self, ty: DType) -> Held {
@@ -205,21 +205,21 @@ impl Held {
 
     /// The tile with `value` for its padding along `mode`.
     pub(crate) fn padded_with(&self, mode: usize, value: Node) -> Held {
-        let mut coordinates = self.spread.coordinates(&self.group).into_iter();
+        let mut coordinates = self.tv_layout.coordinates(&self.group).into_iter();
         self.map_nodes(|own| coordinates.next().map_or(own, |at| select(at[mode].lt(self.shape()[mode]), own, value)))
     }
 
     /// The registers of the window of `shape` at `origin`, if the threads share it evenly.
     pub(crate) fn even_window(&self, origin: &[usize], shape: &[usize]) -> Option<Held> {
-        let spread = self.spread.window(origin, shape)?;
-        if spread.values == self.spread.values {
-            return Some(self.aliased_as(spread));
+        let tv_layout = self.tv_layout.window(origin, shape)?;
+        if tv_layout.values == self.tv_layout.values {
+            return Some(self.aliased_as(tv_layout));
         }
-        let extents = self.spread.extents_in_part(shape)?;
+        let extents = self.tv_layout.extents_in_part(shape)?;
         let index = |(step, &n): (&Step, &usize)| origin[step.mode] / (step.by * n).max(1) % (step.extent / n);
-        let coord: Vec<_> = self.spread.values.iter().zip(&extents).map(index).collect();
-        let by_step = self.values.reshape(self.spread.values.iter().map(|step| step.extent).collect::<Vec<_>>());
-        Some(Held::new(&self.group, spread, &by_step.tile(extents, coord)))
+        let coord: Vec<_> = self.tv_layout.values.iter().zip(&extents).map(index).collect();
+        let by_step = self.values.reshape(self.tv_layout.values.iter().map(|step| step.extent).collect::<Vec<_>>());
+        Some(Held::new(&self.group, tv_layout, &by_step.tile(extents, coord)))
     }
 
     /// The part at `coord` of those of `shape`, which the threads share evenly.

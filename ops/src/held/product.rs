@@ -10,7 +10,7 @@ use warploom_codegen::trace::{self, or_fail};
 use warploom_layout::{DType, Layout, Major, MmaAtom, Operand, TiledMma};
 
 use super::convert::{conflict_free, window_bytes};
-use super::{Grain, Held, Spread, Step};
+use super::{Grain, Held, Step, TvLayout};
 use crate::group::{WARP, WARPGROUP};
 use crate::operand::swizzled_layout;
 use crate::{Group, RegisterBudget};
@@ -76,12 +76,12 @@ impl Source {
         }
     }
 
-    pub(crate) fn to_held(&self, group: &Group, spread: &Spread) -> Held {
+    pub(crate) fn to_held(&self, group: &Group, tv_layout: &TvLayout) -> Held {
         match self {
             Source::Shared(tensor) => {
-                Held::read(group, &spread.broadcast_from(&tensor.extents()), tensor).arranged(spread)
+                Held::read(group, &tv_layout.broadcast_from(&tensor.extents()), tensor).arranged(tv_layout)
             }
-            Source::Held(tile) => tile.arranged(spread),
+            Source::Held(tile) => tile.arranged(tv_layout),
         }
     }
 
@@ -92,9 +92,9 @@ impl Source {
             Source::Held(tile) => tile,
         };
         let (ty, shape) = (tile.ty(), tile.shape());
-        let major = if ty.bits() == 16 && tile.spread.fastest_mode() == 0 { Major::Mn } else { Major::K };
+        let major = if ty.bits() == 16 && tile.tv_layout.fastest_mode() == 0 { Major::Mn } else { Major::K };
         let layout = if is_for_tensor_cores { swizzled_layout(ty, major, shape) } else { None };
-        let layout = layout.unwrap_or_else(|| conflict_free(ty, shape, tile.spread.fastest_mode()).into());
+        let layout = layout.unwrap_or_else(|| conflict_free(ty, shape, tile.tv_layout.fastest_mode()).into());
         tile.group.with_temporary(ty, layout, |buffer| {
             tile.store(buffer);
             if is_for_tensor_cores {
@@ -146,14 +146,14 @@ impl Product {
     }
 
     #[track_caller]
-    pub(crate) fn spread(&self, operand: Operand) -> Spread {
+    pub(crate) fn tv_layout(&self, operand: Operand) -> TvLayout {
         let shape = operand.modes().map(|mode| self.shape[mode]);
         let threads = self.warps[0] * self.warps[1] * WARP;
         let atom = match (self.multiplier, operand) {
-            (Multiplier::Fma, Operand::C) => return fma_spread(shape, threads, self.is_k_major),
-            (Multiplier::TensorMemory, Operand::C) => return tmem_spread(shape, threads),
+            (Multiplier::Fma, Operand::C) => return fma_tv_layout(shape, threads, self.is_k_major),
+            (Multiplier::TensorMemory, Operand::C) => return tmem_tv_layout(shape, threads),
             (Multiplier::Fma | Multiplier::TensorMemory, _) => {
-                return Spread::by_warps(&shape, threads, Grain::last_mode(&shape));
+                return TvLayout::by_warps(&shape, threads, Grain::last_mode(&shape));
             }
             // The threads are those of `mma.sync`; this puts each wgmma's registers side by side.
             (Multiplier::Wgmma, Operand::C) => MmaAtom::wgmma(self.columns(), DType::TF32),
@@ -163,13 +163,13 @@ impl Product {
             (or_fail(atom), operand.modes().map(|mode| self.shape[mode].next_multiple_of(self.unit()[mode])));
         let grid = Layout::col_major((self.warps[0] * WARP / atom.threads(), self.warps[1], 1));
         let layout = TiledMma::new(atom, &grid).and_then(|mma| mma.thread_values(operand, &Layout::col_major(padded)));
-        Spread::of_layout(&padded, &or_fail(layout)).with_shape(&shape)
+        TvLayout::of_layout(&padded, &or_fail(layout)).with_shape(&shape)
     }
 
     /// The operand in registers, with zeros past the end of K, as a tile that takes in its padding.
     #[track_caller]
     fn in_registers(&self, group: &Group, operand: Operand, source: &Source) -> Held {
-        let tile = source.to_held(group, &self.spread(operand));
+        let tile = source.to_held(group, &self.tv_layout(operand));
         match source {
             Source::Held(_) if !self.shape[2].is_multiple_of(self.depth()) => {
                 tile.padded_with(1, trace::constant(tile.ty(), 0))
@@ -194,8 +194,9 @@ impl Product {
 
     /// Operands for one step along K of `mma.sync`, which add nothing.
     pub(crate) fn idle_step(&self, group: &Group, types: [DType; 2]) -> [Held; 2] {
-        let zeros =
-            |operand, ty| Held::filled(group, self.one_step().spread(operand), trace::constant(ty, 0)).with_padding();
+        let zeros = |operand, ty| {
+            Held::filled(group, self.one_step().tv_layout(operand), trace::constant(ty, 0)).with_padding()
+        };
         [zeros(Operand::A, types[0]), zeros(Operand::B, types[1])]
     }
 
@@ -250,13 +251,13 @@ impl Product {
     #[track_caller]
     pub(crate) fn start(&self, accumulator: &Held, a: &Source, b: &Shared<Untyped>, accumulate: Val<bool>) {
         let (group, columns, depth) = (&accumulator.group, self.columns(), self.depth());
-        let sums = self.parts(accumulator, columns);
+        let acc = self.parts(accumulator, columns);
         let in_registers = matches!(a, Source::Held(_)).then(|| self.in_registers(group, Operand::A, a));
         let (down, warpgroup) = (self.warps[0] * WARP / WARPGROUP, group.warpgroup().index());
         let (row, column) = (warpgroup % down, warpgroup / down);
         instr::wgmma_fence();
         for step in 0..self.shape[2] / depth {
-            for ([i, j], sum) in &sums {
+            for ([i, j], sum) in &acc {
                 let (b, accumulate) =
                     (b.tile((columns, depth), (column + j * self.warps[1], step)), accumulate | (step > 0));
                 if let Some(a) = &in_registers {
@@ -296,34 +297,34 @@ impl Product {
         b: &Shared<Untyped>,
         between: &dyn Fn(usize, usize),
     ) {
-        let (Held { group, spread, .. }, k) = (accumulator, self.shape[2]);
+        let (Held { group, tv_layout, .. }, k) = (accumulator, self.shape[2]);
         let depth = FMA_VECTOR.min(1 << k.trailing_zeros());
         let add_step = |step: Val<usize>| {
             // A's slab is spread like the sums' rows and B's like their columns, with K for the other mode.
             let [a, b] = [(a.clone(), 1), (b.transposed(), 0)].map(|(tensor, along)| {
-                let Spread { mut shape, threads, values } = spread.collapsed(along);
+                let TvLayout { mut shape, threads, values } = tv_layout.collapsed(along);
                 shape[along] = depth;
                 let coord: Vec<_> = (0..2).map(|mode| if mode == along { step } else { Val::from(0usize) }).collect();
                 let slab = tensor.tile(shape.clone(), coord);
                 let slab = Held::read(
                     group,
-                    &Spread::new(shape, threads, values.into_iter().chain([Step::new(depth, along, 1)])),
+                    &TvLayout::new(shape, threads, values.into_iter().chain([Step::new(depth, along, 1)])),
                     &slab,
                 );
                 let lines = slab.values.nodes();
-                let line = |line: &[_]| Held::of_nodes(group, spread.collapsed(along), line).nodes_as(spread);
+                let line = |line: &[_]| Held::of_nodes(group, tv_layout.collapsed(along), line).nodes_as(tv_layout);
                 lines.chunks(lines.len() / depth).map(line).collect::<Vec<_>>()
             });
-            let mut sums = accumulator.values.nodes();
+            let mut acc = accumulator.values.nodes();
             for (a, b) in a.iter().zip(&b) {
-                for (number, sum) in sums.iter_mut().enumerate() {
+                for (number, sum) in acc.iter_mut().enumerate() {
                     *sum = trace::pure(Scalar::MulAdd, DType::F32, &[a[number], b[number], *sum]);
                 }
             }
-            accumulator.values.store_nodes(&sums);
+            accumulator.values.store_nodes(&acc);
         };
         let steps = k / depth;
-        if k * spread.value_count() > FMA_UNROLLED {
+        if k * tv_layout.value_count() > FMA_UNROLLED {
             between(0, 1);
             return trace::count(trace::label(), [0, steps, 1].map(|bound| Val::from(bound).node()), |step| {
                 add_step(Val::from_node(step))
@@ -338,7 +339,7 @@ impl Product {
 
 /// Each thread has a block of sums about as tall as it is wide, so that it uses each value that it loads many times. It
 /// loads vectors along K where it can, and otherwise across. Either way, the lanes that load together hit different banks.
-fn fma_spread(shape @ [m, n]: [usize; 2], threads: usize, is_k_major: [bool; 2]) -> Spread {
+fn fma_tv_layout(shape @ [m, n]: [usize; 2], threads: usize, is_k_major: [bool; 2]) -> TvLayout {
     let cost = |&down: &usize| {
         let (rows, columns) = (m.div_ceil(down), n.div_ceil(threads / down));
         (rows * columns, rows + columns)
@@ -350,14 +351,14 @@ fn fma_spread(shape @ [m, n]: [usize; 2], threads: usize, is_k_major: [bool; 2])
         [(lanes, run), (sharers / lanes, run * lanes), (run, 1), (own / run, run * sharers)]
             .map(|(extent, by)| Step::new(extent, mode, by))
     });
-    Spread::new(vec![m, n], [columns[0], rows[0], columns[1], rows[1]], [columns[2], columns[3], rows[2], rows[3]])
+    TvLayout::new(vec![m, n], [columns[0], rows[0], columns[1], rows[1]], [columns[2], columns[3], rows[2], rows[3]])
 }
 
 /// As warpgroups load sums from tensor memory, side by side: each warp has 32 lanes of it, and takes 16 at once.
-pub(crate) fn tmem_spread([lanes, columns]: [usize; 2], threads: usize) -> Spread {
+pub(crate) fn tmem_tv_layout([lanes, columns]: [usize; 2], threads: usize) -> TvLayout {
     let (down, own) = (lanes / WARP, columns / (threads / lanes));
     let warp = Product::synchronous([WARP_ROWS, own, 1], DType::TF32, 1);
-    let Spread { threads: lanes_of_warp, values, .. } = warp.spread(Operand::C);
+    let TvLayout { threads: lanes_of_warp, values, .. } = warp.tv_layout(Operand::C);
     let threads = lanes_of_warp.into_iter().chain([Step::new(down, 0, WARP), Step::new(threads / lanes, 1, own)]);
-    Spread::new(vec![lanes, columns], threads, values.into_iter().chain([Step::new(WARP / WARP_ROWS, 0, WARP_ROWS)]))
+    TvLayout::new(vec![lanes, columns], threads, values.into_iter().chain([Step::new(WARP / WARP_ROWS, 0, WARP_ROWS)]))
 }

@@ -1,12 +1,12 @@
 //! Reducing tiles along a mode: in each thread, then across the warp, then through shared memory.
 //!
-//! Several tiles of one spread reduce together, as a tile of tuples. `combine` gets one tuple and then the other.
+//! Several tiles of one TV layout reduce together, as a tile of tuples. `combine` gets one tuple and then the other.
 
 use warploom_codegen::ir::Shuffle;
 use warploom_codegen::lang::{Val, instr};
 use warploom_codegen::trace::Node;
 
-use super::spread::{Spread, Step, split_steps};
+use super::tv_layout::{Step, TvLayout, split_steps};
 use super::{Combine, Held, guarded, select};
 use crate::group::WARP;
 
@@ -33,8 +33,8 @@ impl Partial {
     }
 }
 
-/// The spread with one element along `mode` for each of `threads` there that holds more than padding.
-fn renumbered(old: &Spread, threads: Vec<Step>, mode: usize) -> Spread {
+/// The TV layout with one element along `mode` for each of `threads` there that holds more than padding.
+fn renumbered(old: &TvLayout, threads: Vec<Step>, mode: usize) -> TvLayout {
     let (mut firsts, mut shape) = (vec![0], old.shape.clone());
     let renumber = |step: Step| {
         if !step.is_along(mode) {
@@ -46,46 +46,49 @@ fn renumbered(old: &Spread, threads: Vec<Step>, mode: usize) -> Spread {
     };
     let threads: Vec<_> = threads.into_iter().map(renumber).collect();
     shape[mode] = firsts.iter().filter(|&&first| first < old.shape[mode]).count();
-    Spread::new(shape, threads, old.values.iter().copied().filter(|step| !step.is_along(mode)))
+    TvLayout::new(shape, threads, old.values.iter().copied().filter(|step| !step.is_along(mode)))
 }
 
 /// This thread's tuples, each with whether its line is no padding.
 fn partials(tiles: &[Held], mode: usize) -> Vec<(Partial, Val<bool>)> {
-    let Held { group, spread, .. } = &tiles[0];
-    let columns: Vec<_> = tiles.iter().map(|tile| tile.nodes_as(spread)).collect();
+    let Held { group, tv_layout, .. } = &tiles[0];
+    let columns: Vec<_> = tiles.iter().map(|tile| tile.nodes_as(tv_layout)).collect();
     let partial = |(number, mut coordinate): (usize, Vec<Val<usize>>)| {
-        let exists = std::mem::replace(&mut coordinate[mode], 0.into()).lt(spread.shape[mode]);
-        (Partial { tuple: columns.iter().map(|column| column[number]).collect(), exists }, spread.exists(&coordinate))
+        let exists = std::mem::replace(&mut coordinate[mode], 0.into()).lt(tv_layout.shape[mode]);
+        (
+            Partial { tuple: columns.iter().map(|column| column[number]).collect(), exists },
+            tv_layout.exists(&coordinate),
+        )
     };
-    spread.coordinates(group).into_iter().enumerate().map(partial).collect()
+    tv_layout.coordinates(group).into_iter().enumerate().map(partial).collect()
 }
 
 /// One tile for each place in the tuples.
-pub(super) fn tiles_of(model: &Held, spread: &Spread, tuples: &[Vec<Node>]) -> Vec<Held> {
+pub(super) fn tiles_of(model: &Held, tv_layout: &TvLayout, tuples: &[Vec<Node>]) -> Vec<Held> {
     let column = |n: usize| tuples.iter().map(|tuple| tuple[n]).collect::<Vec<_>>();
-    (0..tuples[0].len()).map(|n| Held::of_nodes(&model.group, spread.clone(), &column(n))).collect()
+    (0..tuples[0].len()).map(|n| Held::of_nodes(&model.group, tv_layout.clone(), &column(n))).collect()
 }
 
 impl Held {
     /// Every thread that held an element of a line gets its result.
     pub(crate) fn reduce(tiles: &[Held], mode: usize, combine: Combine) -> Vec<Held> {
         let partial = Held::reduce_in_warps(&Held::reduce_in_threads(tiles, mode, combine), mode, combine);
-        let spread = &partial[0].spread;
-        if !spread.threads.iter().any(|step| step.is_along(mode)) {
+        let tv_layout = &partial[0].tv_layout;
+        if !tv_layout.threads.iter().any(|step| step.is_along(mode)) {
             return partial;
         }
-        let values = spread.values.iter().copied().chain([Step::new(spread.shape[mode], mode, 1)]);
-        let lines = Spread::new(spread.shape.clone(), spread.collapsed(mode).threads, values);
+        let values = tv_layout.values.iter().copied().chain([Step::new(tv_layout.shape[mode], mode, 1)]);
+        let lines = TvLayout::new(tv_layout.shape.clone(), tv_layout.collapsed(mode).threads, values);
         Held::reduce_in_threads(&partial.iter().map(|tile| tile.arranged(&lines)).collect::<Vec<_>>(), mode, combine)
     }
 
     pub(crate) fn reduce_in_threads(tiles: &[Held], mode: usize, combine: Combine) -> Vec<Held> {
-        let spread = &tiles[0].spread;
-        let result = renumbered(spread, spread.threads.clone(), mode);
+        let tv_layout = &tiles[0].tv_layout;
+        let result = renumbered(tv_layout, tv_layout.threads.clone(), mode);
         let mut lines = vec![Vec::new(); result.value_count()];
         for (number, partial) in partials(tiles, mode).into_iter().enumerate() {
             let (mut rest, mut line, mut weight) = (number, 0, 1);
-            for step in &spread.values {
+            for step in &tv_layout.values {
                 if !step.is_along(mode) {
                     (line, weight) = (line + rest % step.extent * weight, weight * step.extent);
                 }
@@ -108,18 +111,18 @@ impl Held {
 
     /// For tiles of which a thread holds one element of each line.
     fn reduce_in_warps(tiles: &[Held], mode: usize, combine: Combine) -> Vec<Held> {
-        let Held { group, spread, .. } = &tiles[0];
-        let Some((lanes, warps)) = split_steps(&spread.threads, WARP) else {
+        let Held { group, tv_layout, .. } = &tiles[0];
+        let Some((lanes, warps)) = split_steps(&tv_layout.threads, WARP) else {
             return tiles.iter().map(Held::aliased).collect();
         };
         let (mut lines, mut first_lane) = (partials(tiles, mode), 1);
-        let index = spread.first_coordinate(group)[mode];
-        let is_padded = spread.padded_shape()[mode] > spread.shape[mode];
+        let index = tv_layout.first_coordinate(group)[mode];
+        let is_padded = tv_layout.padded_shape()[mode] > tv_layout.shape[mode];
         for step in &lanes {
             for bit in (0..step.extent.ilog2()).filter(|_| step.is_along(mode)) {
                 // The other lane has combined a block of this width, which exists if its first element does.
                 let width = step.by << bit;
-                let exists = ((index ^ width) / width * width).lt(spread.shape[mode]) | !is_padded;
+                let exists = ((index ^ width) / width * width).lt(tv_layout.shape[mode]) | !is_padded;
                 for (own, line_exists) in &mut lines {
                     let fetch =
                         |&node: &Node| instr::shuffle_node(Shuffle::Xor, node, Val::from((first_lane as u32) << bit));
@@ -130,7 +133,7 @@ impl Held {
             first_lane *= step.extent;
         }
         let lanes = lanes.into_iter().map(|step| if step.is_along(mode) { Step::repeating(step.extent) } else { step });
-        let result = renumbered(spread, lanes.chain(warps).collect(), mode);
+        let result = renumbered(tv_layout, lanes.chain(warps).collect(), mode);
         tiles_of(&tiles[0], &result, &lines.into_iter().map(|(partial, _)| partial.tuple).collect::<Vec<_>>())
     }
 }

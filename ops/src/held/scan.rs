@@ -9,33 +9,33 @@ use warploom_layout::{DType, Layout};
 
 use super::convert::window_bytes;
 use super::reduce::tiles_of;
-use super::{Combine, Held, Spread, guarded, select};
+use super::{Combine, Held, TvLayout, guarded, select};
 use crate::Group;
 use crate::group::WARP;
 
-/// The lines of a tile along a mode, for which the spread is binary.
+/// The lines of a tile along a mode, for which the TV layout is binary.
 struct Lines<'a> {
     group: &'a Group,
-    spread: Spread,
+    tv_layout: TvLayout,
     mode: usize,
     coordinates: Vec<Vec<Val<usize>>>,
 }
 
 impl<'a> Lines<'a> {
     fn of(tile: &'a Held, mode: usize) -> Self {
-        let spread = tile.spread.binary_along(mode);
-        Lines { group: &tile.group, coordinates: spread.coordinates(&tile.group), spread, mode }
+        let tv_layout = tile.tv_layout.binary_along(mode);
+        Lines { group: &tile.group, coordinates: tv_layout.coordinates(&tile.group), tv_layout, mode }
     }
 
     /// The powers of two below the extent.
     fn bits(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
-        (0..self.spread.shape[self.mode].next_power_of_two().ilog2()).map(|bit| 1 << bit)
+        (0..self.tv_layout.shape[self.mode].next_power_of_two().ilog2()).map(|bit| 1 << bit)
     }
 
     /// The bit of the thread's number that stands for `bit` of the coordinate, if it is not one of the value's number.
     fn thread_bit(&self, bit: usize) -> Option<usize> {
         let mut weight = 1;
-        self.spread.threads.iter().find_map(|step| {
+        self.tv_layout.threads.iter().find_map(|step| {
             weight *= step.extent;
             let holds_it = step.is_along(self.mode) && (step.by..step.by * step.extent).contains(&bit);
             holds_it.then(|| weight / step.extent * (bit / step.by))
@@ -46,13 +46,13 @@ impl<'a> Lines<'a> {
     fn have_bit(&self, bit: usize) -> Vec<Val<bool>> {
         let in_thread = self.thread_bit(bit).map(|mask| (self.group.thread() & mask).ne(0));
         let has_it = |position: Vec<usize>| in_thread.unwrap_or((position[self.mode] & bit != 0).into());
-        self.spread.value_positions().into_iter().map(has_it).collect()
+        self.tv_layout.value_positions().into_iter().map(has_it).collect()
     }
 
     /// For each of the tuples, that at the coordinate which differs in `bit`.
     fn partners(&self, tuples: &[Vec<Node>], bit: usize) -> Vec<Vec<Node>> {
         let Some(mask) = self.thread_bit(bit) else {
-            let positions = self.spread.value_positions();
+            let positions = self.tv_layout.value_positions();
             let numbers: FxHashMap<_, _> = positions.iter().cloned().zip(0..).collect();
             let partner = |mut position: Vec<usize>| {
                 position[self.mode] ^= bit;
@@ -93,7 +93,7 @@ impl<'a> Lines<'a> {
     }
 
     fn tuples(&self, tiles: &[Held]) -> Vec<Vec<Node>> {
-        let columns: Vec<_> = tiles.iter().map(|tile| tile.nodes_as(&self.spread)).collect();
+        let columns: Vec<_> = tiles.iter().map(|tile| tile.nodes_as(&self.tv_layout)).collect();
         (0..self.coordinates.len()).map(|number| columns.iter().map(|column| column[number]).collect()).collect()
     }
 }
@@ -115,25 +115,25 @@ impl Held {
                 let (other, is_later) = (&others[number], are_later[number]);
                 if is_later.as_constant() != Some(false) {
                     let both = [&other[..], &prefixes[number]].concat();
-                    let longer = guarded(is_later & lines.spread.exists(coordinate), || combine(&both));
+                    let longer = guarded(is_later & lines.tv_layout.exists(coordinate), || combine(&both));
                     prefixes[number] = choose(is_later, &longer, &prefixes[number]);
                 }
-                if 2 * bit < lines.spread.shape[mode] {
+                if 2 * bit < lines.tv_layout.shape[mode] {
                     let mut last = coordinate.clone();
                     last[mode] |= 2 * bit - 1;
                     let both = [choose(is_later, other, &totals[number]), choose(is_later, &totals[number], other)];
-                    totals[number] = guarded(lines.spread.exists(&last), || combine(&both.concat()));
+                    totals[number] = guarded(lines.tv_layout.exists(&last), || combine(&both.concat()));
                 }
             }
         }
-        tiles_of(&tiles[0], &lines.spread, &prefixes)
+        tiles_of(&tiles[0], &lines.tv_layout, &prefixes)
     }
 
     /// The keys, which are unsigned, in rising order along `mode`, and where each came from as a `U32`. Equal ones keep
     /// their order. It is a bitonic network.
     pub(crate) fn sort(&self, mode: usize) -> Vec<Held> {
         let (lines, ty) = (Lines::of(self, mode), self.ty());
-        let keys = self.arranged(&lines.spread).padded_with(mode, trace::constant(ty, u64::MAX >> (64 - ty.bits())));
+        let keys = self.arranged(&lines.tv_layout).padded_with(mode, trace::constant(ty, u64::MAX >> (64 - ty.bits())));
         let with_index = |(key, at): (Node, &Vec<Val<usize>>)| vec![key, at[mode].cast::<u32>().node()];
         let mut tuples: Vec<_> = keys.values.nodes().into_iter().zip(&lines.coordinates).map(with_index).collect();
         let compare = |op, a, b| Val::<bool>::from_node(trace::pure(op, DType::Bool, &[a, b]));
@@ -142,7 +142,7 @@ impl Held {
         };
         for half in lines.bits() {
             // Blocks of twice `half` are sorted in alternate directions, and the last in rising order.
-            let is_last = 2 * half >= lines.spread.shape[mode];
+            let is_last = 2 * half >= lines.tv_layout.shape[mode];
             let fall = if is_last { vec![false.into(); tuples.len()] } else { lines.have_bit(2 * half) };
             for bit in lines.bits().rev().filter(|&bit| bit <= half) {
                 let (others, are_later) = (lines.partners(&tuples, bit), lines.have_bit(bit));
@@ -157,6 +157,6 @@ impl Held {
                 }
             }
         }
-        tiles_of(self, &lines.spread, &tuples)
+        tiles_of(self, &lines.tv_layout, &tuples)
     }
 }

@@ -47,12 +47,12 @@ impl Dependence {
                 _ => {}
             }
         }
-        while this.spread(outline, span.clone()) {}
+        while this.tv_layout(outline, span.clone()) {}
         this
     }
 
     /// One pass in program order. It gives whether it found anything new.
-    fn spread(&mut self, outline: &Outline, span: Range<Position>) -> bool {
+    fn tv_layout(&mut self, outline: &Outline, span: Range<Position>) -> bool {
         let size =
             |this: &Self| this.values.len() + this.registers.len() + this.statements.iter().filter(|&&is| is).count();
         let (before, mut known) = (size(self), FxHashMap::default());

@@ -3,7 +3,7 @@
 //! ```text
 //! record    the body's statements, with a place for each operation on tiles
 //! outline   where each tile is made and used, and what touches each buffer
-//! plan      warps, multipliers, loaders, rings and spreads: data, for this target
+//! plan      warps, multipliers, loaders, rings and TV layouts: data, for this target
 //! lower     the statements again, for the warps that compute and for those that load
 //! ```
 //!

@@ -22,41 +22,41 @@ pub struct PartialSums {
     group: Group,
     splits: Val<usize>,
     max_splits: usize,
-    meeting: Option<Meeting>,
+    reduction: Option<Reduction>,
 }
 
 /// This thread's views, whose first mode is the slot.
-struct Meeting {
-    sums: InOut<f32>,
+struct Reduction {
+    acc: InOut<f32>,
     tickets: InOut<u32>,
     ticket: Shared<u32>,
 }
 
 #[device]
 impl PartialSums {
-    /// For accumulators like `sums`, of which each block's tile has `parts`; this group's is number `part`.
-    pub fn new(scheduler: &WorkScheduler, sums: &Tile<f32>, part: Val<usize>, parts: usize) -> Self {
-        let (group, cluster) = (&sums.held().group, &scheduler.cluster);
-        let meeting = scheduler.may_split().then(|| {
+    /// For accumulators like `acc`, of which each block's tile has `parts`; this group's is number `part`.
+    pub fn new(scheduler: &WorkScheduler, acc: &Tile<f32>, part: Val<usize>, parts: usize) -> Self {
+        let (group, cluster) = (&acc.held().group, &scheduler.cluster);
+        let reduction = scheduler.may_split().then(|| {
             let (slots, places, place) =
                 (scheduler.grid.clusters(), cluster.size() * parts, cluster.rank() * parts + part);
-            let vectors = sums.fragment().extents()[0] / VECTOR;
+            let vectors = acc.fragment().extents()[0] / VECTOR;
             let partial_sums = scratch::<f32>((slots, places, vectors, group.size(), VECTOR));
             let tickets = counter_scratch((slots, places));
             let ticket = group.smem(Layout::col_major(1));
-            let sums = partial_sums.slice((.., place, .., group.thread(), ..)).permuted(&[0, 2, 1]);
-            Meeting { sums, tickets: tickets.slice((.., place)), ticket }
+            let acc = partial_sums.slice((.., place, .., group.thread(), ..)).permuted(&[0, 2, 1]);
+            Reduction { acc, tickets: tickets.slice((.., place)), ticket }
         });
-        PartialSums { group: group.clone(), splits: scheduler.splits, max_splits: scheduler.max_splits, meeting }
+        PartialSums { group: group.clone(), splits: scheduler.splits, max_splits: scheduler.max_splits, reduction }
     }
 
-    /// Whether `sums`, the product over the steps of `work`, now holds the whole tile's, for this group to store.
-    pub fn complete(&self, sums: &Tile<f32>, work: &Work) -> Val<bool> {
-        let Some(meeting) = &self.meeting else { return Val::from(true) };
+    /// Whether `acc`, the product over the steps of `work`, now holds the whole tile's, for this group to store.
+    pub fn complete(&self, acc: &Tile<f32>, work: &Work) -> Val<bool> {
+        let Some(reduction) = &self.reduction else { return Val::from(true) };
         // SAFETY: the shares of split tiles are at most one wave, and there is a slot for each cluster.
-        let inside = |slot: Val<usize>| unsafe { slot.assume_below(meeting.sums.dim(0)) };
-        let in_slot = |slot| meeting.sums.slice((inside(slot), .., ..));
-        let mine = sums.fragment().reshape((VECTOR, sums.fragment().extents()[0] / VECTOR));
+        let inside = |slot: Val<usize>| unsafe { slot.assume_below(reduction.acc.dim(0)) };
+        let in_slot = |slot| reduction.acc.slice((inside(slot), .., ..));
+        let mine = acc.fragment().reshape((VECTOR, acc.fragment().extents()[0] / VECTOR));
         let mut is_complete = true;
         if work.is_split {
             let share = work.slot % self.splits;
@@ -64,11 +64,11 @@ impl PartialSums {
             in_slot(work.slot).store(&mine);
             self.group.sync();
             if self.group.thread() == 0 {
-                let tickets = meeting.tickets.atomic(inside(first_slot)).ordered(Ordering::AcqRel, Scope::Device);
-                meeting.ticket[0] = tickets.fetch_add(1);
+                let tickets = reduction.tickets.atomic(inside(first_slot)).ordered(Ordering::AcqRel, Scope::Device);
+                reduction.ticket[0] = tickets.fetch_add(1);
             }
             self.group.sync();
-            is_complete = meeting.ticket[0] as usize + 1 == self.splits;
+            is_complete = reduction.ticket[0] as usize + 1 == self.splits;
             if is_complete {
                 // The first two terms commute, so either can stay in the registers.
                 let held = (share < 2).select(share, 0usize);
@@ -95,7 +95,7 @@ impl PartialSums {
                     }
                 }
                 if self.group.thread() == 0 {
-                    meeting.tickets[inside(first_slot)] = 0;
+                    reduction.tickets[inside(first_slot)] = 0;
                 }
             }
         }

@@ -9,7 +9,7 @@ use warploom_layout::{DType, Operand};
 
 use crate::Group;
 use crate::group::WARP;
-use crate::held::{Combine, Grain, Held, Indices, Product, Source, Spread, Visit, Write};
+use crate::held::{Combine, Grain, Held, Indices, Product, Source, TvLayout, Visit, Write};
 use crate::record::{self, Kind, Symbol};
 
 /// Four times the registers of a multiprocessor, for 32-bit elements.
@@ -132,8 +132,14 @@ impl AnyTile {
         match level(&inputs) {
             Level::Held(tiles) => {
                 let (group, whole) = (&tiles[0].group, tiles.iter().find(|tile| tile.shape() == shape));
-                let coalesced = || Spread::by_warps(checked(&shape), group.size(), Grain::last_mode(&shape));
-                all_held(Held::map(group, &whole.map_or_else(coalesced, |tile| tile.spread.clone()), &tiles, visit, f))
+                let coalesced = || TvLayout::by_warps(checked(&shape), group.size(), Grain::last_mode(&shape));
+                all_held(Held::map(
+                    group,
+                    &whole.map_or_else(coalesced, |tile| tile.tv_layout.clone()),
+                    &tiles,
+                    visit,
+                    f,
+                ))
             }
             Level::Symbols(symbols) => {
                 let function =
@@ -149,8 +155,8 @@ impl AnyTile {
     #[track_caller]
     pub(crate) fn generate(group: Option<&Group>, shape: &[usize], visit: Visit, f: Combine) -> AnyTile {
         let Some(group) = group else { return AnyTile::map(&[], shape, visit, f).remove(0) };
-        let spread = Spread::by_warps(shape, group.size(), Grain::last_mode(shape));
-        AnyTile::Held(Held::map(group, &spread, &[], visit, f).remove(0))
+        let tv_layout = TvLayout::by_warps(shape, group.size(), Grain::last_mode(shape));
+        AnyTile::Held(Held::map(group, &tv_layout, &[], visit, f).remove(0))
     }
 
     /// With modes of extent 1 in front.
@@ -272,7 +278,7 @@ impl AnyTile {
                 let _call = group.enter();
                 require(group.size().is_multiple_of(WARP), "a product needs whole warps");
                 let product = Product::synchronous(shape, self.ty(), group.size() / WARP);
-                let sums = Held::filled(group, product.spread(Operand::C), trace::constant(ty, 0));
+                let sums = Held::filled(group, product.tv_layout(Operand::C), trace::constant(ty, 0));
                 let (a, b) = (Source::Held(tiles[0].aliased()), Source::Held(tiles[1].transposed()));
                 product.multiply(&sums, [&a, &b], None, &|_, _| ());
                 AnyTile::Held(sums)
@@ -309,8 +315,9 @@ impl AnyTile {
         match level(&indices) {
             Level::Held(tiles) => {
                 let (tile, mode) = (tiles[0], indexed_mode.unwrap_or(0));
-                let spread = Spread::by_warps(checked(&shape), tile.group.size(), Grain::indexed(&view, indexed_mode));
-                AnyTile::Held(Held::load(&tile.group, &spread, &view, fill, Some(Indices { mode, tile })))
+                let tv_layout =
+                    TvLayout::by_warps(checked(&shape), tile.group.size(), Grain::indexed(&view, indexed_mode));
+                AnyTile::Held(Held::load(&tile.group, &tv_layout, &view, fill, Some(Indices { mode, tile })))
             }
             Level::Symbols(symbols) => {
                 require_recordable(&view);

@@ -7,7 +7,7 @@ use warploom_layout::{Element, Layout, Space};
 
 use super::any::{AnyTile, tile_shape};
 use super::{INDEXED, Tile};
-use crate::held::{Grain, Held, Spread, Visit, count_of};
+use crate::held::{Grain, Held, TvLayout, Visit, count_of};
 use crate::{Group, enter};
 
 impl Group {
@@ -52,8 +52,8 @@ impl Group {
     }
 
     #[track_caller]
-    fn coalesced<T, S, A>(&self, tensor: &Tensor<T, S, A>) -> Spread {
-        Spread::coalesced(&tile_shape(tensor.extents()), self.size(), Grain::of(&tensor.untyped()))
+    fn coalesced<T, S, A>(&self, tensor: &Tensor<T, S, A>) -> TvLayout {
+        TvLayout::coalesced(&tile_shape(tensor.extents()), self.size(), Grain::of(&tensor.untyped()))
     }
 }
 
@@ -83,16 +83,16 @@ impl<T: Element> Tile<T> {
         values: &Fragment<T>,
     ) -> Self {
         let _call = enter();
-        let spread = Spread::of_layout(&shape, thread_values);
+        let tv_layout = TvLayout::of_layout(&shape, thread_values);
         let (has, needs) = (
             [group.size(), values.extents().iter().product()],
-            [&spread.threads, &spread.values].map(|steps| count_of(steps)),
+            [&tv_layout.threads, &tv_layout.values].map(|steps| count_of(steps)),
         );
         require(
             has == needs,
             format_args!("{thread_values} needs {needs:?} threads and values, and there are {has:?}"),
         );
-        Held::new(group, spread, values).into()
+        Held::new(group, tv_layout, values).into()
     }
 
     /// This thread's elements, in the order of [`Tile::thread_values`], with any padding.
@@ -105,14 +105,14 @@ impl<T: Element> Tile<T> {
     /// The layout that maps `(thread, value)` to a column-major index into [`Tile::padded_shape`].
     #[track_caller]
     pub fn thread_values(&self) -> Layout {
-        self.held().spread.layout()
+        self.held().tv_layout.layout()
     }
 
     /// The extents that the threads cover. They pass the tile's where it does not divide among them, and the values
     /// there hold anything.
     #[track_caller]
     pub fn padded_shape(&self) -> Vec<usize> {
-        self.held().spread.padded_shape()
+        self.held().tv_layout.padded_shape()
     }
 
     /// A new tile full of `value` whose threads hold the elements that go with their own of this one. `shape` is this
@@ -120,7 +120,7 @@ impl<T: Element> Tile<T> {
     #[track_caller]
     pub fn filled_alike<const RANK: usize, V: IntoVal>(&self, shape: [usize; RANK], value: V) -> Tile<V::Element> {
         let (_call, tile) = (enter(), self.held());
-        Held::filled(&tile.group, tile.spread.broadcast_from(&shape), value.into_val().node()).into()
+        Held::filled(&tile.group, tile.tv_layout.broadcast_from(&shape), value.into_val().node()).into()
     }
 
     /// Loads `tensor` so that each thread gets the elements that go with its own of this tile: a residual of the same
@@ -131,7 +131,7 @@ impl<T: Element> Tile<T> {
         let AnyTile::Held(tile) = &self.any else {
             return Tile::of(AnyTile::load(tensor.untyped(), Val::from(U::default()).node(), None));
         };
-        Held::read(&tile.group, &tile.spread.broadcast_from(&tensor.extents()), tensor).into()
+        Held::read(&tile.group, &tile.tv_layout.broadcast_from(&tensor.extents()), tensor).into()
     }
 
     /// Overwrites every element with `value`.

@@ -236,8 +236,8 @@ impl<T: Element> Tile<T> {
         let _call = enter();
         self.any.require_mode(mode);
         Tile::of(match &self.any {
-            AnyTile::Held(Held { group, spread, .. }) => {
-                AnyTile::Held(Held::map(group, spread, &[], INDEXED, &mut |coord| vec![coord[mode]]).remove(0))
+            AnyTile::Held(Held { group, tv_layout, .. }) => {
+                AnyTile::Held(Held::map(group, tv_layout, &[], INDEXED, &mut |coord| vec![coord[mode]]).remove(0))
             }
             AnyTile::Symbol(symbol) => AnyTile::generate(None, &symbol.shape, INDEXED, &mut |coord| vec![coord[mode]]),
         })
@@ -269,7 +269,7 @@ impl<T: Element> fmt::Debug for Tile<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "tile[{}] {:?}", T::DTYPE, self.any.shape())?;
         match &self.any {
-            AnyTile::Held(tile) => write!(f, " {}", tile.spread.layout()),
+            AnyTile::Held(tile) => write!(f, " {}", tile.tv_layout.layout()),
             AnyTile::Symbol(_) => Ok(()),
         }
     }

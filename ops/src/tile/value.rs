@@ -57,15 +57,16 @@ impl<T: Element> DeviceValue for Tile<T> {
     fn read_nodes(&self, model: &Self, nodes: &mut Vec<Node>) {
         require_shape(&self.any, &model.any);
         match &self.any {
-            AnyTile::Held(tile) => nodes.extend(tile.nodes_as(&model.held().spread)),
+            AnyTile::Held(tile) => nodes.extend(tile.nodes_as(&model.held().tv_layout)),
             AnyTile::Symbol(symbol) => nodes.push(symbol.handle),
         }
     }
 
     fn replace_nodes(&mut self, nodes: &mut dyn Iterator<Item = Node>) {
         *self = match &self.any {
-            AnyTile::Held(Held { group, spread, .. }) => {
-                Held::of_nodes(group, spread.clone(), &nodes.take(spread.value_count()).collect::<Vec<_>>()).into()
+            AnyTile::Held(Held { group, tv_layout, .. }) => {
+                Held::of_nodes(group, tv_layout.clone(), &nodes.take(tv_layout.value_count()).collect::<Vec<_>>())
+                    .into()
             }
             AnyTile::Symbol(symbol) => {
                 Tile::of(adopted(nodes.next().unwrap_or(symbol.handle), symbol.ty, &symbol.shape))
@@ -78,7 +79,7 @@ impl<T: Element> DeviceValue for Tile<T> {
     }
 }
 
-/// A `let mut` tile. It takes its shape, and a group's tile its spread, from the first value that it is given, and from
+/// A `let mut` tile. It takes its shape, and a group's tile its TV layout, from the first value that it is given, and from
 /// each that it is given outside device branches and loops.
 pub struct TileVariable<T> {
     name: Option<&'static str>,
@@ -108,16 +109,16 @@ impl<T: Element> Cells for TileVariable<T> {
     fn write(&self, value: &Tile<T>) {
         let (_call, (registers, model)) = (enter(), &mut *self.state.borrow_mut());
         let differs = |model: &mut Tile<T>| match (&model.any, &value.any) {
-            (AnyTile::Held(old), AnyTile::Held(new)) => old.spread != new.spread,
+            (AnyTile::Held(old), AnyTile::Held(new)) => old.tv_layout != new.tv_layout,
             (old, new) => old.shape() != new.shape(),
         };
         if trace::depth() == self.depth && model.take_if(differs).is_some() {
             *registers = trace::declare(self.name, DType::U64, 1);
         }
         let model = model.get_or_insert_with(|| match &value.any {
-            AnyTile::Held(Held { group, spread, .. }) => {
-                let values = Fragment::<Untyped>::in_declared(*registers, T::DTYPE, spread.value_count());
-                Held::new(group, spread.clone(), &values).into()
+            AnyTile::Held(Held { group, tv_layout, .. }) => {
+                let values = Fragment::<Untyped>::in_declared(*registers, T::DTYPE, tv_layout.value_count());
+                Held::new(group, tv_layout.clone(), &values).into()
             }
             AnyTile::Symbol(_) => value.clone(),
         });

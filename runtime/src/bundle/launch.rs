@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use warploom_layout::{DType, Element};
 
 use super::{Bundle, Exported};
-use crate::cuda::{Gpu, Lane, Module};
+use crate::cuda::{Gpu, Module, Stream};
 use crate::device::{Backend, warm};
 use crate::error::ensure;
 use crate::kernel::{Access, Arguments};
@@ -38,7 +38,7 @@ impl Bundle {
     /// against their checksums, but the description only for being well formed.
     pub unsafe fn load(&self, device: &Device) -> Result<LoadedBundle> {
         let gpu = match &device.backend {
-            Backend::Cuda(lane) => &lane.gpu,
+            Backend::Cuda(stream) => &stream.gpu,
             Backend::Emulator(emulator) => {
                 lock(&emulator.bundled).extend(self.kernels.iter().map(|kernel| kernel.digest));
                 return Ok(LoadedBundle { gpu: None, modules: Vec::new() });
@@ -69,9 +69,9 @@ impl Bundle {
     }
 }
 
-fn lane_of(device: &Device) -> Result<&Lane> {
+fn stream_of(device: &Device) -> Result<&Stream> {
     match &device.backend {
-        Backend::Cuda(lane) => Ok(lane),
+        Backend::Cuda(stream) => Ok(stream),
         Backend::Emulator(_) => Err(Error::Bundle("a bundle holds machine code, which the emulator cannot run".into())),
     }
 }
@@ -137,8 +137,8 @@ impl<'a> BundleCall<'a> {
     /// the bundle's GPU.
     pub fn launch(self, device: &Device) -> Result<()> {
         let Self { bundle, name, given } = self;
-        let lane = lane_of(device)?;
-        let is_here = bundle.gpu.as_ref().is_some_and(|gpu| Arc::ptr_eq(&lane.gpu, gpu));
+        let stream = stream_of(device)?;
+        let is_here = bundle.gpu.as_ref().is_some_and(|gpu| Arc::ptr_eq(&stream.gpu, gpu));
         ensure!(is_here, "the bundle was loaded on another device or context");
         let mut refusal = None;
         for (_, module, digest) in bundle.named(name).filter(|(_, module, _)| given.misfit(&module.plan).is_none()) {
@@ -146,7 +146,7 @@ impl<'a> BundleCall<'a> {
             let run = |arguments: &Arguments<'_>| match warm::is_active() {
                 true => Ok(()),
                 // SAFETY: the arguments are reachable, and have the types, access and facts that the plan states.
-                false => unsafe { lane.launch(module, arguments) },
+                false => unsafe { stream.launch(module, arguments) },
             };
             match intercept::launch(device, Code::Loaded(&module.plan, *digest), &given.arguments, run) {
                 Err(error @ Error::Requirement(_)) => refusal = Some(error),

@@ -4,6 +4,12 @@
 //! The lines of the Rust source are no part of it, and are written into the machine code on its way out.
 //! Any number of processes may share a directory. Trouble with it only costs speed: a damaged entry is a miss, and a
 //! failed write is logged through `tracing`.
+//!
+//! ```
+//! # use warploom_runtime::cache;
+//! let counts = cache::counts();
+//! println!("{} hits and {} compiles, in {:?}", counts.hits, counts.compiles, cache::directory());
+//! ```
 
 mod dump;
 mod entry;

@@ -8,7 +8,7 @@ use cudarc::driver::CudaStream;
 use super::Gpu;
 use super::capture::{BesideCapture, at_once};
 use super::order::{Order, Purpose};
-use super::stream::User;
+use super::stream_identity::User;
 use crate::capturing::Queueing;
 use crate::driver::{During, describe};
 use crate::lock::lock;

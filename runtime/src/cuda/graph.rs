@@ -17,7 +17,7 @@ use super::block::{Block, Owner};
 use super::capture::{BesideCapture, capture_of, is_capturing, zero_at_once};
 use super::failure_words::FailureWords;
 use super::order::{Purpose, Replayer};
-use super::stream::{User, identity};
+use super::stream_identity::{User, identity};
 use crate::Result;
 use crate::driver::During;
 use crate::error::ensure;

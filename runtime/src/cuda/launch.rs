@@ -10,7 +10,7 @@ use super::graph::Graph;
 use super::module::with_config;
 use super::order::Purpose;
 use super::scratch::LEAST_COUNTER_BYTES;
-use super::{Lane, Module, tensor_map};
+use super::{Module, Stream, tensor_map};
 use crate::driver::describe;
 use crate::kernel::Arguments;
 use crate::lock::lock;
@@ -19,10 +19,10 @@ use crate::{Result, settled};
 
 type Addresses = SmallVec<[u64; 32]>;
 
-impl Lane {
+impl Stream {
     /// # Safety
     ///
-    /// The arguments must be reachable from this lane and have the types and facts that the module's plan states.
+    /// The arguments must be reachable from this stream and have the types and facts that the module's plan states.
     pub unsafe fn launch(&self, module: &Module, arguments: &Arguments<'_>) -> Result<()> {
         let plan = &*module.plan;
         let mut values = Values::new();
@@ -44,7 +44,7 @@ impl Lane {
 
     /// # Safety
     ///
-    /// As for [`Lane::launch`], and the stream must have claimed the tensors and any scratch that is `supplied`.
+    /// As for [`Stream::launch`], and the stream must have claimed the tensors and any scratch that is `supplied`.
     #[inline]
     unsafe fn launch_claimed(
         &self,
@@ -66,7 +66,7 @@ impl Lane {
             let (mut address, mut counters) = match (supplied, graph) {
                 (Some(supplied), _) => (supplied, None),
                 (None, Some(graph)) => {
-                    let counters = || graph.counters(&self.stream, counter_bytes.max(LEAST_COUNTER_BYTES));
+                    let counters = || graph.counters(&self.cuda, counter_bytes.max(LEAST_COUNTER_BYTES));
                     (temporary.insert(self.allocate(bytes, false)?).address(), has_counters.then(counters).transpose()?)
                 }
                 (None, None) => {
@@ -110,7 +110,7 @@ impl Lane {
         }
 
         let blocks = values[plan.blocks] as u32;
-        let (function, stream, parameters) = (module.function, self.stream.cu_stream(), parameters.as_mut_ptr().cast());
+        let (function, stream, parameters) = (module.function, self.cuda.cu_stream(), parameters.as_mut_ptr().cast());
         // SAFETY: the parameters are those of the plan, and the driver copies them before it returns. The claims keep
         // the memory alive and the work on it in order.
         let status = unsafe {

@@ -10,7 +10,7 @@ use cudarc::driver::CudaStream;
 use rustc_hash::FxHashMap;
 
 use super::failure_words::FailureWords;
-use super::stream::{account, is_built_in};
+use super::stream_identity::{account, is_built_in};
 use crate::Result;
 use crate::checks::{Incident, Unreported};
 use crate::lock::lock;

@@ -1,7 +1,7 @@
 //! The CUDA driver: contexts, streams, memory, modules and launches.
 //!
-//! A [`Gpu`] is what all users of one context share, and a [`Lane`] is one stream of it. Every function here that
-//! calls the driver expects the context to be current, which [`Lane`]'s methods see to.
+//! A [`Gpu`] is what all users of one context share, and a [`Stream`] is one stream of it. Every function here that
+//! calls the driver expects the context to be current, which [`Stream`]'s methods see to.
 
 mod allocation;
 mod block;
@@ -9,7 +9,6 @@ mod capture;
 mod failure_words;
 mod gpu;
 mod graph;
-mod lane;
 mod launch;
 mod ledger;
 mod mailbox;
@@ -20,12 +19,13 @@ mod replay;
 mod scratch;
 mod stopwatch;
 mod stream;
+mod stream_identity;
 mod tensor_map;
 mod transfer;
 
 pub(crate) use allocation::Allocation;
 pub(crate) use gpu::Gpu;
-pub(crate) use lane::Lane;
 pub(crate) use module::{Module, crowded_as};
 pub(crate) use replay::Instantiation;
 pub(crate) use stopwatch::Stopwatch;
+pub(crate) use stream::Stream;

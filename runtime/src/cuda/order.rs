@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, Weak};
 use cudarc::driver::CudaStream;
 
 use super::ledger::Ledger;
-use super::stream::{User, identity};
+use super::stream_identity::{User, identity};
 use crate::Result;
 use crate::error::ensure;
 use crate::lock::lock;

@@ -4,8 +4,8 @@ use std::sync::Mutex;
 
 use cudarc::driver::{CudaGraph, sys};
 
-use super::Lane;
-use super::stream::{identity, is_built_in, is_per_thread};
+use super::Stream;
+use super::stream_identity::{identity, is_built_in, is_per_thread};
 use crate::capturing::{self, CANNOT_REPLAY, Claim, Queueing};
 use crate::driver::During;
 use crate::error::ensure;
@@ -26,11 +26,11 @@ unsafe impl Send for Instantiation {}
 unsafe impl Sync for Instantiation {}
 
 /// Ends the capture even if the work fails or unwinds.
-struct Capture<'a>(Option<&'a Lane>);
+struct Capture<'a>(Option<&'a Stream>);
 
 impl Capture<'_> {
     fn end(&mut self) -> Result<Option<CudaGraph>> {
-        let end = |lane: &Lane| lane.stream.end_capture(sys::CUgraphInstantiate_flags(0)).during(CAPTURING);
+        let end = |stream: &Stream| stream.cuda.end_capture(sys::CUgraphInstantiate_flags(0)).during(CAPTURING);
         self.0.take().map_or(Ok(None), end)
     }
 }
@@ -41,19 +41,19 @@ impl Drop for Capture<'_> {
     }
 }
 
-impl Lane {
+impl Stream {
     pub fn capture(&self, work: impl FnOnce() -> Result<()>) -> Result<Instantiation> {
-        let stream = identity(&self.stream);
+        let stream = identity(&self.cuda);
         ensure!(
-            !is_built_in(&self.stream) || is_per_thread(&self.stream),
+            !is_built_in(&self.cuda) || is_per_thread(&self.cuda),
             "CUDA cannot capture its default stream\n  help: capture on `device.new_stream()`"
         );
         ensure!(!capturing::is_on_this_thread(), "a capture cannot begin inside another");
         // The second wait holds up every thread, and this one leaves it little to do.
         self.wait()?;
         let _claim = Claim::new(stream, || {
-            self.stream.synchronize().during(CAPTURING)?;
-            self.stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).during(CAPTURING)
+            self.cuda.synchronize().during(CAPTURING)?;
+            self.cuda.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).during(CAPTURING)
         })?;
         let mut capture = Capture(Some(self));
         work()?;
@@ -62,7 +62,7 @@ impl Lane {
     }
 
     pub fn replay(&self, instantiation: &Instantiation) -> Result<()> {
-        let (_queueing, stream) = (Queueing::begin(), identity(&self.stream));
+        let (_queueing, stream) = (Queueing::begin(), identity(&self.cuda));
         capturing::ensure_admits(stream)?;
         ensure!(!self.is_capturing()?, "{CANNOT_REPLAY}");
         ensure!(stream == instantiation.stream, "a graph of one thread's own stream cannot be replayed by another");

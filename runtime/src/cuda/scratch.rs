@@ -5,7 +5,7 @@
 //! each launch borrows its scratch, and only the counters are kept.
 
 use super::order::Purpose;
-use super::{Allocation, Lane};
+use super::{Allocation, Stream};
 use crate::Result;
 
 /// Counters are few, so one size serves nearly all kernels.
@@ -19,19 +19,19 @@ pub(super) struct Scratch {
 
 impl Scratch {
     /// The address of at least `bytes` bytes for the next launch on the stream.
-    pub fn plain(&mut self, lane: &Lane, bytes: usize) -> Result<u64> {
-        reserve(&mut self.plain, lane, bytes, false)
+    pub fn plain(&mut self, stream: &Stream, bytes: usize) -> Result<u64> {
+        reserve(&mut self.plain, stream, bytes, false)
     }
 
     /// The address of at least `bytes` zeros, which the next launch on the stream must leave as they are.
-    pub fn counters(&mut self, lane: &Lane, bytes: usize) -> Result<u64> {
-        reserve(&mut self.counters, lane, bytes.max(LEAST_COUNTER_BYTES), true)
+    pub fn counters(&mut self, stream: &Stream, bytes: usize) -> Result<u64> {
+        reserve(&mut self.counters, stream, bytes.max(LEAST_COUNTER_BYTES), true)
     }
 }
 
-fn reserve(slot: &mut Option<Allocation>, lane: &Lane, bytes: usize, zeroed: bool) -> Result<u64> {
+fn reserve(slot: &mut Option<Allocation>, stream: &Stream, bytes: usize, zeroed: bool) -> Result<u64> {
     let kept = slot.take().filter(|kept| kept.block.bytes >= bytes);
-    let allocation = slot.insert(kept.map_or_else(|| lane.allocate_from(None, bytes, zeroed), Ok)?);
-    allocation.block.order.claim(&lane.stream, Purpose::Overwrite, &lane.gpu.ledger)?;
+    let allocation = slot.insert(kept.map_or_else(|| stream.allocate_from(None, bytes, zeroed), Ok)?);
+    allocation.block.order.claim(&stream.cuda, Purpose::Overwrite, &stream.gpu.ledger)?;
     Ok(allocation.address())
 }

@@ -2,24 +2,24 @@
 
 use cudarc::driver::{CudaEvent, sys};
 
-use super::Lane;
+use super::Stream;
 use crate::Result;
 use crate::driver::{During, functions};
 
 const ACTION: &str = "timing";
 
 pub(crate) struct Stopwatch<'a> {
-    lane: &'a Lane,
+    stream: &'a Stream,
     laps: Vec<(CudaEvent, CudaEvent)>,
 }
 
 impl<'a> Stopwatch<'a> {
-    pub fn new(lane: &'a Lane) -> Self {
-        Stopwatch { lane, laps: Vec::new() }
+    pub fn new(stream: &'a Stream) -> Self {
+        Stopwatch { stream, laps: Vec::new() }
     }
 
     pub fn time(&mut self, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        let stream = &self.lane.stream;
+        let stream = &self.stream.cuda;
         let event = || stream.context().new_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT)).during(ACTION);
         let (start, end) = (event()?, event()?);
         start.record(stream).during(ACTION)?;
@@ -31,7 +31,7 @@ impl<'a> Stopwatch<'a> {
 
     /// Waits, and returns the time of each run since the last call.
     pub fn take_micros(&mut self) -> Result<Vec<f64>> {
-        self.lane.wait()?;
+        self.stream.wait()?;
         let micros = |(start, end): (CudaEvent, CudaEvent)| {
             let mut millis = 0.0;
             // SAFETY: both events are alive, and have happened.

@@ -1,92 +1,198 @@
-//! Telling streams apart, and making one wait for another.
+//! One stream of a GPU.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
-use cudarc::driver::CudaStream;
+use cudarc::driver::{CudaContext, CudaStream};
 
-use super::capture::{BesideCapture, is_capturing};
+use super::block::{self, Block, Owner};
+use super::capture::is_capturing;
+use super::failure_words::FailureWords;
+use super::graph::{self, Graph};
+use super::order::Purpose;
+use super::scratch::Scratch;
+use super::stream_identity::{account, identity, is_per_thread};
+use super::{Allocation, Gpu, Module};
+use crate::capturing::{self, CANNOT_WAIT, Queueing};
 use crate::driver::During;
+use crate::error::ensure;
 use crate::lock::lock;
-use crate::{Result, capturing};
+use crate::memory::Memory;
+use crate::settled::Time;
+use crate::tensor::{Origin, RawTensor};
+use crate::{Allocator, Loan, Result};
 
-/// The handle that means a different stream on each thread.
-const PER_THREAD_STREAM: usize = 2;
-const ORDERING: &str = "ordering two streams that use one buffer";
-
-#[inline]
-pub(super) fn is_per_thread(stream: &CudaStream) -> bool {
-    stream.cu_stream() as usize == PER_THREAD_STREAM
+pub(crate) struct Stream {
+    pub(super) scratch: Mutex<Scratch>,
+    /// `None` for the handle that is another stream on each thread.
+    words: Option<Arc<FailureWords>>,
+    pub(super) latest_launch: Time,
+    pub allocator: Option<Box<dyn Allocator>>,
+    pub cuda: Arc<CudaStream>,
+    pub gpu: Arc<Gpu>,
 }
 
-/// Whether it is one of the default streams, which are never destroyed.
-pub(super) fn is_built_in(stream: &CudaStream) -> bool {
-    stream.cu_stream() as usize <= PER_THREAD_STREAM
-}
-
-/// No handle is odd.
-fn odd_number() -> usize {
-    static NEXT: AtomicUsize = AtomicUsize::new(3);
-    NEXT.fetch_add(2, Relaxed)
-}
-
-/// Tells apart the live streams of one context.
-#[inline]
-pub(super) fn identity(stream: &CudaStream) -> usize {
-    thread_local!(static OF_THREAD: usize = odd_number());
-    if is_per_thread(stream) { OF_THREAD.with(|own| *own) } else { stream.cu_stream() as usize }
-}
-
-/// A stream's key in the [`Ledger`](super::ledger::Ledger). An account holds page-locked memory, so that of a thread's
-/// own stream passes to a later thread.
-pub(super) fn account(stream: &CudaStream) -> usize {
-    static VACANT: Mutex<Vec<usize>> = Mutex::new(Vec::new());
-    struct Tenancy(usize);
-    impl Drop for Tenancy {
-        fn drop(&mut self) {
-            lock(&VACANT).push(self.0);
-        }
-    }
-    thread_local!(static OF_THREAD: Tenancy = Tenancy(lock(&VACANT).pop().unwrap_or_else(odd_number)));
-    let handle = stream.cu_stream() as usize;
-    if is_per_thread(stream) { OF_THREAD.try_with(|own| own.0).unwrap_or(handle) } else { handle }
-}
-
-/// A stream that has used some memory, in a form that any thread can keep.
-#[derive(Clone)]
-pub(super) struct User {
-    pub stream: Arc<CudaStream>,
-    pub identity: usize,
-    pub account: usize,
-}
-
-impl User {
-    pub fn of(stream: &Arc<CudaStream>) -> Self {
-        User { stream: stream.clone(), identity: identity(stream), account: account(stream) }
+impl Stream {
+    pub fn on(stream: Arc<CudaStream>) -> Result<Stream> {
+        let gpu = Gpu::of(stream.context())?;
+        gpu.ledger.open(&stream, false);
+        let words = (!is_per_thread(&stream)).then(|| gpu.ledger.words(account(&stream))).transpose()?;
+        Ok(Stream {
+            scratch: Mutex::default(),
+            words,
+            latest_launch: Time::default(),
+            allocator: None,
+            cuda: stream,
+            gpu,
+        })
     }
 
-    /// Whether it is another thread's own stream, which no handle names here.
-    fn is_out_of_reach(&self) -> bool {
-        self.identity != identity(&self.stream)
+    pub fn on_new_stream(context: &Arc<CudaContext>) -> Result<Stream> {
+        let gpu = Gpu::of(context)?;
+        let stream = context.new_stream().during("creating a stream")?;
+        gpu.ledger.open(&stream, true);
+        Stream::on(stream)
+    }
+
+    #[inline]
+    fn bind(&self) -> Result<()> {
+        self.cuda.context().bind_to_thread().during("binding the context")
+    }
+
+    #[inline]
+    fn begin_queueing(&self) -> Result<Queueing> {
+        let queueing = Queueing::begin();
+        capturing::ensure_admits(identity(&self.cuda))?;
+        self.bind().map(|()| queueing)
     }
 
     pub fn is_capturing(&self) -> Result<bool> {
-        Ok(!self.is_out_of_reach() && is_capturing(&self.stream)?)
+        self.bind()?;
+        is_capturing(&self.cuda)
     }
 
-    /// Makes later work on `next` wait for the work that this user has so far. If only this one is capturing, `next`
-    /// joins its capture, unless that is one of our own.
-    pub fn precede(&self, next: &User) -> Result<()> {
-        if self.identity == next.identity || capturing::is_claimed(self.identity) {
-            Ok(())
-        } else if self.is_out_of_reach() {
-            self.stream.context().synchronize().during(ORDERING)
-        } else if next.is_out_of_reach() || (next.is_capturing()? && !self.is_capturing()?) {
-            // A graph cannot wait for an event from outside it.
-            let _beside = BesideCapture::begin()?;
-            self.stream.synchronize().during(ORDERING)
-        } else {
-            next.stream.join(&self.stream).during(ORDERING)
+    pub(super) fn ensure_may_wait(&self) -> Result<()> {
+        capturing::ensure_admits(identity(&self.cuda))?;
+        ensure!(!self.is_capturing()?, "{CANNOT_WAIT}");
+        Ok(())
+    }
+
+    /// Waits for the stream, but leaves failed checks to [`Stream::check`].
+    pub fn wait(&self) -> Result<()> {
+        self.ensure_may_wait()?;
+        self.gpu.ledger.wait(account(&self.cuda), || self.cuda.synchronize().during("running the stream's work"))?;
+        self.free_leftovers()
+    }
+
+    /// Frees the memory that only a graph or a capture was keeping.
+    fn free_leftovers(&self) -> Result<()> {
+        if graph::free_gone() | block::free_deferred() { self.bind() } else { Ok(()) }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.gpu.ledger.report(account(&self.cuda))
+    }
+
+    /// The device's pointer to the word in which a launch of the module reports a failed check.
+    #[inline]
+    pub(super) fn failure_word(&self, module: &Module, graph: Option<&Graph>) -> Result<u64> {
+        match graph.map(|graph| &graph.words).or(self.words.as_ref()) {
+            Some(words) => words.address(module.failure_word),
+            None => self.gpu.ledger.words(account(&self.cuda))?.address(module.failure_word),
         }
+    }
+
+    pub fn allocate(&self, bytes: usize, zeroed: bool) -> Result<Allocation> {
+        // An allocator would not know of our own capture, and would lend the memory again while the graph uses it.
+        let allocator = self.allocator.as_ref().filter(|_| !capturing::is_on_this_thread());
+        let loan = allocator.map(|allocator| allocator.allocate(bytes)).transpose()?;
+        self.allocate_from(loan.flatten(), bytes, zeroed)
+    }
+
+    /// With no loan, the memory is our own.
+    pub(super) fn allocate_from(&self, loan: Option<Loan>, bytes: usize, zeroed: bool) -> Result<Allocation> {
+        let _queueing = self.begin_queueing()?;
+        let allocation = match (loan, Graph::on(&self.gpu, &self.cuda)?) {
+            (Some(loan), graph) => {
+                let block = Block::lent(&self.cuda, loan, bytes, graph.map(|graph| graph.capture));
+                Allocation { block: Arc::new(block), maker: Weak::new() }
+            }
+            (None, Some(graph)) => {
+                Allocation { block: graph.allocate(&self.cuda, bytes)?, maker: Arc::downgrade(&graph) }
+            }
+            (None, None) => {
+                self.free_leftovers()?;
+                Allocation { block: Arc::new(Block::on(&self.gpu, &self.cuda, bytes)?), maker: Weak::new() }
+            }
+        };
+        if zeroed {
+            // SAFETY: the memory was just allocated on this stream.
+            unsafe { self.fill(allocation.address(), 0, bytes) }?;
+        }
+        Ok(allocation)
+    }
+
+    /// Makes the allocations that a launch of the module might otherwise have to, outside a capture.
+    pub fn prepare(&self, module: &Module, scratch_bytes: usize) -> Result<()> {
+        if self.is_capturing()? {
+            return Ok(());
+        }
+        self.failure_word(module, None)?;
+        if !module.plan.tensor_maps.is_empty() {
+            self.gpu.void(false)?;
+        }
+        if scratch_bytes > 0 && self.allocator.is_none() {
+            lock(&self.scratch).plain(self, scratch_bytes)?;
+        }
+        if module.plan.scratch.iter().any(|piece| piece.left_zeroed) {
+            lock(&self.scratch).counters(self, 0)?;
+        }
+        Ok(())
+    }
+
+    /// Whether the tensor lies in this context's memory.
+    #[inline]
+    pub fn can_reach(&self, tensor: &RawTensor) -> bool {
+        match tensor.memory() {
+            Some(Memory::Cuda(allocation)) => allocation.shares_context_with(&self.cuda),
+            Some(Memory::Emulated(_)) => false,
+            None => tensor.origin() == Origin::Pointer,
+        }
+    }
+
+    /// Only the writes of our own memory are all seen, and only on a handle that is one stream.
+    pub fn is_settled(&self, tensor: &RawTensor) -> bool {
+        let Some(Memory::Cuda(Allocation { block, .. })) = tensor.memory() else { return false };
+        matches!(block.owner, Owner::Us(_))
+            && !is_per_thread(&self.cuda)
+            && block.revisions.last_write.is_no_later_than(&self.latest_launch)
+    }
+
+    /// Makes later work on this stream wait for whichever stream last wrote a reachable tensor.
+    pub fn follow(&self, tensor: &RawTensor) -> Result<()> {
+        self.queue([(tensor, Purpose::Read)].into_iter(), |_| Ok(()))
+    }
+
+    /// All work on tensors is queued through this. It orders the work against that of other streams and, if it is being
+    /// captured, gives the graph a share in their memory.
+    #[inline]
+    pub(super) fn queue<'a>(
+        &self,
+        uses: impl Iterator<Item = (&'a RawTensor, Purpose)> + Clone,
+        work: impl FnOnce(Option<&Graph>) -> Result<()>,
+    ) -> Result<()> {
+        let mut blocks = uses.filter_map(|(tensor, purpose)| match tensor.memory()? {
+            Memory::Cuda(allocation) => Some((&allocation.block, purpose)),
+            Memory::Emulated(_) => None,
+        });
+        let (stream, ledger) = (&self.cuda, &self.gpu.ledger);
+        let _queueing = self.begin_queueing()?;
+        blocks.clone().try_for_each(|(block, purpose)| block.order.claim(stream, purpose, ledger))?;
+        // Only now, since a claim may have drawn the stream into another's capture.
+        let graph = Graph::on(&self.gpu, stream)?;
+        if let Some(graph) = &graph {
+            blocks.clone().try_for_each(|(block, purpose)| graph.hold(block, purpose.writes()))?;
+        }
+        work(graph.as_deref())?;
+        blocks.try_for_each(|(block, purpose)| block.order.settle(stream, purpose, ledger))
     }
 }

@@ -2,7 +2,7 @@
 
 use cudarc::driver::{result, sys};
 
-use super::Lane;
+use super::Stream;
 use super::mailbox::Mailbox;
 use super::order::Purpose;
 use crate::Result;
@@ -12,7 +12,7 @@ use crate::error::ensure;
 use crate::lock::lock;
 use crate::tensor::{Pitched, RawTensor};
 
-impl Lane {
+impl Stream {
     /// # Safety
     ///
     /// The bytes must be memory that this stream may write.
@@ -21,7 +21,7 @@ impl Lane {
             return Ok(());
         }
         // SAFETY: the caller's promise.
-        unsafe { result::memset_d8_async(address, byte, bytes, self.stream.cu_stream()) }.during("filling memory")
+        unsafe { result::memset_d8_async(address, byte, bytes, self.cuda.cu_stream()) }.during("filling memory")
     }
 
     /// Copies the start of what a reachable tensor spans to the host, and waits.
@@ -45,8 +45,7 @@ impl Lane {
         if !bytes.is_empty() {
             self.queue([(tensor, Purpose::Download)].into_iter(), |_| {
                 // SAFETY: the tensor spans these bytes, and the copy ends before `bytes` is given back.
-                unsafe { result::memcpy_dtoh_async(bytes, tensor.address, self.stream.cu_stream()) }
-                    .during("downloading")
+                unsafe { result::memcpy_dtoh_async(bytes, tensor.address, self.cuda.cu_stream()) }.during("downloading")
             })?;
         }
         self.wait()
@@ -77,8 +76,8 @@ impl Lane {
             // SAFETY: the rows lie in the tensors, which this stream has claimed.
             unsafe {
                 match rows.rows {
-                    1 => sys::cuMemcpyDtoDAsync_v2(target, source, rows.width, self.stream.cu_stream()),
-                    _ => sys::cuMemcpy2DAsync_v2(&copy, self.stream.cu_stream()),
+                    1 => sys::cuMemcpyDtoDAsync_v2(target, source, rows.width, self.cuda.cu_stream()),
+                    _ => sys::cuMemcpy2DAsync_v2(&copy, self.cuda.cu_stream()),
                 }
             }
             .during("copying a tensor")
@@ -87,7 +86,7 @@ impl Lane {
 
     /// The tensor is reachable, and spans the rows.
     pub fn fill_rows(&self, tensor: &RawTensor, byte: u8, rows: Pitched) -> Result<()> {
-        let (address, stream) = (tensor.address + rows.start as u64, self.stream.cu_stream());
+        let (address, stream) = (tensor.address + rows.start as u64, self.cuda.cu_stream());
         // SAFETY: the rows lie in the tensor, which this stream has claimed.
         self.queue([(tensor, Purpose::Overwrite)].into_iter(), |_| unsafe {
             match rows.rows {
@@ -105,7 +104,7 @@ impl Lane {
         }
         self.queue([(tensor, Purpose::Upload)].into_iter(), |_| {
             // SAFETY: the tensor spans these bytes. They are pageable, so the driver stages them before it returns.
-            unsafe { result::memcpy_htod_async(tensor.address, bytes, self.stream.cu_stream()) }.during("uploading")
+            unsafe { result::memcpy_htod_async(tensor.address, bytes, self.cuda.cu_stream()) }.during("uploading")
         })
     }
 }

@@ -94,7 +94,7 @@ impl Device {
     #[inline]
     pub(crate) fn find(&self, arguments: &Arguments<'_>) -> Option<Loaded> {
         match &self.backend {
-            Backend::Cuda(lane) => lane.gpu.target(self.arch).kernels.get(arguments).map(Loaded::Cuda),
+            Backend::Cuda(stream) => stream.gpu.target(self.arch).kernels.get(arguments).map(Loaded::Cuda),
             Backend::Emulator(emulator) => emulator.kernels.get(arguments).map(Loaded::Emulated),
         }
     }
@@ -102,7 +102,7 @@ impl Device {
     #[cold]
     fn load_new(&self, kernel: &dyn Kernel, arguments: &Arguments<'_>) -> Result<Loaded> {
         match &self.backend {
-            Backend::Cuda(lane) => self.install(&lane.gpu, &self.specialize(kernel)?, arguments),
+            Backend::Cuda(stream) => self.install(&stream.gpu, &self.specialize(kernel)?, arguments),
             Backend::Emulator(emulator)
                 if self.is_frozen && !lock(&emulator.bundled).contains(&self.specialize(kernel)?.digest()) =>
             {
@@ -150,9 +150,9 @@ impl Device {
     pub(crate) fn specialize(&self, kernel: &dyn Kernel) -> Result<Specialized> {
         let for_arch = |arch| Specialized::new(kernel.trace(arch)?);
         let own = for_arch(self.arch);
-        let Backend::Cuda(lane) = &self.backend else { return own };
-        let older = lock(&lane.gpu.older_bundled).clone();
-        let is_provided = |code: &Specialized| lock(&lane.gpu.cubins).contains_key(&code.digest());
+        let Backend::Cuda(stream) = &self.backend else { return own };
+        let older = lock(&stream.gpu.older_bundled).clone();
+        let is_provided = |code: &Specialized| lock(&stream.gpu.cubins).contains_key(&code.digest());
         if older.is_empty() || self.is_held() || own.as_ref().is_ok_and(is_provided) {
             return own;
         }
@@ -165,9 +165,9 @@ impl Device {
     ///
     /// The cubin must have been compiled from that kernel.
     pub(crate) unsafe fn provide_cubin(&self, arch: Arch, digest: blake3::Hash, cubin: Arc<[u8]>) {
-        if let Backend::Cuda(lane) = &self.backend {
-            lock(&lane.gpu.cubins).insert(digest, cubin);
-            lock(&lane.gpu.older_bundled).extend((arch != lane.gpu.arch).then_some(arch));
+        if let Backend::Cuda(stream) = &self.backend {
+            lock(&stream.gpu.cubins).insert(digest, cubin);
+            lock(&stream.gpu.older_bundled).extend((arch != stream.gpu.arch).then_some(arch));
         }
     }
 
@@ -179,7 +179,7 @@ impl Device {
         self.ensure_usable(plan, arguments)?;
         match (&self.backend, loaded) {
             // SAFETY: the tensors are reachable, and the rest is the caller's promise.
-            (Backend::Cuda(lane), Loaded::Cuda(entry)) => unsafe { lane.launch(&entry.module, arguments) },
+            (Backend::Cuda(stream), Loaded::Cuda(entry)) => unsafe { stream.launch(&entry.module, arguments) },
             (Backend::Emulator(emulator), Loaded::Emulated(entry)) => emulator.queue(entry, arguments),
             _ => Err(Error::argument(format!("kernel `{}` is loaded on another device", plan.name))),
         }

@@ -17,7 +17,7 @@ use warploom_emulator::{Advice, Options};
 use warploom_layout::Element;
 
 use crate::capturing::CANNOT_WAIT;
-use crate::cuda::{Gpu, Lane};
+use crate::cuda::{Gpu, Stream};
 use crate::emulated::Emulator;
 use crate::error::ensure;
 use crate::lock::lock;
@@ -38,14 +38,14 @@ pub struct Device {
 
 #[derive(Clone)]
 pub(crate) enum Backend {
-    Cuda(Arc<Lane>),
+    Cuda(Arc<Stream>),
     Emulator(Arc<Emulator>),
 }
 
 impl Backend {
     fn arch(&self) -> Arch {
         match self {
-            Backend::Cuda(lane) => lane.gpu.arch,
+            Backend::Cuda(stream) => stream.gpu.arch,
             Backend::Emulator(emulator) => emulator.arch,
         }
     }
@@ -64,19 +64,19 @@ impl Device {
 
     /// A new stream on the caller's context.
     pub fn from_context(context: &Arc<CudaContext>) -> Result<Self> {
-        Ok(Device::on(Backend::Cuda(Arc::new(Lane::on_new_stream(context)?))))
+        Ok(Device::on(Backend::Cuda(Arc::new(Stream::on_new_stream(context)?))))
     }
 
     /// The caller's stream. This is cheap, and finds the kernels already loaded on the stream's context.
     pub fn from_stream(stream: Arc<CudaStream>) -> Result<Self> {
-        Ok(Device::on(Backend::Cuda(Arc::new(Lane::on(stream)?))))
+        Ok(Device::on(Backend::Cuda(Arc::new(Stream::on(stream)?))))
     }
 
     /// [`Device::from_stream`], with buffers and scratch from the caller's allocator.
     pub fn with_allocator(stream: Arc<CudaStream>, allocator: impl Allocator) -> Result<Self> {
-        let mut lane = Lane::on(stream)?;
-        lane.allocator = Some(Box::new(allocator));
-        Ok(Device::on(Backend::Cuda(Arc::new(lane))))
+        let mut stream = Stream::on(stream)?;
+        stream.allocator = Some(Box::new(allocator));
+        Ok(Device::on(Backend::Cuda(Arc::new(stream))))
     }
 
     /// The emulator, which runs and checks kernels for `arch` on the CPU.
@@ -120,8 +120,8 @@ impl Device {
     /// Another stream on the same GPU, with this handle's settings. The emulator has only the one.
     pub fn new_stream(&self) -> Result<Self> {
         match &self.backend {
-            Backend::Cuda(lane) => {
-                Ok(Device { backend: Device::from_context(lane.stream.context())?.backend, ..self.clone() })
+            Backend::Cuda(stream) => {
+                Ok(Device { backend: Device::from_context(stream.cuda.context())?.backend, ..self.clone() })
             }
             Backend::Emulator(_) => Ok(self.clone()),
         }
@@ -165,7 +165,7 @@ impl Device {
     /// The same for all the devices that share their loaded kernels.
     fn table(&self) -> usize {
         match &self.backend {
-            Backend::Cuda(lane) => std::ptr::from_ref(lane.gpu.target(self.arch)).addr(),
+            Backend::Cuda(stream) => std::ptr::from_ref(stream.gpu.target(self.arch)).addr(),
             Backend::Emulator(emulator) => Arc::as_ptr(emulator).addr(),
         }
     }
@@ -177,7 +177,7 @@ impl Device {
     /// The number of streaming multiprocessors.
     pub fn sm_count(&self) -> usize {
         match &self.backend {
-            Backend::Cuda(lane) => lane.gpu.card.sm_count as usize,
+            Backend::Cuda(stream) => stream.gpu.card.sm_count as usize,
             Backend::Emulator(emulator) => emulator.options.sm_count() as usize,
         }
     }
@@ -185,7 +185,7 @@ impl Device {
     /// The GPU's model, such as `NVIDIA H200`, or `emulator`.
     pub fn name(&self) -> &str {
         match &self.backend {
-            Backend::Cuda(lane) => &lane.gpu.card.name,
+            Backend::Cuda(stream) => &stream.gpu.card.name,
             Backend::Emulator(_) => "emulator",
         }
     }
@@ -198,7 +198,7 @@ impl Device {
     /// The CUDA stream, unless this is the emulator.
     pub fn stream(&self) -> Option<&Arc<CudaStream>> {
         match &self.backend {
-            Backend::Cuda(lane) => Some(&lane.stream),
+            Backend::Cuda(stream) => Some(&stream.cuda),
             Backend::Emulator(_) => None,
         }
     }
@@ -207,7 +207,7 @@ impl Device {
     /// launch cannot be writing it. Only a [`Buffer`](crate::Buffer) whose `address` was never taken can be settled.
     pub fn settled<'a, T: Element>(&self, tensor: &'a DeviceTensor<T>) -> Option<View<'a, T>> {
         let is_settled = match &self.backend {
-            Backend::Cuda(lane) => lane.is_settled(&tensor.raw),
+            Backend::Cuda(stream) => stream.is_settled(&tensor.raw),
             Backend::Emulator(emulator) => {
                 tensor.raw.memory()?.revisions().last_write.is_no_later_than(&emulator.latest_launch)
             }
@@ -220,7 +220,7 @@ impl Device {
     /// Waits for the work given so far, and then does [`Device::check`].
     pub fn synchronize(&self) -> Result<()> {
         match &self.backend {
-            Backend::Cuda(lane) => lane.wait()?,
+            Backend::Cuda(stream) => stream.wait()?,
             Backend::Emulator(emulator) => ensure!(!emulator.is_capturing()?, "{CANNOT_WAIT}"),
         }
         self.check()
@@ -230,7 +230,7 @@ impl Device {
     /// stream has used. It does not wait, so it is the call to make after a graph's replay has ended.
     pub fn check(&self) -> Result<()> {
         match &self.backend {
-            Backend::Cuda(lane) => lane.check(),
+            Backend::Cuda(stream) => stream.check(),
             Backend::Emulator(emulator) => lock(&emulator.failures).report(),
         }
     }

@@ -8,8 +8,8 @@ use crate::{Result, emulated};
 impl Device {
     /// The tensors must be on this device and in different allocations, and span the rows.
     pub(crate) fn copy_rows(&self, from: &RawTensor, to: &RawTensor, rows: Pitched) -> Result<()> {
-        if let Backend::Cuda(lane) = &self.backend {
-            lane.copy_rows(from, to, rows)?;
+        if let Backend::Cuda(stream) = &self.backend {
+            stream.copy_rows(from, to, rows)?;
         } else if let (Some(source), Some(target)) = (emulated::bytes_of(from), emulated::bytes_of(to)) {
             let (source, mut target) = (lock(source), lock(target));
             for (from, to) in rows.ranges(from.address).zip(rows.ranges(to.address)) {
@@ -21,8 +21,8 @@ impl Device {
 
     /// The tensor must be on this device, and span the rows.
     pub(crate) fn fill_rows(&self, tensor: &RawTensor, byte: u8, rows: Pitched) -> Result<()> {
-        if let Backend::Cuda(lane) = &self.backend {
-            lane.fill_rows(tensor, byte, rows)?;
+        if let Backend::Cuda(stream) = &self.backend {
+            stream.fill_rows(tensor, byte, rows)?;
         } else if let Some(memory) = emulated::bytes_of(tensor) {
             let mut memory = lock(memory);
             rows.ranges(tensor.address).for_each(|range| memory[range].fill(byte));

@@ -83,7 +83,7 @@ impl Device {
         // SAFETY: each memory below has room for every element.
         let buffer_in = |memory| unsafe { Buffer::new(memory, geometry) };
         let emulator = match &self.backend {
-            Backend::Cuda(lane) => return Ok(buffer_in(Memory::Cuda(lane.allocate(bytes, zeroed)?))),
+            Backend::Cuda(stream) => return Ok(buffer_in(Memory::Cuda(stream.allocate(bytes, zeroed)?))),
             Backend::Emulator(emulator) => emulator,
         };
         let is_capturing = emulator.is_capturing()?;
@@ -100,7 +100,7 @@ impl Device {
         self.ensure_reaches(tensor, || "the tensor".into())?;
         let mut bytes = emulated::allocate(tensor.span_bytes(), 0)?;
         match (&self.backend, emulated::bytes_of(tensor)) {
-            (Backend::Cuda(lane), _) => lane.read(tensor, &mut bytes)?,
+            (Backend::Cuda(stream), _) => stream.read(tensor, &mut bytes)?,
             (Backend::Emulator(emulator), Some(memory)) => {
                 ensure!(!emulator.is_capturing()?, "{CANNOT_WAIT}");
                 bytes.copy_from_slice(&lock(memory)[tensor.address as usize..][..tensor.span_bytes()]);
@@ -114,7 +114,7 @@ impl Device {
     /// Makes the next synchronisation report a failed check that has spoilt a tensor of this device's, as a use does.
     pub(crate) fn follow(&self, tensor: &RawTensor) -> Result<()> {
         match &self.backend {
-            Backend::Cuda(lane) => lane.follow(tensor)?,
+            Backend::Cuda(stream) => stream.follow(tensor)?,
             Backend::Emulator(emulator) => emulator.follow(tensor),
         }
         Ok(())
@@ -125,7 +125,7 @@ impl Device {
         self.ensure_reaches(tensor, || "the tensor".into())?;
         match (&self.backend, emulated::bytes_of(tensor)) {
             _ if warm::is_active() => {}
-            (Backend::Cuda(lane), _) => lane.write(tensor, bytes)?,
+            (Backend::Cuda(stream), _) => stream.write(tensor, bytes)?,
             (Backend::Emulator(emulator), Some(memory)) => {
                 ensure!(!emulator.is_capturing()?, "{CANNOT_UPLOAD}");
                 lock(memory)[tensor.address as usize..][..bytes.len()].copy_from_slice(bytes);
@@ -138,7 +138,7 @@ impl Device {
     #[inline]
     pub(crate) fn ensure_reaches(&self, tensor: &RawTensor, name: impl FnOnce() -> String) -> Result<()> {
         let is_reached = match &self.backend {
-            Backend::Cuda(lane) => lane.can_reach(tensor),
+            Backend::Cuda(stream) => stream.can_reach(tensor),
             Backend::Emulator(_) => emulated::bytes_of(tensor).is_some(),
         };
         match tensor.origin() {

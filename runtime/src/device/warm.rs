@@ -52,7 +52,7 @@ impl Device {
     /// first candidate.
     pub fn warm<S>(&self, sizes: impl IntoIterator<Item = S>, work: impl FnMut(S) -> Result<()>) -> Result<()> {
         let load = |Job { device, key, code }| match &device.backend {
-            Backend::Cuda(lane) => device.install(&lane.gpu, &code, &key.arguments()).map(drop),
+            Backend::Cuda(stream) => device.install(&stream.gpu, &code, &key.arguments()).map(drop),
             Backend::Emulator(_) => Ok(()),
         };
         on_every_core(load, |jobs| {

@@ -1,6 +1,13 @@
 //! Compiles CUDA C++ to machine code with NVIDIA's run-time compiler, which needs no GPU.
 //!
 //! Launches do this by themselves, through [`crate::cache`]. [`Call::report`](crate::Call::report) tells what a kernel costs.
+//!
+//! ```
+//! # use warploom_runtime::nvrtc;
+//! let compiled = nvrtc::compile(r#"extern "C" __global__ void nothing() {}"#, "sm_90a")?;
+//! assert!(!compiled.report().spills());
+//! # Ok::<(), nvrtc::Error>(())
+//! ```
 
 mod error;
 mod library;

@@ -2,7 +2,7 @@
 //!
 //! ```
 //! # let device = warploom_runtime::Device::from_env()?;
-//! let profile = device.profile(|| Ok(/* any launches */))?;
+//! let profile = device.profile(|| device.zeros::<f32>(8).map(drop))?;
 //! println!("{profile}");
 //! profile.write_trace(std::io::sink()).unwrap();
 //! # Ok::<(), warploom_runtime::Error>(())

@@ -2,13 +2,19 @@
 //!
 //! [`Device::autotune`] does it all with the defaults. [`Tuner`] has the options of one search, and [`Options`] those
 //! of a device.
+//!
+//! ```
+//! # use warploom_runtime::tune::{bucket, combinations};
+//! assert_eq!(bucket(700), 768);
+//! assert_eq!(combinations(([64, 128], [3, 4])).len(), 4);
+//! ```
 
 mod agreement;
-mod ballast;
 mod check;
 mod helpers;
 mod inputs;
 pub(crate) mod intercept;
+mod l2_flush;
 mod memo;
 mod options;
 mod outputs;

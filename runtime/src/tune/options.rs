@@ -71,7 +71,7 @@ impl Device {
     pub(super) fn may_tune(&self) -> Result<bool> {
         let is_off = self.tuning.as_ref().map_err(|error| Error::clone(error))?.is_off;
         let is_capturing = || match &self.backend {
-            Backend::Cuda(lane) => lane.is_capturing(),
+            Backend::Cuda(stream) => stream.is_capturing(),
             Backend::Emulator(emulator) => emulator.is_capturing(),
         };
         Ok(!is_off && !self.is_frozen && !warm::is_active() && !is_capturing()?)
@@ -85,7 +85,7 @@ impl Device {
 
     pub(super) fn memo(&self) -> &Memo {
         match &self.backend {
-            Backend::Cuda(lane) => &lane.gpu.target(self.arch()).memo,
+            Backend::Cuda(stream) => &stream.gpu.target(self.arch()).memo,
             Backend::Emulator(emulator) => &emulator.memo,
         }
     }

@@ -36,9 +36,9 @@ impl Search<'_> {
         let outputs = &if job.guards_itself() { Outputs::default() } else { Outputs::save(device, survey)? };
         let mut search = Search { tuner, job, survey, outputs, outcomes: survey.untried(), deadline };
         let searched = match &device.backend {
-            Backend::Cuda(lane) if only.is_none() => {
-                search.compile(&lane.gpu);
-                search.check(None).and_then(|()| search.time(lane))
+            Backend::Cuda(stream) if only.is_none() => {
+                search.compile(&stream.gpu);
+                search.check(None).and_then(|()| search.time(stream))
             }
             _ => search.check(only),
         };

@@ -64,7 +64,7 @@ impl Launch {
         let Outline { digest, plan } = &outline.module;
         let launch = Launch::of(device, plan, *digest, arguments)?;
         let has_cubin =
-            || matches!(&device.backend, Backend::Cuda(lane) if lock(&lane.gpu.cubins).contains_key(digest));
+            || matches!(&device.backend, Backend::Cuda(stream) if lock(&stream.gpu.cubins).contains_key(digest));
         let needs_code = with_code && device.find(arguments).is_none() && !has_cubin();
         Ok(Launch { code: needs_code.then(specialize).transpose()?, ..launch })
     }

@@ -4,11 +4,11 @@
 //! from that, so the later rounds time runs back to back, each on tensors that are not in L2.
 
 use super::Outcome;
-use super::ballast::Ballast;
+use super::l2_flush::L2Flush;
 use super::rotation::{RUNS, Rotation, sets_past_l2};
 use super::search::Search;
 use crate::Result;
-use crate::cuda::{Lane, Stopwatch};
+use crate::cuda::{Stopwatch, Stream};
 
 /// The samples that a round adds to each candidate, and how much slower than the best one may be to stay in.
 const ROUNDS: [(usize, f64); 4] = [(3, 1.25), (6, 1.08), (12, 1.03), (24, 1.0)];
@@ -17,7 +17,7 @@ const SHORT_MICROS: f64 = 400.0;
 const MAX_COPIED_BYTES: usize = 1 << 30;
 
 impl Search<'_> {
-    pub fn time(&mut self, lane: &Lane) -> Result<()> {
+    pub fn time(&mut self, stream: &Stream) -> Result<()> {
         let device = self.tuner.device;
         let mut running: Vec<_> =
             (0..self.outcomes.len()).filter(|&it| self.outcomes[it] == Outcome::Checked).collect();
@@ -25,7 +25,7 @@ impl Search<'_> {
             return Ok(());
         }
         let mut samples = vec![Vec::new(); self.outcomes.len()];
-        let (mut stopwatch, mut ballast) = (Stopwatch::new(lane), Ballast::new(device, lane.gpu.card.l2_bytes)?);
+        let (mut stopwatch, mut l2_flush) = (Stopwatch::new(stream), L2Flush::new(device, stream.gpu.card.l2_bytes)?);
         let (mut rotation, mut runs) = (Rotation::default(), 1);
         for (round, (repeats, margin)) in ROUNDS.into_iter().enumerate() {
             self.report("timing", round, ROUNDS.len());
@@ -33,7 +33,7 @@ impl Search<'_> {
                 break;
             }
             if round == 1
-                && let Some(copies) = self.rotation(&running, lane.gpu.card.l2_bytes)
+                && let Some(copies) = self.rotation(&running, stream.gpu.card.l2_bytes)
             {
                 (rotation, runs) = (copies, RUNS);
                 samples.iter_mut().for_each(Vec::clear);
@@ -44,7 +44,7 @@ impl Search<'_> {
                 self.outputs.restore_inputs(device)?;
                 self.job.reset(device)?;
                 rotation.refill(device)?;
-                ballast.empty_cache(device)?;
+                l2_flush.run(device)?;
                 stopwatch
                     .time(|| (0..runs).try_for_each(|run| rotation.run(run, || self.job.run(device, candidate))))?;
             }

@@ -87,7 +87,7 @@ fn a_process_killed_in_mid_write_leaves_no_entry() {
     let folder = directory.path().join("kernels");
     // The kernel kills a process whose write passes the file size limit.
     let killed = compiling("1", directory.path(), "ulimit -c 0; ulimit -f 1").output().unwrap();
-    assert_eq!(killed.status.signal(), Some(libc::SIGXFSZ));
+    assert_eq!(killed.status.signal(), Some(libc::SIGXFSZ), "{killed:?}");
     let [draft] = &files(&folder)[..] else { panic!("one partial file should be left") };
     assert!(draft.metadata().unwrap().len() > 0);
     assert_eq!(Cache::at(directory.path()).usage().unwrap().entries, 0);

@@ -1,6 +1,7 @@
 //! Other processes that compile through the global cache: this test binary again, running one test.
 
 use std::env;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -34,6 +35,14 @@ pub fn running(test: &str, prelude: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", &format!("{prelude}\nexec \"$@\""), "sh"]).arg(env::current_exe().unwrap());
     command.args(["--exact", test, "--nocapture"]).stdout(Stdio::piped()).stderr(Stdio::piped());
+    // The child would inherit what another test's NVRTC has made of this signal at that moment.
+    // SAFETY: `signal` may be called between fork and exec.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGXFSZ, libc::SIG_DFL);
+            Ok(())
+        })
+    };
     command
 }
 

@@ -1,8 +1,8 @@
 //! Bugs in the use of tensor memory.
 
+use warploom::group::operand_layout;
 use warploom::instr::*;
 use warploom::layout::Major;
-use warploom::operand_layout;
 use warploom::prelude::*;
 
 use super::corpus::{Bug, planted};

@@ -81,7 +81,8 @@ fn facts_remove_guards_and_upper_halves() {
         keep((any << (index % 32)).node().id());
         keep((index * (index + 70_000)).node().id());
     });
-    assert_holds(&text, &["= (t2 * 3 + 1) / (t2 + 1);", "t1 << (t2 % 32);", "(u64)t2 * (t2 + 70000);"]);
+    let text = text.replace("data_value_2", "index").replace("data_value_1", "any");
+    assert_holds(&text, &["= (index * 3 + 1) / (index + 1);", "any << (index % 32);", "(u64)index * (index + 70000);"]);
 }
 
 #[test]
@@ -98,7 +99,10 @@ fn a_read_is_kept_only_if_a_write_comes_before_its_use() {
         (0..8).for_each(|index| keep(sums.read(index).id()));
     });
     let zeroing = "#pragma unroll\n  for (int i = 0; i < 8; ++i) sums[i] = 0.0f;";
-    assert_holds(&text, &[zeroing, "#pragma unroll 1\n", "t1 = sums[0];", "++i_1) sums[i_1 + 1] *= t2;"]);
+    assert_holds(
+        &text,
+        &[zeroing, "#pragma unroll 1\n", "sums_value = sums[0];", "++i_1) sums[i_1 + 1] *= data_value_1;"],
+    );
 }
 
 #[test]

@@ -5,7 +5,7 @@ use warploom::__private::trace;
 use warploom::DType;
 
 use super::case::{self, Agreement, Case, noise};
-use super::raw::{self, SHARED, Team, ids};
+use super::raw::{self, MulticastGroup, SHARED, ids};
 
 const SHARED_BYTES: u32 = 8192;
 
@@ -19,7 +19,7 @@ pub enum Instruction {
 
 impl Instruction {
     pub fn emit(self) {
-        let team = Team::new(32, SHARED_BYTES);
+        let team = MulticastGroup::new(32, SHARED_BYTES);
         let byte = team.own_word(SHARED_BYTES, 0);
         if let Instruction::Store(words) = self {
             raw::store(SHARED, byte, &vec![team.thread.node(); words]);

@@ -6,7 +6,7 @@ use warploom::DType;
 use warploom::prelude::*;
 
 use super::case::{self, Agreement, Case, elements, noise};
-use super::raw::{self, INPUT, OUTPUT, SHARED, Team, id, word};
+use super::raw::{self, INPUT, MulticastGroup, OUTPUT, SHARED, id, word};
 
 const SHARED_BYTES: u32 = 4096;
 /// The tensor has rows of 256 bytes, in planes of 16 rows. The input goes on with where the box goes and comes from.
@@ -71,7 +71,7 @@ fn global(boxes: Option<Boxes>, buffer: BufferId) -> (BulkGlobal, u32) {
 
 impl Instruction {
     pub fn emit(self) {
-        let (team, cache) = (Team::new(32, SHARED_BYTES), CacheHint::Normal);
+        let (team, cache) = (MulticastGroup::new(32, SHARED_BYTES), CacheHint::Normal);
         team.fill(SHARED_BYTES);
         let (shared, mut result) = (raw::at(SHARED, argument(0)), word(0));
         match self {
@@ -99,7 +99,7 @@ impl Instruction {
                 let meet = || [SyncOp::ClusterArrive { release: true }, SyncOp::ClusterWait].map(sync);
                 meet();
                 let multicast = multicast.then(|| id(Val::from(3u16)));
-                Team::first(team.thread + rank, || {
+                MulticastGroup::first(team.thread + rank, || {
                     emit(CopyOp::BulkLoad { shared, global, barrier, multicast, cache })
                 });
                 sync(SyncOp::MbarrierWait { barrier, parity: id(word(0)), scope: ir::Scope::Block });

@@ -6,7 +6,7 @@ use warploom::DType;
 use warploom::prelude::*;
 
 use super::case::{self, Agreement, Case, elements, noise};
-use super::raw::{self, INPUT, OUTPUT, SHARED, Team, id, ids, word};
+use super::raw::{self, INPUT, MulticastGroup, OUTPUT, SHARED, id, ids, word};
 
 /// What a wgmma finds in shared memory. The input goes on with five rows of registers, then the two descriptors.
 const IMAGE_BYTES: u32 = 48 << 10;
@@ -46,7 +46,7 @@ impl Instruction {
     pub fn emit(self) {
         match self {
             Instruction::Move { stores, count, transpose } => {
-                let team = Team::new(32, 512);
+                let team = MulticastGroup::new(32, 512);
                 team.fill(512);
                 let row = raw::at(SHARED, (team.thread * 13 + 5) % 32 * 16);
                 if stores {
@@ -61,7 +61,7 @@ impl Instruction {
                 }
             }
             Instruction::Mma { ty: [a_type, b_type], k } => {
-                let (team, sum) = (Team::new(32, 16), sum_type(a_type));
+                let (team, sum) = (MulticastGroup::new(32, 16), sum_type(a_type));
                 let rows = |first: u32, count: u32| {
                     (first..first + count).map(|row| id(team.own_word(0, row))).collect::<ir::Operands>()
                 };
@@ -88,7 +88,7 @@ impl Instruction {
 impl Wgmma {
     /// The same product twice: once to overwrite the accumulator, and once to add to it.
     fn emit(self) {
-        let team = Team::new(128, IMAGE_BYTES);
+        let team = MulticastGroup::new(128, IMAGE_BYTES);
         team.fill(IMAGE_BYTES);
         let base =
             Val::<u64>::from_node(trace::input(ir::Input::SharedBase, DType::U64, ir::Facts::of_type(DType::U32)))

@@ -19,7 +19,7 @@ fn squashed_product(a: In<f16>, b: In<f16>, d: Out<f32>, has_span: bool) {
     }
     let squashed = {
         let _span = has_span.then(|| span("squash \"it\""));
-        (acc * 0.001).tanh()
+        (acc * 0.001).tanh().sqrt()
     };
     store(d.tile((TILE, TILE), (i, j)), squashed);
 }

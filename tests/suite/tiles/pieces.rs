@@ -1,6 +1,6 @@
 //! Shares of items whose lengths only the device knows.
 
-use warploom::for_each_piece;
+use warploom::group::for_each_piece;
 use warploom::prelude::*;
 
 const SIDE: usize = 16;

@@ -1,7 +1,8 @@
 //! The operations that the random programs leave out, and their edge cases.
 
 use warploom::prelude::*;
-use warploom::{atomic_max, e4m3, gather_or, random_bits, random_normal, random_uniform, scatter_add, u4};
+use warploom::tile::{atomic_max, gather_or, random_bits, random_normal, random_uniform, scatter_add};
+use warploom::{e4m3, u4};
 
 use super::devices;
 
@@ -283,7 +284,7 @@ fn a_failed_check_ends_a_pipeline_with_its_line_and_no_result() -> warploom::Res
 
 #[kernel(tiles)]
 fn number_groups(counts: In<u32>, y: Out<u32>) {
-    for tile in warploom::tiles_of_groups(&y, &counts, (4, 8)) {
+    for tile in warploom::tile::tiles_of_groups(&y, &counts, (4, 8)) {
         let rows = y.narrow(0, 0, tile.end_row).skip(0, tile.first_row);
         store(rows.tile((4, 8), (0, tile.column)), tile.group as u32 + 1);
     }

@@ -16,7 +16,7 @@ use crate::bench::peers::cublas_lt::{Extras, Matmul};
 use crate::bench::race::{fastest, rotation, timer};
 use crate::bench::{Case, Measurement};
 use crate::choices::{Config, sizes};
-use crate::tune::{Ranked, Search};
+use crate::search::{Ranked, Search};
 
 /// The deviation of the random operands. Integers then use all their bits, and f32 still holds their sums exactly.
 const DEVIATION: f32 = 32.0;

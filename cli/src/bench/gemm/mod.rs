@@ -17,7 +17,7 @@ use warploom_kernels::GemmConfig;
 use super::race::race;
 use super::{Case, Measurement};
 use crate::choices::Config;
-use crate::tune::{Ranked, Search};
+use crate::search::{Ranked, Search};
 use bytes::Bytes;
 use inputs::{Inputs, Operands};
 use product::{Format, Product};

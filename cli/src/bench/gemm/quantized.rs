@@ -13,7 +13,7 @@ use crate::bench::peers::cublas::Cublas;
 use crate::bench::race::{Copies, rotation, timer};
 use crate::bench::{Case, Measurement};
 use crate::choices::{Config, sizes};
-use crate::tune::{Ranked, Search};
+use crate::search::{Ranked, Search};
 
 const FORM: &str = "4-bit weights are written gemm/int4/MxNxK, with int4 or e2m1, which -groupN and -tuned may follow; \
                     or grouped/int4-expertsN/MxNxK";

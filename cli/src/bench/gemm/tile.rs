@@ -10,8 +10,8 @@ use super::{race_peers, with_format};
 use crate::bench::race::buildable;
 use crate::bench::{Case, Measurement};
 use crate::choices::Config;
+use crate::search::{Ranked, Search};
 use crate::tile_programs::matmul_tile;
-use crate::tune::{Ranked, Search};
 
 struct Program(Product);
 

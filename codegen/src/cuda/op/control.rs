@@ -1,7 +1,7 @@
 //! Branches, loops and the exits from them.
 
 use super::Exit;
-use crate::cuda::{Printer, types};
+use crate::cuda::{Printer, comments, types};
 use crate::ir::{Label, Op, Statement, ValueId};
 
 /// A loop or a scope that is being printed.
@@ -18,6 +18,7 @@ impl Printer<'_> {
     fn nested(&mut self, block: &[Statement], falls_to: Option<Exit>) {
         let site = self.site;
         self.lines.depth += 1;
+        self.comment(comments::role(self.kernel, self.kernel[site].role, block));
         self.block(block, falls_to);
         self.lines.depth -= 1;
         self.site = site;
@@ -63,11 +64,12 @@ impl Printer<'_> {
             _ => format!("{name} += {}", self.bare(step)),
         };
         let (ty, test) = (types::name(self.plan.held_as(index)), self.value(index).binary("<", self.bare(end)));
-        self.repeat(&format!("for ({ty} {name} = {}; {test}; {advance})", self.bare(start)), label, body);
+        self.repeat(&format!("for ({ty} {name} = {}; {test}; {advance})", self.bare(start)), Some(&name), label, body);
         self.names.leave(names);
     }
 
-    pub(super) fn repeat(&mut self, head: &str, label: Label, body: &[Statement]) {
+    pub(super) fn repeat(&mut self, head: &str, index: Option<&str>, label: Label, body: &[Statement]) {
+        self.comment(Some(comments::repetition(self.kernel, index, body)));
         // The author chose which loops to unroll, and unrolling others multiplies the time to compile.
         self.line("#pragma unroll 1");
         self.line(format!("{head} {{"));

@@ -14,16 +14,20 @@ mod warp;
 pub(super) use control::Region;
 
 use super::names::TEMPORARY;
-use super::{Expr, Printer};
-use crate::ir::{Label, Op, Statement};
+use super::{Expr, Printer, comments};
+use crate::ir::{Label, MatrixOp, Op, Statement, TmemOp, WgmmaA};
 
 impl Printer<'_> {
     /// Prints the statements of a block. Reaching its end has the same effect as the exit `falls_to`.
     pub(super) fn block(&mut self, block: &[Statement], falls_to: Option<Exit>) {
         let (names, registers) = (self.names.enter(), self.registers_in_scope.len());
-        let mut writes = Vec::new();
+        let (mut writes, mut phases) = (Vec::new(), comments::phases(self.kernel, block).into_iter().peekable());
         for (index, statement) in block.iter().enumerate() {
             self.position += 1;
+            if let Some((_, heading)) = phases.next_if(|&(start, _)| start == index) {
+                self.print_writes(std::mem::take(&mut writes));
+                self.comment(Some(heading));
+            }
             if self.is_silent(&statement.op) {
                 continue;
             }
@@ -51,6 +55,16 @@ impl Printer<'_> {
     }
 
     fn statement(&mut self, op: &Op, falls_to: Option<Exit>) {
+        let descriptors = match op {
+            Op::Matrix(MatrixOp::Wgmma(it)) => {
+                [if let WgmmaA::Descriptor(a) = it.a { Some(a) } else { None }, Some(it.b)]
+            }
+            Op::Tmem(TmemOp::Mma(it)) => [Some(it.a), Some(it.b)],
+            _ => [None; 2],
+        };
+        for (operand, descriptor) in ["A", "B"].into_iter().zip(descriptors) {
+            descriptor.into_iter().for_each(|descriptor| self.explain(operand, descriptor));
+        }
         match op {
             Op::Let(value) | Op::Read { result: value, .. } | Op::Assume { result: value, .. } => {
                 self.define(*value, TEMPORARY, self.definition(*value));
@@ -58,7 +72,7 @@ impl Printer<'_> {
             Op::Declare(registers) => self.declare(*registers),
             Op::Write { .. } => unreachable!("writes are printed in runs"),
             Op::If { condition, then, otherwise } => self.branch(*condition, then, otherwise, falls_to),
-            Op::Loop { label, body } => self.repeat("while (true)", *label, body),
+            Op::Loop { label, body } => self.repeat("while (true)", None, *label, body),
             Op::For { label, index, start, end, step, body } => self.count(*label, *index, [*start, *end, *step], body),
             Op::Scope { label, body } => self.scope(*label, body),
             Op::Break(label) => self.exit(Exit::Break(*label), falls_to),

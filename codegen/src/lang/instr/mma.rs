@@ -97,8 +97,8 @@ fn instruction(
 /// which keeps the code of a whole tile's product small.
 #[track_caller]
 fn on_cuda_cores(ty: DType, a: &[Node], b: &[Node], c: Vec<Node>) -> Vec<Node> {
-    let (lane, sums) = (own_thread().cast::<u32>() % 32u32, trace::declare(Some("sums"), DType::F32, 4));
-    (0..).zip(c).for_each(|(index, sum)| sums.write(index, sum));
+    let (lane, acc) = (own_thread().cast::<u32>() % 32u32, trace::declare(Some("sums"), DType::F32, 4));
+    (0..).zip(c).for_each(|(index, sum)| acc.write(index, sum));
     trace::count(trace::label(), [0u32, 4, 1].map(|bound| Val::from(bound).node()), |turn| {
         let elements = |word: Node, group: Val<u32>| {
             let word = shuffle(Val::<u32>::from_node(word), group * 4u32 + Val::<u32>::from_node(turn)).node();
@@ -110,11 +110,11 @@ fn on_cuda_cores(ty: DType, a: &[Node], b: &[Node], c: Vec<Node>) -> Vec<Node> {
             for index in 0..4 {
                 let terms = rows[index as usize / 2].iter().zip(&columns[index as usize % 2]);
                 let add = |sum, (&a, &b)| trace::pure(Scalar::MulAdd, DType::F32, &[a, b, sum]);
-                sums.write(index, terms.fold(sums.read(index), add));
+                acc.write(index, terms.fold(acc.read(index), add));
             }
         }
     });
-    (0..4).map(|index| sums.read(index)).collect()
+    (0..4).map(|index| acc.read(index)).collect()
 }
 
 /// The even bytes of a word of fp8, and its odd bytes, each as a pair of f16.

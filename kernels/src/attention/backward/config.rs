@@ -1,6 +1,7 @@
 //! The tiles of the backward pass.
 
-use warploom::{Arch, Feature, Hints};
+use warploom::tile::Hints;
+use warploom::{Arch, Feature};
 
 use crate::attention::ScoreArgs;
 use crate::attention::config::{MAX_HEAD_SIZE, padded};

@@ -9,14 +9,14 @@ use crate::attention::batch::{Place, Side};
 use crate::attention::steps::Steps;
 use crate::attention::tiled::hint_for_target;
 
-/// The gradients of the keys and the values. It adds those of the queries, not yet scaled, to any `sums`.
+/// The gradients of the keys and the values. It adds those of the queries, not yet scaled, to any `acc`.
 ///
 /// The keys are the rows of its scores, so that the weights and their gradients stay in registers for the next products.
 #[kernel(tiles)]
 pub(super) fn key_gradients<T: Element, const N: usize>(
     inputs: Inputs<T, N>,
     gradients: [Out<T>; 2],
-    sums: Option<InOut<f32>>,
+    acc: Option<InOut<f32>>,
     needs_repair: InOut<u32>,
 ) {
     let Inputs { q, k, v, d_out, batch, score, .. } = &inputs;
@@ -33,8 +33,8 @@ pub(super) fn key_gradients<T: Element, const N: usize>(
     let [first_head, end] = [kv_head, kv_head + 1].map(|head: Val<usize>| (head * inputs.group()).min(q.dim(1)));
     for head in first_head..end {
         let [q, d_out] = [q, d_out].map(|x| query_span.operand(x, head));
-        let (statistics, sums) =
-            (inputs.statistics(query_span, head), sums.as_ref().map(|sums| query_span.matrix(sums, head)));
+        let (statistics, acc) =
+            (inputs.statistics(query_span, head), acc.as_ref().map(|acc| query_span.matrix(acc, head)));
         let steps = Steps::new(&scorer, Side::Keys, [span.sequence, head, tile * keys], [keys, queries]);
         for step in steps.first..steps.end {
             let (number, is_cut) = steps.tile(step);
@@ -48,29 +48,29 @@ pub(super) fn key_gradients<T: Element, const N: usize>(
             let d_weights = dot(&v_tile, d_out_tile.transposed());
             let weights = pairs.weights(&products, &lse);
             // The values' product covers the arithmetic, or else the passage of `d_scores` through shared memory.
-            if sums.is_none() {
+            if acc.is_none() {
                 d_values += dot(pairs.dropped(&weights).cast::<T>(), &d_out_tile);
             }
             let d_scores = pairs.gradients([&products, &weights, &d_weights, &delta]).cast::<T>();
-            if sums.is_some() {
+            if acc.is_some() {
                 d_values += dot(pairs.dropped(&weights).cast::<T>(), &d_out_tile);
             }
             // The keys' product runs while the queries' is added.
-            let d_queries = sums.as_ref().map(|_| dot(k_tile.transposed(), &d_scores));
+            let d_queries = acc.as_ref().map(|_| dot(k_tile.transposed(), &d_scores));
             d_keys += dot(&d_scores, &q_tile);
-            if let (Some(sums), Some(d_queries)) = (&sums, &d_queries) {
-                let sums = sums.tile((queries, width), (query_span.first_slot(queries) + number, 0)).transposed();
+            if let (Some(acc), Some(d_queries)) = (&acc, &d_queries) {
+                let acc = acc.tile((queries, width), (query_span.first_slot(queries) + number, 0)).transposed();
                 // The sums are padded to whole tiles. Where threads add, the code for an edge would take their registers.
-                match sums.without_edges().filter(|_| !target().has(Feature::Wgmma)) {
+                match acc.without_edges().filter(|_| !target().has(Feature::Wgmma)) {
                     Some((is_whole, whole)) => atomic_add(whole.masked(is_whole), d_queries),
-                    None => atomic_add(sums, d_queries),
+                    None => atomic_add(acc, d_queries),
                 }
             }
         }
     }
-    let d_values = score.dropout_gain().into_iter().fold(d_values, |sums, gain| sums * gain);
-    for (gradient, sums) in gradients.iter().zip([d_keys * scorer.scale, d_values]) {
-        let rounded = sums.cast::<T>();
+    let d_values = score.dropout_gain().into_iter().fold(d_values, |acc, gain| acc * gain);
+    for (gradient, acc) in gradients.iter().zip([d_keys * scorer.scale, d_values]) {
+        let rounded = acc.cast::<T>();
         store(span.rows(gradient, kv_head).tile(rounded.shape::<2>(), (tile, 0)), &rounded);
         watch(&rounded, &needs_repair);
     }

@@ -82,22 +82,24 @@ impl<T: Element, const N: usize> Head<'_, T, N> {
     /// A query's greatest score, and the logarithm of its total weight under that.
     fn statistics(&self, query: Query) -> [Val<f64>; 2] {
         let sink = self.scorer.score.sinks.as_ref().map_or(f32::NEG_INFINITY.into(), |sinks| sinks[query[1]]) as f64;
-        let mut top = sink.max(f64::MIN);
-        let mut total = weight(sink, top) as f64;
+        let mut row_max = sink.max(f64::MIN);
+        let mut total = weight(sink, row_max) as f64;
         let ([q, _], [first, end]) = (self.query(query), self.scorer.keys_of([query[2]; 2]));
         for key in first..end {
             let score = self.scorer.exact(self.product(&q, &self.key(key)[0]), query, key);
-            (top, total) =
-                (top.max(score), total * weight(top, top.max(score)) as f64 + weight(score, top.max(score)) as f64);
+            (row_max, total) = (
+                row_max.max(score),
+                total * weight(row_max, row_max.max(score)) as f64 + weight(score, row_max.max(score)) as f64,
+            );
             if total.is_nan() {
                 break;
             }
         }
-        [top, (total as f32).ln() as f64]
+        [row_max, (total as f32).ln() as f64]
     }
 
     /// Unless the key is hidden from the query, gives `add` the gradient of their product and the weight of the value.
-    fn pair(&self, query: Query, key: Val<usize>, [top, log_total]: [Val<f64>; 2], add: impl Fn([Val<f32>; 2])) {
+    fn pair(&self, query: Query, key: Val<usize>, [row_max, log_total]: [Val<f64>; 2], add: impl Fn([Val<f32>; 2])) {
         let ([q, d_out], [k, v], scorer) = (self.query(query), self.key(key), &self.scorer);
         let (product, d_weight) = (self.product(&q, &k), self.product(&d_out, &v) as f32);
         let score = scorer.exact(product, query, key);
@@ -106,7 +108,7 @@ impl<T: Element, const N: usize> Head<'_, T, N> {
                 scorer.score.dropout_gain().into_iter().fold(scorer.score.kept(x, query, key), |x, gain| x * gain)
             };
             let (own, delta) =
-                (weight(score - top, log_total), self.inputs.statistics(self.queries, query[1])[(1, query[2])]);
+                (weight(score - row_max, log_total), self.inputs.statistics(self.queries, query[1])[(1, query[2])]);
             let slope = scorer.slope((product * scorer.scale as f64) as f32, 1f32.into(), query, key);
             add([own * slope * (kept(d_weight) - delta) * scorer.scale, kept(own)]);
         }

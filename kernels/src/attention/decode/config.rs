@@ -1,6 +1,7 @@
 //! The tiles of decode attention.
 
-use warploom::{Arch, Feature, Hints};
+use warploom::tile::Hints;
+use warploom::{Arch, Feature};
 
 use crate::attention::config::padded;
 

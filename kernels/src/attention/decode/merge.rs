@@ -31,20 +31,21 @@ pub(super) fn merge_parts<T: Element>(
 
     // It keeps a mean, since a sum of means times weights could overflow.
     let mut mean = zeros::<f32>((columns, heads, 1));
-    let (mut top, mut total) = (full((1, heads, 1), f64::MIN), zeros::<f32>((1, heads, 1)));
+    let (mut row_max, mut total) = (full((1, heads, 1), f64::MIN), zeros::<f32>((1, heads, 1)));
     for chunk in 0..count.div_ceil(parts) {
         let means = load(means.tile((columns, heads, parts), (j, i, chunk)));
-        let [tops, totals] = [0, 1].map(|which| load(statistics.tile((1, heads, parts), (which, i, chunk))));
+        let [part_maxes, totals] = [0, 1].map(|which| load(statistics.tile((1, heads, parts), (which, i, chunk))));
         // A part with no weight has no top either, and past the last part both read as zero.
-        let tops = totals.eq(0.0).select(f64::MIN, tops);
-        let new_top = tops.max_along(2).max(&top);
-        let (kept, weights) = (total * top.zip(&new_top, weight), totals.cast::<f32>() * tops.zip(&new_top, weight));
-        (top, total) = (new_top, &kept + weights.sum_along(2));
+        let part_maxes = totals.eq(0.0).select(f64::MIN, part_maxes);
+        let new_max = part_maxes.max_along(2).max(&row_max);
+        let (kept, weights) =
+            (total * row_max.zip(&new_max, weight), totals.cast::<f32>() * part_maxes.zip(&new_max, weight));
+        (row_max, total) = (new_max, &kept + weights.sum_along(2));
         mean = mean * (kept * total.map(inverse)) + (means * (weights * total.map(inverse))).sum_along(2);
     }
 
     let sinks = sinks.map(|sinks| load(sinks.tile(heads, i)));
-    let [result, row_lse] = with_sinks([mean.squeeze(2), log_sum_exp(&top, &total).squeeze(2)], sinks);
+    let [result, row_lse] = with_sinks([mean.squeeze(2), log_sum_exp(&row_max, &total).squeeze(2)], sinks);
     store(out.slice((sequence, token, .., ..)).transposed().tile((columns, heads), (j, i)), result);
     if let Some(lse) = &lse {
         store(lse.slice((sequence, token, ..)).tile(heads, i).masked(j == 0), row_lse.squeeze(0));

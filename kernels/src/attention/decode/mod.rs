@@ -16,7 +16,7 @@ use warploom::{Error, Result, Specialized};
 use super::run::Run;
 use super::{KvCache, PagedCacheArgs, ScoreArgs};
 
-/// Each part keeps its `top`, which may be beyond f32, and its total weight under that.
+/// Each part keeps its `row_max`, which may be beyond f32, and its total weight under that.
 const STATISTICS: usize = 2;
 /// Any more blocks on an SM would only make more parts to merge.
 const MAX_BLOCKS_PER_SM: usize = 3;

@@ -2,9 +2,10 @@
 //!
 //! There are few queries, so both products are transposed: the tensor cores take as few as 8 columns.
 
+use warploom::group::for_each_piece;
 use warploom::layout::Gmem;
 use warploom::prelude::*;
-use warploom::{Tensor, blocks_per_sm, for_each_piece, resident_clusters, target};
+use warploom::{Tensor, blocks_per_sm, resident_clusters, target};
 
 use super::config::Plan;
 use super::{MAX_BLOCKS_PER_SM, STATISTICS};
@@ -116,7 +117,7 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
         let q_back = has_back.then(|| load(rows.of(&q.skip(4, front), sequence, width - front)).transposed());
 
         let mut acc = zeros::<f32>((value_width, queries));
-        let (mut top, mut totals) = (full((queries, 1), f32::MIN), zeros::<f32>((queries, keys)));
+        let (mut row_max, mut totals) = (full((queries, 1), f32::MIN), zeros::<f32>((queries, keys)));
         let end_step = (piece.first_step + piece.steps).min(steps_in(range));
         for step in piece.first_step..end_step {
             let slots = pages.slots([sequence, key_of(step), length], keys);
@@ -126,13 +127,13 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
             };
             let products = q_back.iter().fold(dot(k_front.cast::<T>(), &q_front), add_back).transposed();
             let scores = scorer.scores(products, key_of(step), query_of, scorer.has_mask().into());
-            let [new_top, fading, weights] = weighing.weigh(&top, &scores);
-            (top, totals) = (new_top, totals.mul_add(&fading, &weights));
+            let [new_max, rescale, weights] = weighing.weigh(&row_max, &scores);
+            (row_max, totals) = (new_max, totals.mul_add(&rescale, &weights));
             let weights = score.dropped(&weights, |[i, j]| (query_of(i), key_of(step) + j)).transposed();
             let values =
                 host!(if plan.is_latent { k_front } else { pages.load(&v, kv_head, &slots, value_width) }).transposed();
             // Bytes become f16 in fewer instructions than bf16, and the weights fit either.
-            acc = acc * fading.transposed()
+            acc = acc * rescale.transposed()
                 + host!(match size_of::<C>() {
                     1 => dot(values.cast::<f16>(), weights.cast::<f16>()),
                     _ => dot(values.cast::<T>(), weights.cast::<T>()),
@@ -140,12 +141,12 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
         }
 
         let part = share + sequence;
-        let write = |means: &Tile<f32>, found @ [top, total]: &[Tile<f64>; STATISTICS]| {
+        let write = |means: &Tile<f32>, found @ [row_max, total]: &[Tile<f64>; STATISTICS]| {
             let means =
                 score.dropout_gain().into_iter().chain(value_scale).fold(means.clone(), |means, gain| means * gain);
             if piece.sharers == 1 {
-                let sinks = score.sinks.as_ref().map(|sinks| top.map_indexed(|[i, _], _| sinks[query_of(i)[1]]));
-                let [result, row_lse] = with_sinks([means.clone(), log_sum_exp(top, &total.cast())], sinks);
+                let sinks = score.sinks.as_ref().map(|sinks| row_max.map_indexed(|[i, _], _| sinks[query_of(i)[1]]));
+                let [result, row_lse] = with_sinks([means.clone(), log_sum_exp(row_max, &total.cast())], sinks);
                 store(rows.of(&out, sequence, value_width), result);
                 lse.iter().for_each(|lse| store(rows.of(lse, sequence, 1), &row_lse));
             } else {
@@ -156,8 +157,8 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
             }
         };
         let sees_keys = |row| scorer.sees_keys(query_of(row)[2]);
-        let total = weighing.vouched(&totals.sum_along(1), &top, sees_keys, scorer.has_mask().into());
-        let (means, found) = (averaged(&acc.transposed(), &total), [weighing.scaled_top(&top), total.cast()]);
+        let total = weighing.vouched(&totals.sum_along(1), &row_max, sees_keys, scorer.has_mask().into());
+        let (means, found) = (averaged(&acc.transposed(), &total), [weighing.scaled_max(&row_max), total.cast()]);
         if (&means * 0.0).sum_all().is_nan() {
             let repair = Repair {
                 scorer: &scorer,

@@ -5,8 +5,8 @@ use std::fmt;
 use warploom::prelude::*;
 use warploom::{Error, Float, Result, View, ViewMut};
 
-use super::choice::{Shape, Types};
 use super::convert::gathered_columns;
+use super::shape::{Shape, Types};
 use super::{PackedWeightsArgs, QuantizedWeights, grouped_quantized_gemm, quantized_gemm};
 use crate::gemm::choice::Choice;
 use crate::gemm::repack::{Packed, empty_product};

@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use warploom::prelude::*;
 
-use super::{WeightFormat, model};
+use super::model;
+use super::shape::{Shape, Types};
 use crate::GemmConfig;
 use crate::gemm::choice::{Rankings, remembered};
 use crate::gemm::hopper_choices::{SPARE_BYTES, SPLITS};
@@ -20,26 +21,10 @@ const MIN_STAGES: usize = 3;
 const MAX_STAGES: usize = 8;
 const STORE_BYTES_PER_WARPGROUP: usize = 16 << 10;
 /// The sums leave this many registers to the packed and the unpacked weights.
-const MAX_SUMS: usize = 128;
+const MAX_ACC_REGISTERS: usize = 128;
 /// With more, two blocks' registers would not fit on a multiprocessor.
-const MAX_SUMS_OF_TWO_BLOCKS: usize = 16;
+const MAX_ACC_REGISTERS_OF_TWO_BLOCKS: usize = 16;
 const TUNED_CANDIDATES: usize = 16;
-
-/// All that the choice depends on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Shape {
-    pub(super) sizes: [usize; 3],
-    pub(super) types: Types,
-    pub(super) is_grouped: bool,
-}
-
-/// What decides the shared memory that a config takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Types {
-    format: WeightFormat,
-    group_size: usize,
-    result_bytes: usize,
-}
 
 fn is_valid(config: GemmConfig) -> bool {
     config.is_valid(1) && DEPTHS.contains(&config.tile[2]) && !config.is_ping_pong && config.cluster[1] == 1
@@ -54,15 +39,6 @@ pub(super) fn require_config(config: GemmConfig) {
 }
 
 impl Types {
-    pub(super) fn new<D>(format: WeightFormat, group_size: usize) -> Self {
-        Types { format, group_size, result_bytes: size_of::<D>() }
-    }
-
-    pub(super) fn stage_bytes(self, config: GemmConfig) -> usize {
-        let ([rows, tokens, depth], per_group) = (config.tile, if self.format == WeightFormat::Int4 { 4 } else { 2 });
-        rows * (depth / 2 + depth.div_ceil(self.group_size) * per_group) + tokens * depth * 2
-    }
-
     fn stages_that_fit(self, config: GemmConfig, arch: Arch) -> usize {
         let result_bytes = config.tile[0] * config.tile[1] * self.result_bytes;
         let reserved = SPARE_BYTES + (2 * result_bytes).min(config.parts() * STORE_BYTES_PER_WARPGROUP);
@@ -71,12 +47,6 @@ impl Types {
 }
 
 impl Shape {
-    /// A grouped product counts as one of a few more rows than an expert has on average, by the weights of all that have any.
-    pub(super) fn of_groups([m, n, k]: [usize; 3], experts: usize, types: Types) -> Self {
-        let busy = experts.min(m).max(1);
-        Shape { sizes: [(3 * m / 2).div_ceil(busy).min(m), n * busy, k], types, is_grouped: true }
-    }
-
     /// From a quarter of M, where that is small, up to the first that holds it all.
     fn tiles(&self) -> impl Iterator<Item = GemmConfig> {
         let m = self.sizes[0];
@@ -85,7 +55,7 @@ impl Shape {
         let steps = tokens.flat_map(|(tokens, depth)| [(tokens, depth), (tokens, depth / 2)]);
         let tiles =
             steps.flat_map(|(tokens, depth)| ROWS.map(|rows| GemmConfig::default().with_tile(rows, tokens, depth)));
-        tiles.filter(|&config| is_valid(config) && config.sums() <= MAX_SUMS)
+        tiles.filter(|&config| is_valid(config) && config.acc_registers() <= MAX_ACC_REGISTERS)
     }
 
     /// Calls `visit` with each config that is worth a thought, and its time by the model.
@@ -96,7 +66,7 @@ impl Shape {
             // With room for two blocks, a kernel starts while the one before it ends.
             let fits_twice = arch.has(Feature::Wgmma)
                 && staged.parts() <= 2
-                && staged.sums() <= MAX_SUMS_OF_TWO_BLOCKS
+                && staged.acc_registers() <= MAX_ACC_REGISTERS_OF_TWO_BLOCKS
                 && staged.stages <= self.types.stages_that_fit(staged.with_blocks_per_sm(2), arch);
             let fewest = if arch.has(Feature::AsyncCopy) { MIN_STAGES } else { 2 };
             if staged.stages < fewest || fits_twice != (staged.blocks_per_sm == 2) {

@@ -2,14 +2,15 @@
 //!
 //! Scheduled by hand, since it is twice as fast as a tile program, which cannot pack weights in the order of its registers.
 
+use warploom::group::GroupScheduler;
 use warploom::prelude::*;
-use warploom::{Float, GroupScheduler, PartialSums, TileStore, WorkScheduler, blocks_per_sm, wait_for_previous_kernel};
+use warploom::{Float, PartialSums, TileStore, WorkScheduler, blocks_per_sm, wait_for_previous_kernel};
 
 use super::PackedWeights;
 use super::choice::require_config;
 use super::packed_loop::PackedLoop;
 use crate::GemmConfig;
-use crate::parts::{Corner, Fusion};
+use crate::parts::{Fusion, TileOrigin};
 
 /// `d = fusion(a * weights)`, for `a` of M by K with K positive.
 ///
@@ -54,16 +55,16 @@ pub fn quantized_gemm<T: Real + Float, D: Element, const N: usize>(
         roles.loader(loader_registers(config), produce);
         roles.rest(|consumers| {
             let (warpgroup, own_rows) = (consumers.warpgroup(), rows / config.parts());
-            let sums = warpgroup.accumulator((own_rows, tokens));
-            let partial_sums = PartialSums::new(&works, &sums, warpgroup.index(), config.parts());
-            let output = output_for(&sums, &warpgroup, &d, &fusion);
+            let acc = warpgroup.accumulator((own_rows, tokens));
+            let partial_sums = PartialSums::new(&works, &acc, warpgroup.index(), config.parts());
+            let output = output_for(&acc, &warpgroup, &d, &fusion);
             wait_for_previous_kernel();
             for work in &works {
-                packed_loop.multiply(&warpgroup, &sums, work.steps);
-                if partial_sums.complete(&sums, &work) {
+                packed_loop.multiply(&warpgroup, &acc, work.steps);
+                if partial_sums.complete(&acc, &work) {
                     let column = work.row * rows + warpgroup.index() * own_rows;
-                    let corner = Corner { batch: 0.into(), row: work.column * tokens, column };
-                    finish(&sums, &output, (&d, corner), &fusion);
+                    let origin = TileOrigin { batch: 0.into(), row: work.column * tokens, column };
+                    finish(&acc, &output, (&d, origin), &fusion);
                 }
             }
             output.finish();
@@ -112,13 +113,13 @@ pub fn grouped_quantized_gemm<T: Real + Float, D: Element, const N: usize>(
         roles.loader(loader_registers(config).max(32), produce);
         roles.rest(|consumers| {
             let (warpgroup, own_rows) = (consumers.warpgroup(), rows / config.parts());
-            let sums = warpgroup.accumulator((own_rows, tokens));
-            let output = output_for(&sums, &warpgroup, &d.narrow(0, 0, m), &fusion);
+            let acc = warpgroup.accumulator((own_rows, tokens));
+            let output = output_for(&acc, &warpgroup, &d.narrow(0, 0, m), &fusion);
             tiles.for_each(|tile| {
-                packed_loop.multiply(&warpgroup, &sums, steps);
+                packed_loop.multiply(&warpgroup, &acc, steps);
                 let column = tile.column * rows + warpgroup.index() * own_rows;
-                let corner = Corner { batch: tile.group, row: tile.first_row, column };
-                finish(&sums, &output, (&d.narrow(0, 0, tile.end_row), corner), &fusion);
+                let origin = TileOrigin { batch: tile.group, row: tile.first_row, column };
+                finish(&acc, &output, (&d.narrow(0, 0, tile.end_row), origin), &fusion);
             });
             output.finish();
         });
@@ -132,22 +133,22 @@ fn loader_registers(config: GemmConfig) -> usize {
 /// The sums are those of the transposed product.
 #[device]
 fn output_for<D: Element, const N: usize>(
-    sums: &Tile<f32>,
+    acc: &Tile<f32>,
     warpgroup: &Group,
     d: &InOut<D>,
     fusion: &Fusion<D, N>,
 ) -> TileStore<D> {
-    let [tokens, columns] = fusion.result_shape(sums.transposed().shape());
+    let [tokens, columns] = fusion.result_shape(acc.transposed().shape());
     TileStore::new(warpgroup, &d.transposed(), (columns, tokens))
 }
 
 #[device]
 fn finish<D: Element, const N: usize>(
-    sums: &Tile<f32>,
+    acc: &Tile<f32>,
     output: &TileStore<D>,
-    (d, corner): (&InOut<D>, Corner),
+    (d, origin): (&InOut<D>, TileOrigin),
     fusion: &Fusion<D, N>,
 ) {
-    let result = fusion.apply(&sums.transposed(), corner, d);
-    output.store(&result.transposed(), &fusion.result_corner(corner).tile(d, result.shape()).transposed());
+    let result = fusion.apply(&acc.transposed(), origin, d);
+    output.store(&result.transposed(), &fusion.result_origin(origin).tile(d, result.shape()).transposed());
 }

@@ -12,6 +12,7 @@ mod kernel;
 mod model;
 mod packed_loop;
 mod packing;
+mod shape;
 mod weights;
 
 pub use call::QuantizedGemm;

@@ -1,8 +1,9 @@
 //! A ring of stages with packed weights and activations, and the products over it.
 
+use warploom::group::{Cluster, MulticastGroup, Stage, Work};
 use warploom::layout::Operand;
 use warploom::prelude::*;
-use warploom::{Cluster, Float, Stage, Team, Work, target, u4};
+use warploom::{Float, target, u4};
 
 use super::PackedWeights;
 use super::packing::{BLOCK, Strip};
@@ -19,7 +20,7 @@ pub(super) struct PackedLoop<'a, T: Element> {
     zero_stages: Option<Shared<T>>,
     activation_stages: Shared<T>,
     pipeline: Pipeline,
-    team: Team,
+    multicast: MulticastGroup,
 }
 
 /// Shared memory for row-major copies of `tile`, with a last mode that counts them.
@@ -50,8 +51,8 @@ impl<'a, T: Real + Float> PackedLoop<'a, T> {
         let zero_stages = tile.zeros.as_ref().map(|zeros| stages_of(zeros, stages));
         let producers = if has_tma() { 1 } else { WARPGROUP };
         let pipeline = Pipeline::across(cluster, stages, producers, WARPGROUP * config.parts());
-        let team = cluster.column();
-        PackedLoop { config, weights, code_stages, scale_stages, zero_stages, activation_stages, pipeline, team }
+        let multicast = cluster.column();
+        PackedLoop { config, weights, code_stages, scale_stages, zero_stages, activation_stages, pipeline, multicast }
     }
 
     /// Whether this thread of the warpgroup that loads has a part in it.
@@ -95,7 +96,7 @@ impl<'a, T: Real + Float> PackedLoop<'a, T> {
                 if has_tma() {
                     stage.load(&weights.codes, &self.code_stages);
                     self.columns(&weights).for_each(|(tile, stages)| stage.load(tile, stages));
-                    stage.load_for(self.team, &activations, &self.activation_stages);
+                    stage.load_for(self.multicast, &activations, &self.activation_stages);
                 } else {
                     stage.copy(producers, &weights.codes, &self.code_stages);
                     self.columns(&weights).for_each(|(tile, stages)| stage.copy(producers, tile, stages));
@@ -105,14 +106,14 @@ impl<'a, T: Real + Float> PackedLoop<'a, T> {
         }
     }
 
-    /// Multiplies the next `steps` stages into `sums`, this warpgroup's rows of the tile.
-    pub(super) fn multiply(&self, warpgroup: &Group, sums: &Tile<f32>, steps: Val<usize>) {
-        let [rows, tokens] = sums.shape();
-        let strips: Vec<_> = (0..rows / BLOCK).map(|i| sums.part([BLOCK, tokens], [i, 0])).collect();
+    /// Multiplies the next `steps` stages into `acc`, this warpgroup's rows of the tile.
+    pub(super) fn multiply(&self, warpgroup: &Group, acc: &Tile<f32>, steps: Val<usize>) {
+        let [rows, tokens] = acc.shape();
+        let strips: Vec<_> = (0..rows / BLOCK).map(|i| acc.part([BLOCK, tokens], [i, 0])).collect();
         if target().has(Feature::Wgmma) {
             self.multiply_with_wgmma(warpgroup, &strips, steps);
         } else {
-            sums.fill(0.0);
+            acc.fill(0.0);
             for _ in 0..steps {
                 self.pipeline.consume(|stage| self.step_with_mma_sync(warpgroup, &strips, stage));
             }
@@ -121,18 +122,18 @@ impl<'a, T: Real + Float> PackedLoop<'a, T> {
 
     /// A step goes in pieces along K. Each is unpacked while the tensor cores still read the one before from other
     /// registers, which takes two pieces to a step or more.
-    fn multiply_with_wgmma(&self, warpgroup: &Group, sums: &[Tile<f32>], steps: Val<usize>) {
+    fn multiply_with_wgmma(&self, warpgroup: &Group, acc: &[Tile<f32>], steps: Val<usize>) {
         let step_depth = self.config.tile()[2];
         let depth = BLOCK.min(step_depth / 2).min(self.weights.group_size);
-        let pieces = sums.len() * step_depth / depth;
+        let pieces = acc.len() * step_depth / depth;
         let pending = (BLOCK / depth).min(pieces / 2);
         for step in 0..steps {
             let stage = self.pipeline.wait();
-            let strips = self.strips(warpgroup, stage, sums.len());
+            let strips = self.strips(warpgroup, stage, acc.len());
             for piece in 0..pieces {
-                let (i, j) = (piece % sums.len(), piece / sums.len());
+                let (i, j) = (piece % acc.len(), piece / acc.len());
                 let weights = strips[i].unpack(depth, j);
-                warpgroup.start_gemm(&sums[i], &weights, &self.activations(stage, depth, j), (step > 0) | (j > 0));
+                warpgroup.start_gemm(&acc[i], &weights, &self.activations(stage, depth, j), (step > 0) | (j > 0));
                 warpgroup.wait_gemm(pending as u32);
                 // From here on, nothing reads the stage before.
                 if piece + 1 == pending {
@@ -144,12 +145,12 @@ impl<'a, T: Real + Float> PackedLoop<'a, T> {
         self.pipeline.release();
     }
 
-    fn step_with_mma_sync(&self, warpgroup: &Group, sums: &[Tile<f32>], stage: Stage) {
-        let (strips, depth) = (self.strips(warpgroup, stage, sums.len()), self.weights.group_size.min(BLOCK / 2));
+    fn step_with_mma_sync(&self, warpgroup: &Group, acc: &[Tile<f32>], stage: Stage) {
+        let (strips, depth) = (self.strips(warpgroup, stage, acc.len()), self.weights.group_size.min(BLOCK / 2));
         for piece in 0..self.config.tile()[2] / depth {
             let activations = warpgroup.load_operand(Operand::B, &self.activations(stage, depth, piece));
-            for (sums, strip) in sums.iter().zip(&strips) {
-                warpgroup.gemm(sums, &strip.unpack(depth, piece), &activations);
+            for (acc, strip) in acc.iter().zip(&strips) {
+                warpgroup.gemm(acc, &strip.unpack(depth, piece), &activations);
             }
         }
     }

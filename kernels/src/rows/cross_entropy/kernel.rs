@@ -86,13 +86,13 @@ fn score<T: Real, L: Real, C: Real>(
 ) {
     let (zero, one) = (Val::from(C::default()), Val::from(C::from_f32(1.0)));
     let share = share_of_each(row.len() as C);
-    let mut top = Val::from(least);
+    let mut row_max = Val::from(least);
     let mut sum = zero;
     let mut mean = zero;
     row.read(|part, values: Fragment<T>| {
-        let new_top = (values.reduce_all(Val::max) as C).max(top);
-        sum = sum * weight(top, new_top) + values.map(|x| weight(x as C, new_top)).reduce_all(|a, b| a + b);
-        top = new_top;
+        let new_max = (values.reduce_all(Val::max) as C).max(row_max);
+        sum = sum * weight(row_max, new_max) + values.map(|x| weight(x as C, new_max)).reduce_all(|a, b| a + b);
+        row_max = new_max;
         if label.smoothing.is_some() {
             for (run, exists) in values.values().chunks(row.run).zip(row.exists(part).values().chunks(row.run)) {
                 let run = zero_unless(exists[0], &Fragment::from_values(run.to_vec())).values();
@@ -107,26 +107,26 @@ fn score<T: Real, L: Real, C: Real>(
     let has_target = row.has(column);
     let logit = logits.tile(1, column).masked(has_target).load().get(0) as C;
 
-    let [top, sum] = joined_in_block(row, [top, sum]);
+    let [row_max, sum] = joined_in_block(row, [row_max, sum]);
     let mean = if label.smoothing.is_some() { row.reduce(mean, |a, b| a + b) } else { zero };
-    let [top, total, mean] = row.join([top, sum, mean], |ours, theirs| {
-        let [top, sum] = joined([ours[0], ours[1]], [theirs[0], theirs[1]]);
-        [top, sum, ours[2] + theirs[2]]
+    let [row_max, total, mean] = row.join([row_max, sum, mean], |ours, theirs| {
+        let [row_max, sum] = joined([ours[0], ours[1]], [theirs[0], theirs[1]]);
+        [row_max, sum, ours[2] + theirs[2]]
     });
 
     let smoothing = label.smoothing.map_or(zero, |smoothing| smoothing as C);
     let scale = label.scale.map_or(one, |scale| scale as C);
     let [peak, factor, spread] =
-        [top, scale * total.recip(), scale * smoothing * share].map(|x| counts.select(x, zero));
+        [row_max, scale * total.recip(), scale * smoothing * share].map(|x| counts.select(x, zero));
     let slope = |x: Val<T>| weight(x as C, peak).mul_add(factor, -spread);
     row.write(|_, values: Fragment<T>| zero_unless(counts, &values).map(|x| slope(x) as T));
 
     // The thread that wrote the target's element mends it, which spares every element a comparison.
     if has_target {
         let gap = if label.smoothing.is_some() {
-            (top - logit) * (one - smoothing) + (top - mean) * smoothing
+            (row_max - logit) * (one - smoothing) + (row_max - mean) * smoothing
         } else {
-            top - logit
+            row_max - logit
         };
         loss.fill(counts.select(gap + total.ln(), zero) as L);
         if let Some(gradient) = &gradient {

@@ -70,8 +70,8 @@ fn count_spans<T: Real, I: Integer>(
 /// Copies the vectors of `tile` that this thread marked, and zeros for the others.
 #[device]
 fn copy_marked<T: Real>(block: &Group, tile: &In<T>, marks: Val<u8>, staged: &Shared<T>) {
-    let spread = block.tile_for(tile).thread_values();
-    let (from, to) = (tile.partition(&spread, block.thread()), staged.partition(&spread, block.thread()));
+    let tv_layout = block.tile_for(tile).thread_values();
+    let (from, to) = (tile.partition(&tv_layout, block.thread()), staged.partition(&tv_layout, block.thread()));
     let shape = (from.extents().iter().product::<usize>() / VECTORS, VECTORS);
     let (from, to) = (from.reshape(shape), to.reshape(shape));
     let load = |n: usize| from.slice((.., n)).masked(marks & (1u8 << n) != 0).load();

@@ -238,3 +238,21 @@ fn prune_once<T: Real, I: Integer>(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn either_major_compiles_with_no_spill() -> Result<()> {
+        let (x, mut total) = (Buffer::<f32>::stand_in((4096, 4096))?, Buffer::stand_in(1)?);
+        let (mut pointers, mut columns, mut values) =
+            (Buffer::<i32>::stand_in(4097)?, Buffer::stand_in(99)?, Buffer::stand_in(99)?);
+        for (&arch, x) in Arch::ALL.iter().flat_map(|arch| [(arch, x.view()), (arch, x.transposed())]) {
+            let arrays = (&mut *pointers, &mut *columns, &mut *values);
+            let report = prune_once(&x, 0.5, arrays, &mut total, IndexBase::Zero, TileShape::of(&x)).report(arch)?;
+            assert!(!report.spills() && report.warnings.is_empty(), "{arch}: {report}");
+        }
+        Ok(())
+    }
+}

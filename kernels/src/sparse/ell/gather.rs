@@ -8,7 +8,7 @@ use warploom::{TileScheduler, TileStore, wait_for_previous_kernel};
 use super::EllOperand;
 use crate::GemmConfig;
 use crate::parts::{Fusion, MainLoop};
-use crate::sparse::product::{SHAPES, corner};
+use crate::sparse::product::{SHAPES, origin};
 
 /// How many tiles the producer may be ahead of the consumers.
 const TILES_AHEAD: usize = 4;
@@ -93,18 +93,18 @@ pub fn ell_gather<T: Element, I: Integer, D: Element, const N: usize>(
 
         roles.rest(|consumers| {
             let consumer = main_loop.consumer(&consumers);
-            let sums = consumer.sums();
+            let acc = consumer.acc();
             let stored = if is_swapped { d.transposed() } else { d.clone() };
-            let output = TileStore::new(consumer.group(), &stored, sums.shape().into());
+            let output = TileStore::new(consumer.group(), &stored, acc.shape().into());
             for (j, i) in &tiles {
                 let steps = lengths.consume(|stage| step_counts.get(stage.index())) as usize;
                 let [row, column] = in_order(is_swapped, [i * tile_m, j * tile_n]);
-                consumer.multiply(&fusion, corner(row, column), (0.into(), steps), |part| {
+                consumer.multiply(&fusion, origin(row, column), (0.into(), steps), |part| {
                     let result = match is_swapped {
-                        true => fusion.apply(&sums.transposed(), corner(part.column, part.row), &d).transposed(),
-                        false => fusion.apply(sums, part, &d),
+                        true => fusion.apply(&acc.transposed(), origin(part.column, part.row), &d).transposed(),
+                        false => fusion.apply(acc, part, &d),
                     };
-                    output.store(&result, &part.tile(&stored, sums.shape()));
+                    output.store(&result, &part.tile(&stored, acc.shape()));
                 });
             }
             output.finish();

@@ -5,13 +5,14 @@
 //!
 //! Scheduled by hand, since it is over twice as fast as a tile program, whose warps wait for each other.
 
+use warploom::group::{CopyRing, Stage, operand_layout};
 use warploom::layout::{Major, Operand};
 use warploom::prelude::*;
-use warploom::{CopyRing, Stage, blocks_per_sm, operand_layout, wait_for_previous_kernel};
+use warploom::{blocks_per_sm, wait_for_previous_kernel};
 
 use super::EllOperand;
 use crate::parts::Fusion;
-use crate::sparse::product::{SHAPES, corner};
+use crate::sparse::product::{SHAPES, origin};
 
 const WARPS: usize = 4;
 /// One position for each lane.
@@ -47,7 +48,7 @@ pub fn ell_rows<T: Element, I: Integer, D: Element, const N: usize>(
     blocks_per_sm(fitting.min(512 / (columns * rows / 32 + 72)).max(1));
     let (j, lane) = (across * WARPS + warp.index(), warp.lane());
     let staged = warp.smem::<T>(operand_layout::<T>(Major::Mn, &[columns, STEP, STAGES]));
-    let sums = warp.accumulator((columns, rows));
+    let acc = warp.accumulator((columns, rows));
     wait_for_previous_kernel();
 
     // The next block row is masked like an edge.
@@ -76,9 +77,9 @@ pub fn ell_rows<T: Element, I: Integer, D: Element, const N: usize>(
         let exists = instr::ballot(row.offset(step * STEP + lane) < b.dim(0));
         let stage = ring.next(|free| fetch(step + (STAGES - 1), free));
         let stored = stored.map_indexed(|[_, k], value| ((exists >> k as u32) & 1 == 1).select(value, T::default()));
-        warp.gemm(&sums, &stage.of(&staged), &stored);
+        warp.gemm(&acc, &stage.of(&staged), &stored);
     }
     ring.finish();
-    let corner = corner(first_row, j * columns);
-    fusion.apply(&sums.transposed(), corner, &d).cast::<D>().store(&corner.tile(&d, [rows, columns]));
+    let origin = origin(first_row, j * columns);
+    fusion.apply(&acc.transposed(), origin, &d).cast::<D>().store(&origin.tile(&d, [rows, columns]));
 }

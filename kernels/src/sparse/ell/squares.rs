@@ -1,8 +1,8 @@
 //! A warp's stored values, fetched ahead of their use.
 
+use warploom::group::{CopyRing, Stage, operand_layout};
 use warploom::layout::{Major, Operand};
 use warploom::prelude::*;
-use warploom::{CopyRing, Stage, operand_layout};
 
 pub(super) const SLOTS: usize = 2;
 pub(super) const MAX_STORED: usize = 1 << 31;

@@ -5,16 +5,17 @@
 //!
 //! Scheduled by hand, since it is 1.3 to 3 times as fast as a tile program, whose warps cannot each follow a row.
 
+use warploom::group::Relay;
 use warploom::layout::Operand;
 use warploom::prelude::*;
-use warploom::{Readable, Relay, Tensor, TileScheduler, wait_for_previous_kernel};
+use warploom::{Readable, Tensor, TileScheduler, wait_for_previous_kernel};
 
 use super::EllOperand;
 use super::squares::{MAX_STORED, Squares};
 use super::wide_store::store_wide;
 use crate::GemmConfig;
 use crate::parts::Fusion;
-use crate::sparse::product::{SHAPES, corner};
+use crate::sparse::product::{SHAPES, origin};
 
 const MAX_WARP_ROWS: usize = 32;
 /// The dense operand passes through the registers this many columns at a time.
@@ -30,14 +31,14 @@ pub(super) fn warp_rows(block: usize) -> usize {
 #[device]
 fn multiply<T: Element, S: warploom::layout::Space, A: Readable>(
     warp: &Group,
-    sums: &Tile<f32>,
+    acc: &Tile<f32>,
     a: &Tile<T>,
     b: &Tensor<T, S, A>,
 ) {
-    let [rows, columns] = sums.shape();
+    let [rows, columns] = acc.shape();
     for part in 0..columns / PART_COLUMNS {
         let b = warp.load_operand(Operand::B, &b.tile(PART_COLUMNS, part));
-        warp.gemm(&sums.part([rows, PART_COLUMNS], [0, part]), a, &b);
+        warp.gemm(&acc.part([rows, PART_COLUMNS], [0, part]), a, &b);
     }
 }
 
@@ -105,7 +106,7 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
                 // Warps past the last row have no blocks, but still release each stage.
                 let walk = a.row(rows / (size / side), k).walk(&warp, side);
                 let squares = Squares::new(&warp, a.values.tile(side, rows), side);
-                let sums = warp.accumulator((side, tile_n));
+                let acc = warp.accumulator((side, tile_n));
 
                 // In units of `side`: the next square's place in the values, and along K.
                 let advance = || {
@@ -140,7 +141,7 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
                         if !advances_first {
                             next = advance();
                         }
-                        multiply(&warp, &sums, &square, &stage.of(&b_stages).tile((tile_n, side), (0, column)));
+                        multiply(&warp, &acc, &square, &stage.of(&b_stages).tile((tile_n, side), (0, column)));
                     }
                     relay.release(stage);
                 }
@@ -150,13 +151,13 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
                         break;
                     }
                     let square = take(next);
-                    multiply(&warp, &sums, &square, &b.tile((tile_n, side), (j, next.1)));
+                    multiply(&warp, &acc, &square, &b.tile((tile_n, side), (j, next.1)));
                     next = advance();
                 }
                 squares.finish();
-                let corner = corner(rows * side, j * tile_n);
-                let result = fusion.apply(&sums, corner, &d).cast::<D>();
-                store_wide(&warp, &sums, &result, &corner.tile(&d, sums.shape()));
+                let origin = origin(rows * side, j * tile_n);
+                let result = fusion.apply(&acc, origin, &d).cast::<D>();
+                store_wide(&warp, &acc, &result, &origin.tile(&d, acc.shape()));
             }
         });
     });

@@ -23,10 +23,10 @@ fn transposed_in_quads(warp: &Group, mut words: Vec<Val<u32>>) -> Vec<Val<u32>> 
     words
 }
 
-/// Stores a `result` that was made element by element from the accumulator `sums`.
+/// Stores a `result` that was made element by element from the accumulator `acc`.
 #[device]
-pub(super) fn store_wide<D: Element>(warp: &Group, sums: &Tile<f32>, result: &Tile<D>, d: &InOut<D>) {
-    if D::DTYPE.bits() != 16 || d.vector_len(1) < VECTOR || result.thread_values() != sums.thread_values() {
+pub(super) fn store_wide<D: Element>(warp: &Group, acc: &Tile<f32>, result: &Tile<D>, d: &InOut<D>) {
+    if D::DTYPE.bits() != 16 || d.vector_len(1) < VECTOR || result.thread_values() != acc.thread_values() {
         return result.store(d);
     }
     let [rows, columns] = result.shape();

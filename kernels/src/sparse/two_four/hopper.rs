@@ -2,14 +2,15 @@
 //!
 //! Scheduled by hand, since it is 1.5 times as fast as a tile program, which has only dense products.
 
+use warploom::group::RegisterBudget;
 use warploom::prelude::*;
-use warploom::{RegisterBudget, TileScheduler, TileStore, wait_for_previous_kernel};
+use warploom::{TileScheduler, TileStore, wait_for_previous_kernel};
 
 use super::compress::WORD_COLUMNS;
 use super::require_operands;
 use crate::GemmConfig;
 use crate::parts::Fusion;
-use crate::sparse::product::corner;
+use crate::sparse::product::origin;
 
 const LOADER_REGISTERS: usize = 24;
 
@@ -60,19 +61,19 @@ pub fn two_four_hopper<T: Element, D: Element, const N: usize>(
             let warpgroup = consumers.warpgroup();
             let (rows, part) = (tile_m / warpgroups, warpgroup.index());
             let (a_rows, metadata_rows) = (a_stages.tile(rows, part), metadata_stages.tile(rows, part));
-            let sums = warpgroup.accumulator((rows, tile_n));
+            let acc = warpgroup.accumulator((rows, tile_n));
             let output = TileStore::new(&warpgroup, &d, (rows, tile_n));
             for (i, j) in &tiles {
                 for step in 0..k_tiles {
                     // While this warpgroup waits, the other keeps the tensor cores busy.
                     pipeline.consume(|stage| {
                         let (a, metadata) = (stage.of(&a_rows).sparse(), stage.of(&metadata_rows).sparse());
-                        warpgroup.start_sparse_gemm(&sums, &a, &metadata, &stage.of(&b_stages), step > 0);
+                        warpgroup.start_sparse_gemm(&acc, &a, &metadata, &stage.of(&b_stages), step > 0);
                         warpgroup.wait_gemm(0);
                     });
                 }
-                let corner = corner(i * tile_m + part * rows, j * tile_n);
-                output.store(&fusion.apply(&sums, corner, &d), &corner.tile(&d, sums.shape()));
+                let origin = origin(i * tile_m + part * rows, j * tile_n);
+                output.store(&fusion.apply(&acc, origin, &d), &origin.tile(&d, acc.shape()));
             }
             output.finish();
         });

@@ -2,15 +2,16 @@
 //!
 //! Scheduled by hand, since tile programs have no sparse product.
 
+use warploom::group::{CopyRing, Stage};
 use warploom::layout::Operand;
 use warploom::prelude::*;
-use warploom::{CopyRing, PredicatedTiles, Stage, TileScheduler, TileStore, smem_scope, wait_for_previous_kernel};
+use warploom::{PredicatedTiles, TileScheduler, TileStore, smem_scope, wait_for_previous_kernel};
 
 use super::compress::WORD_COLUMNS;
 use super::require_operands;
 use crate::GemmConfig;
 use crate::parts::Fusion;
-use crate::sparse::product::corner;
+use crate::sparse::product::origin;
 
 /// The M, N and K of one instruction.
 const UNIT: [usize; 3] = [16, 8, 32];
@@ -47,7 +48,7 @@ pub fn two_four_multistage<T: Element, D: Element, const N: usize>(
         (operand_stages(&values, (tile_m, tile_k / 2), stages), operand_stages(&b, (tile_n, tile_k), stages))
     });
     let (top, left) = (warp.index() % down * rows, warp.index() / down * columns);
-    let sums = warp.accumulator((rows, columns));
+    let acc = warp.accumulator((rows, columns));
     wait_for_previous_kernel();
 
     for (i, j) in &tiles {
@@ -62,21 +63,21 @@ pub fn two_four_multistage<T: Element, D: Element, const N: usize>(
             |step: Val<usize>| lane_words(&own_metadata.tile((rows, tile_k / WORD_COLUMNS), (0, step)), &warp);
 
         let ring = CopyRing::start(&block, stages, copy);
-        sums.fill(0.0);
+        acc.fill(0.0);
         let words = words_at(0.into());
         for step in 0..k_tiles {
             let stage = ring.next(|free| copy(step + (stages - 1), free));
             let next_words = words_at(step + 1);
             let a = stage.of(&a_stages).tile(rows, warp.index() % down);
             let b = stage.of(&b_stages).tile(columns, warp.index() / down);
-            multiply(&warp, &sums, (&a, &words), &b);
+            multiply(&warp, &acc, (&a, &words), &b);
             words.store(&next_words);
         }
         // The stores' buffers take turns with the stages.
         ring.finish();
-        let corner = corner(i * tile_m + top, j * tile_n + left);
+        let origin = origin(i * tile_m + top, j * tile_n + left);
         let output = TileStore::new(&warp, &d, (rows, columns));
-        output.store(&fusion.apply(&sums, corner, &d), &corner.tile(&d, sums.shape()));
+        output.store(&fusion.apply(&acc, origin, &d), &origin.tile(&d, acc.shape()));
         output.finish();
         block.sync();
     }
@@ -92,9 +93,9 @@ fn lane_words(metadata: &In<u64>, warp: &Group) -> Fragment<u16> {
 }
 
 /// Adds `a * bᵀ` to a warp's sums.
-fn multiply<T: Element>(warp: &Group, sums: &Tile<f32>, (a, words): (&Shared<T>, &Fragment<u16>), b: &Shared<T>) {
-    let ([m, n, k], [rows, columns], [_, depth]) = (UNIT, sums.shape(), b.shape());
-    let parts = sums.fragment().reshape((4, rows / m, columns / n));
+fn multiply<T: Element>(warp: &Group, acc: &Tile<f32>, (a, words): (&Shared<T>, &Fragment<u16>), b: &Shared<T>) {
+    let ([m, n, k], [rows, columns], [_, depth]) = (UNIT, acc.shape(), b.shape());
+    let parts = acc.fragment().reshape((4, rows / m, columns / n));
     for slice in 0..depth / k {
         let places = |row: usize, i: usize| {
             let quarter = words.get((row, i, slice / 2));

@@ -24,15 +24,21 @@ impl Consumer<'_> {
     pub(super) fn open_buffers(&mut self, owner: Option<Position>) -> bool {
         let (plan, top) = (self.plan, trace::shared_top());
         for (number, store) in plan.store_buffers.iter().enumerate().filter(|(_, store)| store.owner == owner) {
-            let team = self.group.split(store.threads);
+            let multicast = self.group.split(store.threads);
             let uses_tma = plan.buffered_stores.values().any(|it| it.buffers == number && it.obstacle.is_none());
-            self.stores.insert(number, (team.clone(), TileStore::through(&team, &store.buffers, uses_tma)));
+            self.stores.insert(number, (multicast.clone(), TileStore::through(&multicast, &store.buffers, uses_tma)));
         }
         for (number, exchange) in plan.exchanges.iter().enumerate().filter(|(_, it)| Some(it.owner) == owner) {
             let all = untyped_smem(self.outline.tiles[exchange.tile].ty, exchange.layout.clone());
             all.name("operands");
-            self.exchanges
-                .insert(number, ExchangeBuffers { all, cursor: Cursor::new(EXCHANGE_BUFFERS, 0), current: None });
+            self.exchanges.insert(
+                number,
+                ExchangeBuffers {
+                    all,
+                    cursor: Cursor::new(EXCHANGE_BUFFERS, 0, ["exchange_buffer", "exchange_parity"]),
+                    current: None,
+                },
+            );
         }
         trace::shared_top() > top
     }

@@ -21,7 +21,7 @@ use super::tensor_memory::TensorMemory;
 use super::values::Value;
 use super::walk::Walk;
 use crate::group::WARP;
-use crate::held::{Held, Spread, Step, guarded};
+use crate::held::{Held, Step, TvLayout, guarded};
 use crate::program::outline::{Event, Outline, Position, Variable};
 use crate::program::plan::Plan;
 use crate::record::Kind;
@@ -59,7 +59,7 @@ pub(super) struct Consumer<'a> {
 /// Notes how far apart the threads are that hold a line.
 fn note_line(operation: &str, tile: &Held, mode: usize) {
     let (mut threads, mut span) = (1, 1);
-    for step in &tile.spread.threads {
+    for step in &tile.tv_layout.threads {
         threads *= step.extent;
         span = if step.is_along(mode) { threads } else { span };
     }
@@ -76,8 +76,8 @@ impl Consumer<'_> {
         let (Context { outline, plan, .. }, replay) = (context, Replay::default());
         let walk = Rc::new(Walk::new(context, &replay));
         let partial_sums = plan.split.as_ref().zip(context.schedule.works()).map(|(split, works)| {
-            let sums = Held::unwritten(group, plan.spreads.of_variable(split.sum).clone(), DType::F32);
-            PartialSums::new(works, &Tile::from(sums), 0.into(), 1)
+            let acc = Held::unwritten(group, plan.tv_layouts.of_variable(split.sum).clone(), DType::F32);
+            PartialSums::new(works, &Tile::from(acc), 0.into(), 1)
         });
         let tensor_memory = context.tensor_memory.map(|columns| TensorMemory::new(outline, plan, group, columns));
         let mut this = Consumer {
@@ -132,7 +132,7 @@ impl Consumer<'_> {
     fn scalar(&mut self, position: Position) {
         let (outline, plan) = (self.outline, self.plan);
         match outline.op(position) {
-            Op::Declare(variable) if plan.spreads.model_of(*variable).is_some() => self.declare(*variable),
+            Op::Declare(variable) if plan.tv_layouts.model_of(*variable).is_some() => self.declare(*variable),
             _ if outline.has_effect(position) => self.once(position),
             _ => self.split(position, |this| this.with_buffers(position, |this| this.compound(position))),
         }
@@ -156,10 +156,10 @@ impl Consumer<'_> {
         };
         self.retire();
         self.before_change(split.sum, position);
-        let sums = Tile::<f32>::from(self.variables[&split.sum].aliased());
-        sums.assign(&sums.map(|start| work.first_step.eq(0).select(start, 0.0f32)));
+        let acc = Tile::<f32>::from(self.variables[&split.sum].aliased());
+        acc.assign(&acc.map(|start| work.first_step.eq(0).select(start, 0.0f32)));
         emit(self);
-        let is_complete = self.partial_sums.as_ref().map_or(true.into(), |partial| partial.complete(&sums, &work));
+        let is_complete = self.partial_sums.as_ref().map_or(true.into(), |partial| partial.complete(&acc, &work));
         trace::when((!is_complete).node(), || trace::emit(Op::Break(turn)));
     }
 
@@ -218,7 +218,7 @@ impl Consumer<'_> {
         if is_ordered && results.is_empty() {
             group.sync();
         }
-        let in_first = Spread::new(vec![1], [Step::new(group.size(), 0, 1)], []);
+        let in_first = TvLayout::new(vec![1], [Step::new(group.size(), 0, 1)], []);
         for (&result, first) in results.iter().zip(firsts) {
             replay.bind(result, Held::of_nodes(group, in_first.clone(), &[first]).elements(&[0], &[1])[0]);
         }
@@ -227,7 +227,8 @@ impl Consumer<'_> {
     fn operation(&mut self, position: Position) {
         let (outline, plan, replay) = (self.outline, self.plan, self.walk.replay);
         let (inputs, results) = (outline.inputs(position), outline.results(position));
-        let is_made_at_use = |&tile: &usize| plan.spreads.is_recomputed(tile) || plan.staging.load_of(tile).is_some();
+        let is_made_at_use =
+            |&tile: &usize| plan.tv_layouts.is_recomputed(tile) || plan.staging.load_of(tile).is_some();
         let made = match outline.kind(position) {
             Kind::Load { .. } => return self.load(position),
             _ if results.first().is_some_and(is_made_at_use) => return,
@@ -239,14 +240,14 @@ impl Consumer<'_> {
                 let whole = results
                     .iter()
                     .chain(inputs)
-                    .filter_map(|&tile| plan.spreads.of(tile))
-                    .find(|spread| spread.shape == *shape);
-                self.map(position, &whole.cloned().unwrap_or_else(|| self.any_spread(shape, None)))
+                    .filter_map(|&tile| plan.tv_layouts.of(tile))
+                    .find(|tv_layout| tv_layout.shape == *shape);
+                self.map(position, &whole.cloned().unwrap_or_else(|| self.any_tv_layout(shape, None)))
             }
             kind @ (Kind::Reduce { mode, combine } | Kind::Scan { mode, combine }) => {
                 let first = self.held(inputs[0]);
                 note_line(if matches!(kind, Kind::Reduce { .. }) { "reduce" } else { "scan" }, &first, *mode);
-                let tiles: Vec<_> = inputs.iter().map(|&input| self.held_as(input, &first.spread)).collect();
+                let tiles: Vec<_> = inputs.iter().map(|&input| self.held_as(input, &first.tv_layout)).collect();
                 let combine = &mut |both: &[Node]| combine.call(replay, both);
                 if matches!(kind, Kind::Reduce { .. }) {
                     Held::reduce(&tiles, *mode, combine)

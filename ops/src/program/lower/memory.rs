@@ -6,7 +6,7 @@ use warploom_codegen::trace;
 
 use super::consumer::Consumer;
 use crate::Tile;
-use crate::held::{Grain, Held, Indices, Spread, Write};
+use crate::held::{Grain, Held, Indices, TvLayout, Write};
 use crate::program::outline::Position;
 use crate::program::plan::{BufferedStore, Loader};
 use crate::record::Kind;
@@ -55,7 +55,7 @@ impl Consumer<'_> {
             return;
         };
         let what = format!("load {} {:?} of {}", view.dtype(), outline.shape(tile), view.describe());
-        let Some(spread) = plan.spreads.of(tile) else {
+        let Some(tv_layout) = plan.tv_layouts.of(tile) else {
             let ring = plan.batches.iter().find(|batch| batch.loads.contains(&position)).map(|batch| batch.ring);
             let stages = ring.map_or(plan.stages, |ring| ring.map_or(1, |ring| plan.stages_of(&plan.rings[ring])));
             let loader = match plan.staging.loads[&position].loader {
@@ -75,16 +75,16 @@ impl Consumer<'_> {
             return self.start_batch(position);
         };
         let grain = Grain::indexed(view, *indexed_mode);
-        self.note(position, format!("{what}: into registers, {}", in_vectors(view, spread.vector(grain))));
-        note_alignment(view, &spread.shape, Grain::of(view));
+        self.note(position, format!("{what}: into registers, {}", in_vectors(view, tv_layout.vector(grain))));
+        note_alignment(view, &tv_layout.shape, Grain::of(view));
         let indices = outline
             .inputs(position)
             .first()
-            .map(|&tile| self.held_as(tile, &spread.broadcast_from(outline.shape(tile))));
+            .map(|&tile| self.held_as(tile, &tv_layout.broadcast_from(outline.shape(tile))));
         let indices = indexed_mode.zip(indices.as_ref()).map(|(mode, tile)| Indices { mode, tile });
         let held = Held::load(
             self.group,
-            spread,
+            tv_layout,
             &view.with_nodes(&mut |node| replay.node(node)),
             replay.node(*fill),
             indices,
@@ -102,28 +102,28 @@ impl Consumer<'_> {
             (view.with_nodes(&mut |node| replay.node(node)).masked(self.walk.has_tile()), outline.shape(inputs[0]));
         let verb = if *write == Write::Overwrite { "store" } else { "add" };
         let what = format!("{verb} {} {shape:?} to {}", view.dtype(), view.describe());
-        if let (Some(store), Some(spread)) = (plan.buffered_stores.get(&position), plan.spreads.of(inputs[0])) {
+        if let (Some(store), Some(tv_layout)) = (plan.buffered_stores.get(&position), plan.tv_layouts.of(inputs[0])) {
             let how = store.obstacle.map_or("by TMA, while the warps go on", |_| "in pieces, through shared memory");
             self.note(position, format!("{what}: {how}"));
             store.obstacle.into_iter().for_each(|why| trace::note(format!("TMA cannot store it: {why}"), true, true));
-            let held = self.held_as(inputs[0], spread);
+            let held = self.held_as(inputs[0], tv_layout);
             return self.store_in_pieces(store, &held, &view.retyped());
         }
         let (grain, bits) = (Grain::indexed(&view, *indexed_mode), view.dtype().bits() as usize);
-        let coalesced = self.any_spread(shape, Some(grain));
-        let suits = |spread: &&Spread| {
-            let is_whole = spread.run_of_warp(grain) >= coalesced.run_of_warp(grain).min(SECTOR_BITS / bits);
-            (is_whole || !plan.coalesces_stores) && (bits >= 8 || spread.vector(grain) == grain.vector)
+        let coalesced = self.any_tv_layout(shape, Some(grain));
+        let suits = |tv_layout: &&TvLayout| {
+            let is_whole = tv_layout.run_of_warp(grain) >= coalesced.run_of_warp(grain).min(SECTOR_BITS / bits);
+            (is_whole || !plan.coalesces_stores) && (bits >= 8 || tv_layout.vector(grain) == grain.vector)
         };
-        let spread = plan.spreads.of(inputs[0]).filter(suits).unwrap_or(&coalesced);
+        let tv_layout = plan.tv_layouts.of(inputs[0]).filter(suits).unwrap_or(&coalesced);
         let held =
-            if self.values[inputs[0]].is_some() { self.held(inputs[0]) } else { self.held_as(inputs[0], spread) };
-        let way = if held.spread.has_values_of(spread) { "from registers" } else { "through shared memory" };
-        self.note(position, format!("{what}: {way}, {}", in_vectors(&view, spread.vector(grain))));
+            if self.values[inputs[0]].is_some() { self.held(inputs[0]) } else { self.held_as(inputs[0], tv_layout) };
+        let way = if held.tv_layout.has_values_of(tv_layout) { "from registers" } else { "through shared memory" };
+        self.note(position, format!("{what}: {way}, {}", in_vectors(&view, tv_layout.vector(grain))));
         note_alignment(&view, shape, Grain::of(&view));
-        let indices = inputs.get(1).map(|&tile| self.held_as(tile, &spread.broadcast_from(outline.shape(tile))));
+        let indices = inputs.get(1).map(|&tile| self.held_as(tile, &tv_layout.broadcast_from(outline.shape(tile))));
         let (held, indices) =
-            (held.arranged(spread), indexed_mode.zip(indices.as_ref()).map(|(mode, tile)| Indices { mode, tile }));
+            (held.arranged(tv_layout), indexed_mode.zip(indices.as_ref()).map(|(mode, tile)| Indices { mode, tile }));
         // ptxas makes a branch of each atomic that has a mask, so a tile that no edge cuts has code of its own.
         match (*write == Write::AddAtomically && indices.is_none()).then(|| view.without_edges()).flatten() {
             Some((is_whole, whole)) => {
@@ -135,13 +135,14 @@ impl Consumer<'_> {
     }
 
     fn store_in_pieces(&self, how: &BufferedStore, held: &Held, view: &InOut<Untyped>) {
-        let ((team, store), plan) = (&self.stores[&how.buffers], &self.plan.store_buffers[how.buffers]);
-        let teams = self.group.size() / plan.threads;
+        let ((multicast, store), plan) = (&self.stores[&how.buffers], &self.plan.store_buffers[how.buffers]);
+        let multicasts = self.group.size() / plan.threads;
         let [rows, columns] = [0, 1].map(|mode| plan.slab.shape[mode]);
-        for slab in 0..held.shape()[0] / (rows * teams) {
-            let own = Held::new(team, plan.slab.clone(), &held.part([rows * teams, columns], [slab, 0]).values);
+        for slab in 0..held.shape()[0] / (rows * multicasts) {
+            let own =
+                Held::new(multicast, plan.slab.clone(), &held.part([rows * multicasts, columns], [slab, 0]).values);
             let (own, place) =
-                (Tile::<Untyped>::from(own), view.tile((rows, columns), (team.index() + slab * teams, 0)));
+                (Tile::<Untyped>::from(own), view.tile((rows, columns), (multicast.index() + slab * multicasts, 0)));
             if how.obstacle.is_none() { store.store(&own, &place) } else { store.store_without_tma(&own, &place) }
         }
     }

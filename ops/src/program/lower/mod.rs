@@ -81,7 +81,7 @@ fn describe(outline: &Outline, plan: &Plan) {
     let warps = if plan.warps == 1 { "1 warp computes".to_owned() } else { format!("{} warps compute", plan.warps) };
     trace::note(format!("{warps}{loaders}"), false, false);
     let (held, registers) = (
-        plan.spreads.registers_kept(outline),
+        plan.tv_layouts.registers_kept(outline),
         REGISTERS_PER_SM / (plan.warps * WARP).next_multiple_of(WARPGROUP).max(256),
     );
     if 8 * held > 7 * registers {

@@ -57,10 +57,10 @@ impl Consumer<'_> {
         trace::when(trace::pure(Scalar::Lt, DType::Bool, &[start, end]), || {
             let first_a = overlap
                 .holds_a
-                .then(|| self.held_as(outline.inputs(first)[0], &plan.products[&first].spread(Operand::A)).clone());
+                .then(|| self.held_as(outline.inputs(first)[0], &plan.products[&first].tv_layout(Operand::A)).clone());
             let a = Held::unwritten(
                 self.group,
-                plan.products[&last].spread(Operand::A),
+                plan.products[&last].tv_layout(Operand::A),
                 outline.tiles[outline.inputs(last)[0]].ty,
             );
             self.postponed = Some(Postponed {
@@ -88,11 +88,11 @@ impl Consumer<'_> {
     /// In place of starting the product, readies its sums and keeps its operands.
     pub(super) fn postpone(&mut self, dot: Position) {
         let (product, inputs) = (self.plan.products[&dot], self.outline.inputs(dot));
-        let a = self.held_as(inputs[0], &product.spread(Operand::A));
+        let a = self.held_as(inputs[0], &product.tv_layout(Operand::A));
         self.retire();
-        let (sums, accumulates) = self.accumulator(dot, product.spread(Operand::C));
+        let (acc, accumulates) = self.accumulator(dot, product.tv_layout(Operand::C));
         if !accumulates {
-            sums.values.store_nodes(&vec![trace::constant(sums.ty(), 0); sums.spread.value_count()]);
+            acc.values.store_nodes(&vec![trace::constant(acc.ty(), 0); acc.tv_layout.value_count()]);
         }
         let Some(Postponed { a: kept_a, awaited: Some(stage), kept, .. }) = &self.postponed else {
             unreachable!("its stage has arrived")
@@ -118,17 +118,17 @@ impl Consumer<'_> {
     /// `sum * factors`, in the variable's own registers. A warp whose factors are all 1 skips it.
     pub(super) fn rescale(&mut self, position: Position) {
         let ((sum, factors), result) = (self.plan.rescales[&position], self.outline.results(position)[0]);
-        let spread = self.plan.spreads.of_variable(sum);
-        let factors = self.held_as(factors, &spread.broadcast_from(self.outline.shape(factors)));
+        let tv_layout = self.plan.tv_layouts.of_variable(sum);
+        let factors = self.held_as(factors, &tv_layout.broadcast_from(self.outline.shape(factors)));
         self.before_change(sum, position + 1);
         self.settle(Owner::Variable(sum));
-        let (sums, ty) = (&self.variables[&sum], factors.ty());
+        let (acc, ty) = (&self.variables[&sum], factors.ty());
         let one = trace::pure(Scalar::Cast, ty, &[Val::from(1u32).node()]);
         let is_one = |factor: Node| Val::<bool>::from_node(trace::pure(Scalar::Eq, DType::Bool, &[factor, one]));
         let are_ones = factors.values.nodes().into_iter().map(is_one).fold(Val::from(true), |all, one| all & one);
         trace::when(instr::ballot(!are_ones).ne(0u32).node(), || {
-            let scaled = sums.values.nodes().into_iter().zip(factors.nodes_as(spread));
-            sums.values.store_nodes(
+            let scaled = acc.values.nodes().into_iter().zip(factors.nodes_as(tv_layout));
+            acc.values.store_nodes(
                 &scaled.map(|(sum, factor)| trace::pure(Scalar::Mul, ty, &[sum, factor])).collect::<Vec<_>>(),
             );
         });

@@ -13,7 +13,7 @@ use warploom_layout::{DType, Operand};
 use super::consumer::Consumer;
 use super::values::{Owner, Value};
 use crate::Turns;
-use crate::held::{Held, Multiplier, Product, Source, Spread, window_bytes};
+use crate::held::{Held, Multiplier, Product, Source, TvLayout, window_bytes};
 use crate::program::outline::{Position, Variable};
 use crate::program::plan::reads_a_in_place;
 use crate::record::{Kind, TileId};
@@ -68,7 +68,7 @@ impl Consumer<'_> {
         let product = self.in_flight.as_mut().filter(|product| places[product.dot].block == places[position].block);
         if let Some(cover) = product.and_then(|product| product.cover.as_mut())
             && made.ty() == DType::F32
-            && made.spread.value_count() >= cover.len()
+            && made.tv_layout.value_count() >= cover.len()
         {
             *cover = made.values.nodes();
         }
@@ -143,11 +143,11 @@ impl Consumer<'_> {
         outline.inputs(dot)[first..2].iter().filter_map(|&tile| plan.staging.load_of(tile)).collect()
     }
 
-    /// An operand as the product takes it, in `spread` if it must be in registers.
-    pub(super) fn source(&mut self, tile: TileId, spread: Option<Spread>) -> Source {
-        match (self.in_stage(tile), spread) {
+    /// An operand as the product takes it, in `tv_layout` if it must be in registers.
+    pub(super) fn source(&mut self, tile: TileId, tv_layout: Option<TvLayout>) -> Source {
+        match (self.in_stage(tile), tv_layout) {
             (Some(view), _) => Source::Shared(view),
-            (None, Some(spread)) => Source::Held(self.held_as(tile, &spread)),
+            (None, Some(tv_layout)) => Source::Held(self.held_as(tile, &tv_layout)),
             (None, None) => Source::Held(self.held(tile)),
         }
     }
@@ -160,12 +160,12 @@ impl Consumer<'_> {
     }
 
     /// The registers that the product goes to, and whether they hold what it is added to.
-    pub(super) fn accumulator(&mut self, dot: Position, spread: Spread) -> (Held, bool) {
+    pub(super) fn accumulator(&mut self, dot: Position, tv_layout: TvLayout) -> (Held, bool) {
         let (outline, result) = (self.outline, self.outline.results(dot)[0]);
         let addend = outline.inputs(dot).get(2).copied().filter(|&tile| !self.is_zero(tile));
         if let Some(&variable) = self.plan.homes.get(&dot) {
             let goes_on = addend.is_some_and(|tile| self.owner(tile) == Owner::Variable(variable));
-            let first = addend.filter(|_| !goes_on).map(|tile| self.held_as(tile, &spread));
+            let first = addend.filter(|_| !goes_on).map(|tile| self.held_as(tile, &tv_layout));
             self.before_change(variable, dot + 1);
             if !goes_on {
                 self.settle(Owner::Variable(variable));
@@ -179,18 +179,18 @@ impl Consumer<'_> {
             let is_beside = outline.places[position].block == outline.places[dot].block;
             matches!(outline.kind(position), Kind::Dot) && is_beside && outline.uses[tile] == [dot]
         };
-        let sums = match (addend, addend.filter(is_spent).and_then(|tile| self.values[tile].as_ref())) {
-            (Some(tile), Some(Value::Held(sums))) if sums.spread == spread => {
-                let sums = sums.aliased();
+        let acc = match (addend, addend.filter(is_spent).and_then(|tile| self.values[tile].as_ref())) {
+            (Some(tile), Some(Value::Held(acc))) if acc.tv_layout == tv_layout => {
+                let acc = acc.aliased();
                 let owners = self.in_flight.iter_mut().flat_map(|product| &mut product.registers);
                 owners.filter(|owner| **owner == Owner::Tile(tile)).for_each(|owner| *owner = Owner::Tile(result));
-                sums
+                acc
             }
-            (Some(tile), _) => self.held_as(tile, &spread).clone(),
-            (None, _) => Held::unwritten(self.group, spread, outline.tiles[result].ty),
+            (Some(tile), _) => self.held_as(tile, &tv_layout).clone(),
+            (None, _) => Held::unwritten(self.group, tv_layout, outline.tiles[result].ty),
         };
-        self.define(result, sums.aliased());
-        (sums, addend.is_some())
+        self.define(result, acc.aliased());
+        (acc, addend.is_some())
     }
 
     pub(super) fn dot(&mut self, dot: Position) {
@@ -202,29 +202,29 @@ impl Consumer<'_> {
         if product.multiplier == Multiplier::Wgmma {
             return self.start(dot, &product);
         }
-        let spread = |operand| (product.multiplier == Multiplier::MmaSync).then(|| product.spread(operand));
-        let (a, b_spread) = (
-            self.source(inputs[0], spread(Operand::A)),
-            spread(Operand::B).map(|it| it.reindexed(&[Some(1), Some(0)])),
+        let tv_layout = |operand| (product.multiplier == Multiplier::MmaSync).then(|| product.tv_layout(operand));
+        let (a, b_tv_layout) = (
+            self.source(inputs[0], tv_layout(Operand::A)),
+            tv_layout(Operand::B).map(|it| it.reindexed(&[Some(1), Some(0)])),
         );
         // A B that must pass through shared memory anyway is read from there a step at a time, to spare registers.
-        let passes = self.plan.spreads.of(inputs[1]).zip(b_spread.as_ref()).is_some_and(|(own, wanted)| {
+        let passes = self.plan.tv_layouts.of(inputs[1]).zip(b_tv_layout.as_ref()).is_some_and(|(own, wanted)| {
             let fits = own.shape.iter().product::<usize>() * size_of::<u16>() <= window_bytes();
             product.operands.bits() == 16 && fits && !own.has_values_of(wanted)
         });
-        let b = self.source(inputs[1], b_spread.filter(|_| !passes)).transposed();
+        let b = self.source(inputs[1], b_tv_layout.filter(|_| !passes)).transposed();
         self.describe(dot, &product, &a, &b);
-        let (sums, accumulates) = self.accumulator(dot, product.spread(Operand::C));
+        let (acc, accumulates) = self.accumulator(dot, product.tv_layout(Operand::C));
         self.settle(self.owner(result));
         if !accumulates {
-            sums.values.store_nodes(&vec![trace::constant(sums.ty(), 0); sums.spread.value_count()]);
+            acc.values.store_nodes(&vec![trace::constant(acc.ty(), 0); acc.tv_layout.value_count()]);
         }
         if let Some(memory) = &self.tensor_memory.as_ref().filter(|_| product.multiplier == Multiplier::TensorMemory) {
-            return memory.multiply(dot, &sums, [&a, &b], self.plan.releases_own_stages(self.outline, dot));
+            return memory.multiply(dot, &acc, [&a, &b], self.plan.releases_own_stages(self.outline, dot));
         }
         let copies = self.copies.remove(&dot);
         let multiply = |b: &Source| {
-            product.multiply(&sums, [&a, b], self.delayed_steps.get(&dot), &|step, steps| {
+            product.multiply(&acc, [&a, b], self.delayed_steps.get(&dot), &|step, steps| {
                 copies.iter().for_each(|copies| self.start_copies(copies, step, steps));
             });
         };
@@ -254,9 +254,9 @@ impl Consumer<'_> {
     /// After a loop, completes the variables that its products added to.
     pub(super) fn close_sums(&mut self, position: Position) {
         for (dot, product) in self.lone_sums_of(position) {
-            let sums = &self.variables[&self.plan.homes[&dot]];
-            self.delayed_steps.remove(&dot).iter().for_each(|last| product.add_step(sums, last));
-            self.tensor_memory.iter_mut().for_each(|memory| memory.close_sum(dot, sums));
+            let acc = &self.variables[&self.plan.homes[&dot]];
+            self.delayed_steps.remove(&dot).iter().for_each(|last| product.add_step(acc, last));
+            self.tensor_memory.iter_mut().for_each(|memory| memory.close_sum(dot, acc));
         }
     }
 
@@ -265,11 +265,11 @@ impl Consumer<'_> {
         let is_from_outside = outline.places[outline.definitions[inputs[0]]].block != outline.places[dot].block;
         let kept = self.postponed.as_ref().and_then(|postponed| postponed.first_a.as_ref()).map(Held::aliased);
         let a = kept.map(Source::Held).or_else(|| self.exchanged(dot, 0)).unwrap_or_else(|| {
-            match (self.source(inputs[0], Some(product.spread(Operand::A))), &self.values[inputs[0]]) {
+            match (self.source(inputs[0], Some(product.tv_layout(Operand::A))), &self.values[inputs[0]]) {
                 (a @ Source::Shared(_), _) if reads_a_in_place(outline, &self.plan.staging, dot, product) => a,
-                (a, Some(Value::Held(own))) if is_from_outside && own.spread == product.spread(Operand::A) => a,
+                (a, Some(Value::Held(own))) if is_from_outside && own.tv_layout == product.tv_layout(Operand::A) => a,
                 (a, _) => {
-                    let values = a.to_held(self.group, &product.spread(Operand::A));
+                    let values = a.to_held(self.group, &product.tv_layout(Operand::A));
                     // The turn before may still be reading the registers that these go to.
                     self.retire_earlier_turn();
                     Source::Held(values.clone())
@@ -278,7 +278,7 @@ impl Consumer<'_> {
         });
         let b = self.exchanged(dot, 1).unwrap_or_else(|| self.source(inputs[1], None)).transposed();
         self.describe(dot, product, &a, &b);
-        let (sums, accumulates) = self.accumulator(dot, product.spread(Operand::C));
+        let (acc, accumulates) = self.accumulator(dot, product.tv_layout(Operand::C));
         let registers = vec![self.owner(outline.results(dot)[0]), Owner::Tile(inputs[0])];
         let read = self.first_read(dot);
         let is_arithmetic =
@@ -291,14 +291,14 @@ impl Consumer<'_> {
         let started = InFlight { dot, registers, loads, releases: Vec::new(), is_running: None, cover };
         if let (Source::Shared(b), true) = (&b, self.postponed.as_ref().is_some_and(|postponed| postponed.is_due)) {
             self.turns.iter().for_each(Turns::wait);
-            product.start(&sums, &a, b, Val::from(accumulates));
+            product.start(&acc, &a, b, Val::from(accumulates));
             self.in_flight = self.start_postponed();
             self.turns.iter().for_each(Turns::pass);
             return instr::wgmma_wait(1);
         }
         let is_temporary = matches!(b, Source::Held(_));
         b.in_shared(true, |b| {
-            product.start(&sums, &a, b, Val::from(accumulates));
+            product.start(&acc, &a, b, Val::from(accumulates));
             match self.in_flight.replace(started) {
                 // Two waits in a row can make ptxas serialise every product.
                 Some(earlier) if read.is_some() && !is_hidden => {

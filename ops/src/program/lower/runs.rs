@@ -8,31 +8,31 @@ use warploom_macros::device;
 
 use super::fetch::remade;
 use crate::group::{WARP, WARPGROUP};
-use crate::held::{Spread, Step, checked};
+use crate::held::{Step, TvLayout, checked};
 use crate::program::outline::{Outline, Position};
 use crate::program::plan::{Runs, SHORTEST_RUN, view_of};
-use crate::{Filling, Group};
+use crate::{Group, ProducerStage};
 
 /// Starts the copies of the gather at `load`. A warpgroup calls it.
 pub(super) fn fetch_runs(
     (outline, load, replay): (&Outline, Position, &Replay),
     runs @ Runs { mode, .. }: Runs,
-    (group, filling): (&Group, &Filling),
+    (group, producer_stage): (&Group, &ProducerStage),
     stages: &Shared<Untyped>,
 ) {
     let view = view_of(outline, load).expect("only loads are staged").with_nodes(&mut |node| replay.node(node));
     let shape = outline.shape(outline.results(load)[0]);
     let turns = Step::new(shape[mode].div_ceil(WARPGROUP), mode, WARPGROUP);
-    let spread = Spread::new(shape.to_vec(), [Step::new(WARPGROUP, mode, 1)], [turns]);
-    let indices = remade(outline, outline.inputs(load)[0], &spread, replay, group);
-    let stage = &filling.stage().of(stages);
+    let tv_layout = TvLayout::new(shape.to_vec(), [Step::new(WARPGROUP, mode, 1)], [turns]);
+    let indices = remade(outline, outline.inputs(load)[0], &tv_layout, replay, group);
+    let stage = &producer_stage.stage().of(stages);
     for (turn, index) in indices.values.nodes().into_iter().enumerate() {
         let line = group.thread() + turn * WARPGROUP;
         let exists = line.lt(shape[mode]);
         let source = checked(index, exists, &view, mode);
         let first_line = group.warp().index() * WARP + turn * WARPGROUP;
         trace::when(first_line.lt(shape[mode]).node(), || {
-            fetch_lines(&group.warp(), runs, (&view.retyped(), source), (stage, first_line), filling);
+            fetch_lines(&group.warp(), runs, (&view.retyped(), source), (stage, first_line), producer_stage);
         });
     }
 }
@@ -44,7 +44,7 @@ fn fetch_lines(
     runs: Runs,
     (view, source): (&In<Untyped>, Val<usize>),
     (stage, first_line): (&Shared<Untyped>, Val<usize>),
-    filling: &Filling,
+    producer_stage: &ProducerStage,
 ) {
     let Runs { mode, len } = runs;
     // The lanes whose lines are not where they would be in a run of `len`, and whether a lane's own run has none of those.
@@ -60,7 +60,7 @@ fn fetch_lines(
         let (number, first) = (first_line / len + run, instr::shuffle(source, run * len));
         if (number < lines / len) & is_whole(strays, len, (run * len).into()) {
             if instr::elect() {
-                filling.load_into(&runs.part(view, len, first / len), &runs.part(stage, len, number));
+                producer_stage.load_into(&runs.part(view, len, first / len), &runs.part(stage, len, number));
             }
         }
     }
@@ -72,7 +72,7 @@ fn fetch_lines(
             if len > SHORTEST_RUN { is_whole(strays_of(SHORTEST_RUN), SHORTEST_RUN, warp.lane()) } else { false };
         for (len, is_taken) in [(SHORTEST_RUN, is_short_run), (1, !is_short_run)] {
             if is_left & is_taken & (warp.lane() % len == 0) {
-                filling.load_into(&runs.part(view, len, source / len), &runs.part(stage, len, line / len));
+                producer_stage.load_into(&runs.part(view, len, source / len), &runs.part(stage, len, line / len));
             }
         }
     }

@@ -18,7 +18,7 @@ const COLUMNS: usize = 512;
 
 pub(super) struct TensorMemory {
     group: Group,
-    sums: FxHashMap<Position, TmemTensor<f32>>,
+    acc: FxHashMap<Position, TmemTensor<f32>>,
     done: Mbarriers,
     parity: Var<u32>,
     /// For each sum that a loop is keeping here, whether it has a term yet.
@@ -53,20 +53,20 @@ impl TensorMemory {
         let done = Mbarriers::new(1);
         trace::when(group.thread().eq(0).node(), || done.init_for_block(1));
         group.sync();
-        let sums =
+        let acc =
             places(outline, plan).into_iter().map(|(dot, first, width)| (dot, all.narrow(1, first, width))).collect();
-        TensorMemory { group: group.clone(), sums, done, parity: Var::new(0u32), open: FxHashMap::default() }
+        TensorMemory { group: group.clone(), acc, done, parity: Var::new(0u32), open: FxHashMap::default() }
     }
 
     pub(super) fn open_sum(&mut self, dot: Position) {
         self.open.insert(dot, Var::new(false));
     }
 
-    pub(super) fn close_sum(&mut self, dot: Position, sums: &Held) {
+    pub(super) fn close_sum(&mut self, dot: Position, acc: &Held) {
         if let Some(has_terms) = self.open.remove(&dot) {
             trace::when(has_terms.get().node(), || {
                 self.wait();
-                self.add_to(dot, sums);
+                self.add_to(dot, acc);
             });
         }
     }
@@ -79,9 +79,9 @@ impl TensorMemory {
         self.parity.set(self.parity.get() ^ 1);
     }
 
-    /// Adds `a * bᵀ` to `sums`, or to what its loop will add to them.
-    pub(super) fn multiply(&self, dot: Position, sums: &Held, [a, b]: [&Source; 2], runs_on: bool) {
-        let (has_terms, typed) = (self.open.get(&dot), self.sums[&dot].recast_as(sums.ty()));
+    /// Adds `a * bᵀ` to `acc`, or to what its loop will add to them.
+    pub(super) fn multiply(&self, dot: Position, acc: &Held, [a, b]: [&Source; 2], runs_on: bool) {
+        let (has_terms, typed) = (self.open.get(&dot), self.acc[&dot].recast_as(acc.ty()));
         a.in_shared(true, |a| {
             b.in_shared(true, |b| {
                 let accumulates = has_terms.map_or(false.into(), Var::get);
@@ -93,7 +93,7 @@ impl TensorMemory {
                 }
             });
         });
-        let Some(has_terms) = has_terms else { return self.add_to(dot, sums) };
+        let Some(has_terms) = has_terms else { return self.add_to(dot, acc) };
         has_terms.set(true);
         // A parity tells only two phases apart.
         if !runs_on {
@@ -102,13 +102,13 @@ impl TensorMemory {
     }
 
     /// It ends with a barrier, after which the next product may overwrite the memory.
-    fn add_to(&self, dot: Position, sums: &Held) {
-        let (warpgroup, ty) = (self.group.warpgroup(), sums.ty());
+    fn add_to(&self, dot: Position, acc: &Held) {
+        let (warpgroup, ty) = (self.group.warpgroup(), acc.ty());
         let own =
-            self.sums[&dot].tile((WARPGROUP, sums.shape()[1] * WARPGROUP / self.group.size()), (0, warpgroup.index()));
-        let terms = warpgroup.load_tmem(&own).held().values.nodes().into_iter().zip(sums.values.nodes());
+            self.acc[&dot].tile((WARPGROUP, acc.shape()[1] * WARPGROUP / self.group.size()), (0, warpgroup.index()));
+        let terms = warpgroup.load_tmem(&own).held().values.nodes().into_iter().zip(acc.values.nodes());
         let add = |(term, sum)| trace::pure(Scalar::Add, ty, &[sum, trace::pure(Scalar::Bitcast, ty, &[term])]);
-        sums.values.store_nodes(&terms.map(add).collect::<Vec<_>>());
+        acc.values.store_nodes(&terms.map(add).collect::<Vec<_>>());
         self.group.sync();
     }
 }

@@ -1,4 +1,4 @@
-//! Where each tile's elements are, and getting them in the spread that a use wants.
+//! Where each tile's elements are, and getting them in the TV layout that a use wants.
 
 use rustc_hash::FxHashMap;
 use warploom_codegen::lang::Shared;
@@ -7,7 +7,7 @@ use warploom_codegen::lang::untyped::Untyped;
 use warploom_codegen::trace;
 
 use super::consumer::Consumer;
-use crate::held::{Grain, Held, Spread};
+use crate::held::{Grain, Held, TvLayout};
 use crate::program::outline::{Event, Position, Variable};
 use crate::program::plan::derived_view;
 use crate::record::{Kind, TileId};
@@ -30,7 +30,7 @@ pub(super) enum Owner {
 }
 
 /// The tiles that one use has recomputed so far.
-type Recomputed = FxHashMap<(TileId, Spread), Held>;
+type Recomputed = FxHashMap<(TileId, TvLayout), Held>;
 
 impl Consumer<'_> {
     pub(super) fn define(&mut self, tile: TileId, held: Held) {
@@ -69,31 +69,31 @@ impl Consumer<'_> {
         }
     }
 
-    pub(super) fn any_spread(&self, shape: &[usize], grain: Option<Grain>) -> Spread {
-        Spread::by_warps(shape, self.group.size(), grain.unwrap_or(Grain::last_mode(shape)))
+    pub(super) fn any_tv_layout(&self, shape: &[usize], grain: Option<Grain>) -> TvLayout {
+        TvLayout::by_warps(shape, self.group.size(), grain.unwrap_or(Grain::last_mode(shape)))
     }
 
-    /// The tile in the spread that it has, or else in one that suits it.
+    /// The tile in the TV layout that it has, or else in one that suits it.
     pub(super) fn held(&mut self, tile: TileId) -> Held {
         self.settle(self.owner(tile));
         match &self.values[tile] {
             Some(Value::Held(held)) => held.aliased(),
             Some(Value::Variable(variable)) => self.variables[variable].clone(),
-            None => self.held_as(tile, &self.any_spread(self.outline.shape(tile), self.plan.staging.grain_of(tile))),
+            None => self.held_as(tile, &self.any_tv_layout(self.outline.shape(tile), self.plan.staging.grain_of(tile))),
         }
     }
 
-    /// The tile in the spread `wanted`, to whose shape it broadcasts.
-    pub(super) fn held_as(&mut self, tile: TileId, wanted: &Spread) -> Held {
+    /// The tile in the TV layout `wanted`, to whose shape it broadcasts.
+    pub(super) fn held_as(&mut self, tile: TileId, wanted: &TvLayout) -> Held {
         self.obtain(tile, wanted, &mut Recomputed::default())
     }
 
-    fn obtain(&mut self, tile: TileId, wanted: &Spread, recomputed: &mut Recomputed) -> Held {
+    fn obtain(&mut self, tile: TileId, wanted: &TvLayout, recomputed: &mut Recomputed) -> Held {
         let (outline, own) = (self.outline, wanted.broadcast_from(self.outline.shape(tile)));
         if let Some(view) = self.in_stage(tile) {
             return Held::read(self.group, &own, &view).arranged(wanted);
         }
-        if !self.plan.spreads.is_recomputed(tile) {
+        if !self.plan.tv_layouts.is_recomputed(tile) {
             let held = self.held(tile);
             self.note_conversion(&held, wanted);
             return held.arranged(wanted);
@@ -113,8 +113,8 @@ impl Consumer<'_> {
         recomputed[&key].arranged(wanted)
     }
 
-    pub(super) fn note_conversion(&self, held: &Held, wanted: &Spread) {
-        if !held.spread.has_values_of(wanted) {
+    pub(super) fn note_conversion(&self, held: &Held, wanted: &TvLayout) {
+        if !held.tv_layout.has_values_of(wanted) {
             let (ty, shape) = (held.ty(), held.shape());
             let text = format!(
                 "a tile of {ty} {shape:?} passes through shared memory, since other threads hold it than need it here"
@@ -123,32 +123,35 @@ impl Consumer<'_> {
         }
     }
 
-    /// The results of the map at `position`, in `spread`.
-    pub(super) fn map(&mut self, position: Position, spread: &Spread) -> Vec<Held> {
-        self.map_with(position, spread, &mut Recomputed::default())
+    /// The results of the map at `position`, in `tv_layout`.
+    pub(super) fn map(&mut self, position: Position, tv_layout: &TvLayout) -> Vec<Held> {
+        self.map_with(position, tv_layout, &mut Recomputed::default())
     }
 
-    fn map_with(&mut self, position: Position, spread: &Spread, recomputed: &mut Recomputed) -> Vec<Held> {
+    fn map_with(&mut self, position: Position, tv_layout: &TvLayout, recomputed: &mut Recomputed) -> Vec<Held> {
         let (outline, replay) = (self.outline, self.walk.replay);
         let Kind::Map { function, visit, .. } = outline.kind(position) else { return Vec::new() };
-        let obtain = |&input: &TileId| self.obtain(input, &spread.broadcast_from(outline.shape(input)), recomputed);
+        let obtain = |&input: &TileId| self.obtain(input, &tv_layout.broadcast_from(outline.shape(input)), recomputed);
         let inputs: Vec<_> = outline.inputs(position).iter().map(obtain).collect();
-        Held::map(self.group, spread, &inputs.iter().collect::<Vec<_>>(), *visit, &mut |elements| {
+        Held::map(self.group, tv_layout, &inputs.iter().collect::<Vec<_>>(), *visit, &mut |elements| {
             function.call(replay, elements)
         })
     }
 
     pub(super) fn declare(&mut self, variable: Variable) {
-        let Some(model) = self.plan.spreads.model_of(variable) else { return };
-        let held =
-            Held::unwritten(self.group, self.plan.spreads.of_variable(variable).clone(), self.outline.tiles[model].ty);
+        let Some(model) = self.plan.tv_layouts.model_of(variable) else { return };
+        let held = Held::unwritten(
+            self.group,
+            self.plan.tv_layouts.of_variable(variable).clone(),
+            self.outline.tiles[model].ty,
+        );
         trace::registers_name(variable).into_iter().for_each(|name| held.values.name(name));
         self.variables.insert(variable, held);
     }
 
     pub(super) fn assign(&mut self, variable: Variable, tile: TileId, position: Position) {
         if self.owner(tile) != Owner::Variable(variable) {
-            let value = self.held_as(tile, self.plan.spreads.of_variable(variable));
+            let value = self.held_as(tile, self.plan.tv_layouts.of_variable(variable));
             self.before_change(variable, position + 1);
             self.settle(Owner::Variable(variable));
             self.variables[&variable].assign(&value);

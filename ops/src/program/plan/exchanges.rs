@@ -45,10 +45,12 @@ pub(super) fn exchanges(outline: &Outline, plan: &Plan) -> Vec<Exchange> {
     for (dot, operand) in outline.dots().flat_map(|dot| [(dot, 0), (dot, 1)]) {
         let (product, input) = (&plan.products[&dot], outline.inputs(dot)[operand]);
         let (tile, is_transposed) = untransposed(outline, input);
-        let (Some(owner), Some(spread)) = (outline.outermost_loop_round(dot), plan.spreads.of(input)) else { continue };
+        let (Some(owner), Some(tv_layout)) = (outline.outermost_loop_round(dot), plan.tv_layouts.of(input)) else {
+            continue;
+        };
         let is_elsewhere = operand == 1
             || (product.shape[0].is_multiple_of(product.rows_at_once())
-                && !spread.has_values_of(&product.spread(Operand::A)));
+                && !tv_layout.has_values_of(&product.tv_layout(Operand::A)));
         let is_possible = product.multiplier == Multiplier::Wgmma
             && product.operands.bits() == 16
             && outline.places[outline.definitions[tile]].block == outline.places[dot].block

@@ -13,7 +13,7 @@ use warploom_codegen::lang::{In, Shared, Tensor, Val, require, target};
 use warploom_codegen::trace::{Node, or_fail};
 use warploom_layout::{DType, Layout, Major, SwizzledLayout};
 
-use crate::Team;
+use crate::MulticastGroup;
 use crate::group::last_mode_at;
 use crate::held::{Grain, conflict_free};
 use crate::operand::swizzled_layout;
@@ -336,13 +336,13 @@ impl Staging {
             .then_some(())
             .ok_or("not every load uses TMA")?;
         let by_row = Dependence::new(outline, outline.positions(), &tiles.coordinate[..tiles.coordinate.len() - 1]);
-        let team = Team { size, index: 0.into(), members: 0.into() };
+        let multicast = MulticastGroup { size, index: 0.into(), members: 0.into() };
         let is_shared = |(&load, staged): (&Position, &Staged)| {
             let view: In<Untyped> = view_of(outline, load).filter(|_| !by_row.has_load(outline, load))?.retyped();
             let cut = 1 - staged.contiguous;
             let splits = staged.shape[cut].is_multiple_of(8 * size) && view.divides_into(cut, staged.shape[cut] / size);
             (splits && outline.span(tiles.position).contains(&load) && !by_row.has_statement(load)).then_some(())?;
-            let (share, stage) = share_of(team, &view, &staged.stand_in());
+            let (share, stage) = share_of(multicast, &view, &staged.stand_in());
             share.tma_obstacle(&stage, false).is_none().then_some(load)
         };
         let shared: Vec<_> = self.loads.iter().filter_map(is_shared).collect();

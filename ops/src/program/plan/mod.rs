@@ -6,8 +6,8 @@ mod overlap;
 mod products;
 mod rings;
 mod split;
-mod spreads;
 mod stores;
+mod tv_layouts;
 
 pub(super) use exchanges::{EXCHANGE_BUFFERS, Exchange};
 pub(super) use loads::{Loader, Runs, SHORTEST_RUN, Staging, derived_view, view_of};
@@ -16,8 +16,8 @@ pub(super) use products::reads_a_in_place;
 pub(super) use rings::{Batch, Ring, Rotation};
 use rustc_hash::FxHashMap;
 pub(super) use split::Split;
-pub(super) use spreads::Spreads;
 pub(super) use stores::{BufferedStore, StoreBuffers};
+pub(super) use tv_layouts::TvLayouts;
 use warploom_codegen::lang::{require, target};
 use warploom_codegen::{Feature, Hints};
 use warploom_layout::Operand;
@@ -83,7 +83,7 @@ pub(super) struct Plan {
     pub(super) exchanges: Vec<Exchange>,
     pub(super) rescales: FxHashMap<Position, (Variable, TileId)>,
     pub(super) split: Option<Split>,
-    pub(super) spreads: Spreads,
+    pub(super) tv_layouts: TvLayouts,
     pub(super) buffered_stores: FxHashMap<Position, BufferedStore>,
     pub(super) store_buffers: Vec<StoreBuffers>,
     /// Whether the other stores may pass through shared memory, to be coalesced.
@@ -118,11 +118,11 @@ impl Plan {
         let products = products::choose(outline, &staging, warps, hints, economy, &mut obstacles);
         let cluster = staging.share_in_cluster(outline, hints.cluster);
         let rotations = rings::rotations(outline, &staging, &mut obstacles);
-        let spreads = Spreads::new(outline, &staging, &products, warps * WARP);
-        let homes = products::homes(outline, &products, &spreads);
+        let tv_layouts = TvLayouts::new(outline, &staging, &products, warps * WARP);
+        let homes = products::homes(outline, &products, &tv_layouts);
         let has_roles = staging.has_tma && !staging.loads.is_empty();
         let (buffered_stores, store_buffers) =
-            if has_roles { stores::buffered(outline, &spreads, warps * WARP, economy) } else { Default::default() };
+            if has_roles { stores::buffered(outline, &tv_layouts, warps * WARP, economy) } else { Default::default() };
         let loader_registers = loader_registers(&staging, &products, hints);
         let registers = RegisterBudget::new(warps * WARP + WARPGROUP, 1, loader_registers).compute;
         let overlaps = if economy.max_stages == Some(1) || hints.stages == Some(1) {
@@ -130,7 +130,7 @@ impl Plan {
         } else {
             overlap::overlaps(outline, &staging, &products, &homes, registers)
         };
-        let split = Split::new(outline, &staging, &spreads, hints.splits);
+        let split = Split::new(outline, &staging, &tv_layouts, hints.splits);
         require(split.is_none() || cluster == 1, "splits are hinted, and so are clusters");
 
         let mut batches = rings::batches(outline, &staging, &rotations);
@@ -155,12 +155,12 @@ impl Plan {
             rotations,
             products,
             lone_sums: products::lone_sums(outline, &homes),
-            rescales: overlap::rescales(outline, &homes, &spreads),
+            rescales: overlap::rescales(outline, &homes, &tv_layouts),
             homes,
             overlaps,
             exchanges: Vec::new(),
             split,
-            spreads,
+            tv_layouts,
             buffered_stores,
             store_buffers,
             coalesces_stores: !economy.spares_store_buffers,
@@ -283,7 +283,7 @@ impl Plan {
 }
 
 fn is_crowded(products: &FxHashMap<Position, Product>) -> bool {
-    products.values().map(|product| product.spread(Operand::C).value_count()).sum::<usize>() > CROWDED_SUMS
+    products.values().map(|product| product.tv_layout(Operand::C).value_count()).sum::<usize>() > CROWDED_SUMS
 }
 
 fn loader_registers(staging: &Staging, products: &FxHashMap<Position, Product>, hints: Hints) -> usize {

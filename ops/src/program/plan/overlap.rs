@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use warploom_codegen::ir::Scalar;
 use warploom_layout::Operand;
 
-use super::{Spreads, Staging};
+use super::{Staging, TvLayouts};
 use crate::held::{Multiplier, Product};
 use crate::program::outline::{Event, Outline, Position, Variable};
 use crate::record::TileId;
@@ -60,7 +60,7 @@ pub(super) fn overlaps(
             && staging.loads.keys().copied().filter(ends_there).eq([load]);
         let words = |dot: Position, operand: Operand| {
             let bits = if operand == Operand::C { 32 } else { products[&dot].operands.bits() as usize };
-            products[&dot].spread(operand).value_count() * bits / 32
+            products[&dot].tv_layout(operand).value_count() * bits / 32
         };
         let is_possible = is_async(first) && is_async(last) && is_free && is_own && stage_of(last, 0).is_none();
         is_possible.then_some(())?;
@@ -84,7 +84,7 @@ pub(super) fn overlaps(
 pub(super) fn rescales(
     outline: &Outline,
     homes: &FxHashMap<Position, Variable>,
-    spreads: &Spreads,
+    tv_layouts: &TvLayouts,
 ) -> FxHashMap<Position, (Variable, TileId)> {
     const MIN_ELEMENTS_PER_FACTOR: usize = 8;
     let of_product = |(&dot, &sum): (&Position, &Variable)| {
@@ -93,9 +93,9 @@ pub(super) fn rescales(
         let (Scalar::Mul, operands) = outline.elementary(position)? else { return None };
         let is_sum = |&tile: &TileId| outline.places[outline.definitions[tile]].event == Event::Read(sum, tile);
         let own = operands.iter().position(is_sum)?;
-        let (old, factors, spread) = (operands[own], operands[1 - own], spreads.of_variable(sum));
-        let are_few = MIN_ELEMENTS_PER_FACTOR * spread.broadcast_from(outline.shape(factors)).value_count()
-            <= spread.value_count();
+        let (old, factors, tv_layout) = (operands[own], operands[1 - own], tv_layouts.of_variable(sum));
+        let are_few = MIN_ELEMENTS_PER_FACTOR * tv_layout.broadcast_from(outline.shape(factors)).value_count()
+            <= tv_layout.value_count();
         let is_straight = [outline.definitions[old], position]
             .iter()
             .all(|&at| outline.places[at].block == outline.places[dot].block)

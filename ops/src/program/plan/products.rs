@@ -5,7 +5,7 @@ use warploom_codegen::lang::{require, target};
 use warploom_codegen::{Feature, Hints};
 use warploom_layout::{DType, Operand};
 
-use super::{Economy, Spreads, Staging, can_use};
+use super::{Economy, Staging, TvLayouts, can_use};
 use crate::RegisterBudget;
 use crate::group::{WARP, WARPGROUP};
 use crate::held::{K_BITS, Multiplier, Product, widest_wgmma};
@@ -114,13 +114,13 @@ pub(super) fn warps(outline: &Outline, staging: &Staging, hints: Hints, economy:
     let (([m, n, _], ty), is_chained) = (sizes(outline, main), is_chained(outline));
     let is_added_apart = outline.inputs(main).len() == 2 && outline.sequential_loop_round(main).is_some();
     let other = if is_chained { dots.get(1).map_or(0, |&dot| size(outline.results(dot)[0])) } else { 0 };
-    let sums = m * n + if other == 0 && is_added_apart && !is_chained { m * n } else { other };
+    let acc = m * n + if other == 0 && is_added_apart && !is_chained { m * n } else { other };
     let most = match ty {
         DType::F32 => MAX_SUMS.0 / 2,
-        _ if sums > m * n => MAX_SUMS.1,
+        _ if acc > m * n => MAX_SUMS.1,
         _ => MAX_SUMS.0,
     };
-    let fits = |warps: usize| sums <= most * warps * WARP;
+    let fits = |warps: usize| acc <= most * warps * WARP;
     let warps = if can_use(hints, Feature::Wgmma)
         && ty != DType::F32
         && wgmma_obstacle(outline, staging, main, economy).is_none()
@@ -128,7 +128,7 @@ pub(super) fn warps(outline: &Outline, staging: &Staging, hints: Hints, economy:
         4 * match m.div_ceil(WARPGROUP_ROWS) {
             1 if n.is_multiple_of(2 * WARPGROUP_ROWS) && (!fits(4) || (n >= WARPGROUP_COLUMNS && !is_chained)) => 2,
             down @ (1 | 3) => down,
-            down if down.is_multiple_of(4) && sums > MAX_SUMS.1 * 2 * WARPGROUP => 4,
+            down if down.is_multiple_of(4) && acc > MAX_SUMS.1 * 2 * WARPGROUP => 4,
             _ => 2,
         }
     } else if hints.tensor_memory {
@@ -137,7 +137,7 @@ pub(super) fn warps(outline: &Outline, staging: &Staging, hints: Hints, economy:
         [4, 8].into_iter().find(|&warps| fits(warps)).unwrap_or(16).min((largest / (WARP * 4)).next_power_of_two())
     };
     let warps = hints.warps.unwrap_or(warps);
-    (warps, sums / (warps * WARP))
+    (warps, acc / (warps * WARP))
 }
 
 pub(super) fn choose(
@@ -197,7 +197,7 @@ pub(super) fn choose(
 pub(super) fn homes(
     outline: &Outline,
     products: &FxHashMap<Position, Product>,
-    spreads: &Spreads,
+    tv_layouts: &TvLayouts,
 ) -> FxHashMap<Position, Variable> {
     let mut homes = FxHashMap::default();
     for dot in outline.dots().collect::<Vec<_>>().into_iter().rev() {
@@ -217,7 +217,7 @@ pub(super) fn homes(
             is_straight
                 && !outline.declares(*variable, dot..user)
                 && (dot..user).all(is_apart)
-                && *spreads.of_variable(*variable) == products[&dot].spread(Operand::C)
+                && *tv_layouts.of_variable(*variable) == products[&dot].tv_layout(Operand::C)
         };
         if let Some(variable) = variable.filter(is_undisturbed) {
             homes.insert(dot, variable);

@@ -5,7 +5,7 @@ use warploom_codegen::lang::{Val, require};
 use warploom_codegen::trace::Node;
 use warploom_layout::DType;
 
-use super::{Spreads, Staging};
+use super::{Staging, TvLayouts};
 use crate::program::outline::{Event, Outline, Position, Variable};
 use crate::record::{Domain, Kind};
 
@@ -19,14 +19,19 @@ pub(crate) struct Split {
 }
 
 impl Split {
-    pub(super) fn new(outline: &Outline, staging: &Staging, spreads: &Spreads, hint: Option<usize>) -> Option<Self> {
+    pub(super) fn new(
+        outline: &Outline,
+        staging: &Staging,
+        tv_layouts: &TvLayouts,
+        hint: Option<usize>,
+    ) -> Option<Self> {
         let most = hint.unwrap_or(1);
         require((1..=MAX_SPLITS).contains(&most), format_args!("a hint gives 1 to {MAX_SPLITS} splits"));
-        let split = (most > 1).then(|| Split::find(outline, staging, spreads, most))?;
+        let split = (most > 1).then(|| Split::find(outline, staging, tv_layouts, most))?;
         split.map_err(|why| require(false, format_args!("splits are hinted, and {why}"))).ok()
     }
 
-    fn find(outline: &Outline, staging: &Staging, spreads: &Spreads, most: usize) -> Result<Self, &'static str> {
+    fn find(outline: &Outline, staging: &Staging, tv_layouts: &TvLayouts, most: usize) -> Result<Self, &'static str> {
         let tiles = outline.tile_loop.as_ref().filter(|tiles| matches!(tiles.domain, Domain::Dense(_)));
         let turn = outline.span(tiles.ok_or("only a loop over `tiles_of` has them")?.position);
         let is_sum = |&at: &Position| {
@@ -52,7 +57,7 @@ impl Split {
             _ => None,
         };
         let carried: Vec<_> = span.clone().filter_map(carries).collect();
-        let is_whole = |sum: Variable| spreads.of_variable(sum).value_count().is_multiple_of(4);
+        let is_whole = |sum: Variable| tv_layouts.of_variable(sum).value_count().is_multiple_of(4);
         match carried[..] {
             [sum] if only_grows(outline, sum, position) && is_whole(sum) => {
                 let [start, end] = bounds.map(Val::<usize>::from_node);

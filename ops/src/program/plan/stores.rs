@@ -6,9 +6,9 @@ use warploom_codegen::lang::untyped::{Untyped, stand_in_smem};
 use warploom_codegen::lang::{InOut, Shared};
 use warploom_layout::Major;
 
-use super::{Economy, Spreads};
+use super::{Economy, TvLayouts};
 use crate::group::WARPGROUP;
-use crate::held::{Spread, Step, Write, split_steps};
+use crate::held::{Step, TvLayout, Write, split_steps};
 use crate::program::outline::{Outline, Place, Position};
 use crate::record::Kind;
 use crate::tile_store::Buffers;
@@ -29,17 +29,17 @@ pub(crate) struct StoreBuffers {
     /// How many threads share buffers: a warpgroup, which then waits for no other, or all.
     pub(crate) threads: usize,
     /// What they have of each slab of rows that goes out at once.
-    pub(crate) slab: Spread,
+    pub(crate) slab: TvLayout,
     pub(crate) buffers: Buffers,
     pub(crate) bytes: usize,
 }
 
-/// The spread of one warpgroup's rows, if the warpgroups take 64 each in turn.
-fn by_warpgroups(spread: &Spread, threads: usize) -> Option<Spread> {
-    let (inner, outer) = split_steps(&spread.threads, WARPGROUP).filter(|_| threads > WARPGROUP)?;
-    let slab = spread.window(&[0, 0], &[threads / WARPGROUP * WARPGROUP_ROWS, spread.shape[1]])?;
+/// The TV layout of one warpgroup's rows, if the warpgroups take 64 each in turn.
+fn by_warpgroups(tv_layout: &TvLayout, threads: usize) -> Option<TvLayout> {
+    let (inner, outer) = split_steps(&tv_layout.threads, WARPGROUP).filter(|_| threads > WARPGROUP)?;
+    let slab = tv_layout.window(&[0, 0], &[threads / WARPGROUP * WARPGROUP_ROWS, tv_layout.shape[1]])?;
     (outer == [Step::new(threads / WARPGROUP, 0, WARPGROUP_ROWS)])
-        .then(|| Spread::new(vec![WARPGROUP_ROWS, spread.shape[1]], inner, slab.values))
+        .then(|| TvLayout::new(vec![WARPGROUP_ROWS, tv_layout.shape[1]], inner, slab.values))
 }
 
 /// Whether the statements are in the two arms of one branch.
@@ -50,7 +50,7 @@ fn exclude_each_other(outline: &Outline, a: Position, b: Position) -> bool {
 
 pub(super) fn buffered(
     outline: &Outline,
-    spreads: &Spreads,
+    tv_layouts: &TvLayouts,
     all_threads: usize,
     economy: Economy,
 ) -> (FxHashMap<Position, BufferedStore>, Vec<StoreBuffers>) {
@@ -68,11 +68,12 @@ pub(super) fn buffered(
         let is_alone = accesses.iter().all(|&(other, buffer, _)| {
             other == position || Some(buffer) != view.buffers()[0] || exclude_each_other(outline, position, other)
         });
-        let spread =
-            spreads.of(outline.inputs(position)[0]).filter(|spread| spread.shape.len() == 2 && !spread.is_padded())?;
+        let tv_layout = tv_layouts
+            .of(outline.inputs(position)[0])
+            .filter(|tv_layout| tv_layout.shape.len() == 2 && !tv_layout.is_padded())?;
         (is_wanted && view.dtype().bits() >= 8).then_some(())?;
         let (threads, slab) =
-            by_warpgroups(spread, all_threads).map_or((all_threads, spread.clone()), |slab| (WARPGROUP, slab));
+            by_warpgroups(tv_layout, all_threads).map_or((all_threads, tv_layout.clone()), |slab| (WARPGROUP, slab));
         let major = if view.contiguous_mode()? == 0 { Major::Mn } else { Major::K };
         let buffers = match owner {
             None => Buffers::new(threads, view.dtype(), major, (slab.shape[0], slab.shape[1])),

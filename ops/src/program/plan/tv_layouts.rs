@@ -1,8 +1,8 @@
 //! Which thread holds which element of each tile.
 //!
-//! A spread flows from a seed through the operations that keep it. Products' results are seeded first, then their
+//! A TV layout flows from a seed through the operations that keep it. Products' results are seeded first, then their
 //! operands, and then the largest tiles that are left, so that they move to and from memory in whole lines. Where two
-//! spreads meet, the lowering converts.
+//! TV layouts meet, the lowering converts.
 
 use std::collections::VecDeque;
 
@@ -11,22 +11,22 @@ use warploom_codegen::ir::Op;
 use warploom_layout::Operand;
 
 use super::Staging;
-use crate::held::{Grain, Multiplier, Product, Spread};
+use crate::held::{Grain, Multiplier, Product, TvLayout};
 use crate::program::outline::{Event, Outline, Position, Variable};
 use crate::record::{Kind, TileId};
 
 /// A longer chain of operations is worth registers.
 const MAX_RECOMPUTED_DEPTH: usize = 32;
 
-pub(crate) struct Spreads {
+pub(crate) struct TvLayouts {
     /// For each tile, and then for each variable.
-    chosen: Vec<Option<Spread>>,
+    chosen: Vec<Option<TvLayout>>,
     variables: FxHashMap<Variable, (usize, TileId)>,
     /// For the tiles that are made of constants and coordinates alone, the length of the chain that makes them.
     depths: Vec<Option<usize>>,
 }
 
-/// How one spread follows from another.
+/// How one TV layout follows from another.
 enum Flow {
     /// To a tile of this shape, which broadcasts to the other's.
     Broadcast(Vec<usize>),
@@ -40,20 +40,20 @@ enum Flow {
 }
 
 impl Flow {
-    fn apply(&self, spread: &Spread) -> Option<Spread> {
+    fn apply(&self, tv_layout: &TvLayout) -> Option<TvLayout> {
         match self {
-            Flow::Broadcast(shape) => Some(spread.broadcast_from(shape)),
-            Flow::Reduce(mode) => Some(spread.collapsed(*mode)),
-            Flow::Scan(mode) => Some(spread.binary_along(*mode)),
-            Flow::Halve(mode) => Some(spread.halved(*mode)),
-            Flow::Reindex(order) => Some(spread.without_padding_outside(order).reindexed(order)),
-            Flow::BeforeReindex(order, rank) => Some(spread.before_reindexing(order, *rank)),
-            Flow::Window(origin, shape) => spread.window(origin, shape),
+            Flow::Broadcast(shape) => Some(tv_layout.broadcast_from(shape)),
+            Flow::Reduce(mode) => Some(tv_layout.collapsed(*mode)),
+            Flow::Scan(mode) => Some(tv_layout.binary_along(*mode)),
+            Flow::Halve(mode) => Some(tv_layout.halved(*mode)),
+            Flow::Reindex(order) => Some(tv_layout.without_padding_outside(order).reindexed(order)),
+            Flow::BeforeReindex(order, rank) => Some(tv_layout.before_reindexing(order, *rank)),
+            Flow::Window(origin, shape) => tv_layout.window(origin, shape),
         }
     }
 }
 
-impl Spreads {
+impl TvLayouts {
     pub(super) fn new(
         outline: &Outline,
         staging: &Staging,
@@ -61,7 +61,7 @@ impl Spreads {
         threads: usize,
     ) -> Self {
         let count = outline.tiles.len();
-        let mut this = Spreads { chosen: Vec::new(), variables: FxHashMap::default(), depths: vec![None; count] };
+        let mut this = TvLayouts { chosen: Vec::new(), variables: FxHashMap::default(), depths: vec![None; count] };
         for position in outline.positions() {
             if let Event::Write(variable, tile) = outline.places[position].event {
                 let node = count + this.variables.len();
@@ -70,25 +70,25 @@ impl Spreads {
             this.note_depth(outline, position);
         }
         this.chosen = vec![None; count + this.variables.len()];
-        // What is recomputed, or read from a stage, takes whatever spread each use wants.
+        // What is recomputed, or read from a stage, takes whatever TV layout each use wants.
         let is_held: Vec<_> =
             (0..count).map(|tile| !this.is_recomputed(tile) && staging.load_of(tile).is_none()).collect();
         let flows = this.flows(outline, &|node| is_held.get(node) != Some(&false));
-        let seed = |this: &mut Self, seeds: Vec<(usize, Spread)>| {
+        let seed = |this: &mut Self, seeds: Vec<(usize, TvLayout)>| {
             this.flood(&flows, seeds.into_iter().filter(|&(node, _)| is_held.get(node) != Some(&false)).collect());
         };
 
         seed(
             &mut this,
-            outline.dots().map(|dot| (outline.results(dot)[0], products[&dot].spread(Operand::C))).collect(),
+            outline.dots().map(|dot| (outline.results(dot)[0], products[&dot].tv_layout(Operand::C))).collect(),
         );
         for dot in
             outline.dots().filter(|dot| matches!(products[dot].multiplier, Multiplier::Wgmma | Multiplier::MmaSync))
         {
             let (product, inputs) = (&products[&dot], outline.inputs(dot));
-            let b = product.spread(Operand::B).reindexed(&[Some(1), Some(0)]);
+            let b = product.tv_layout(Operand::B).reindexed(&[Some(1), Some(0)]);
             let b = (product.multiplier == Multiplier::MmaSync).then_some((inputs[1], b));
-            seed(&mut this, [(inputs[0], product.spread(Operand::A))].into_iter().chain(b).collect());
+            seed(&mut this, [(inputs[0], product.tv_layout(Operand::A))].into_iter().chain(b).collect());
         }
         let mut rest: Vec<_> = outline.positions().flat_map(|position| grains(outline, staging, position)).collect();
         rest.sort_by_key(|&(tile, grain)| {
@@ -99,7 +99,7 @@ impl Spreads {
                 let shape = outline.shape(tile);
                 seed(
                     &mut this,
-                    vec![(tile, Spread::by_warps(shape, threads, grain.unwrap_or(Grain::last_mode(shape))))],
+                    vec![(tile, TvLayout::by_warps(shape, threads, grain.unwrap_or(Grain::last_mode(shape))))],
                 );
             }
         }
@@ -119,7 +119,7 @@ impl Spreads {
         outline.results(position).iter().for_each(|&result| self.depths[result] = depth);
     }
 
-    /// For each tile and variable, where its spread goes.
+    /// For each tile and variable, where its TV layout goes.
     fn flows(&self, outline: &Outline, is_held: &dyn Fn(usize) -> bool) -> Vec<Vec<(usize, Flow)>> {
         let mut flows: Vec<Vec<_>> = self.chosen.iter().map(|_| Vec::new()).collect();
         let mut add = |from: usize, to: usize, flow| flows[from].extend(is_held(to).then_some((to, flow)));
@@ -166,20 +166,20 @@ impl Spreads {
     }
 
     /// Nearest first, so that between two seeds each keeps its own neighbours.
-    fn flood(&mut self, flows: &[Vec<(usize, Flow)>], mut pending: VecDeque<(usize, Spread)>) {
-        while let Some((node, spread)) = pending.pop_front() {
+    fn flood(&mut self, flows: &[Vec<(usize, Flow)>], mut pending: VecDeque<(usize, TvLayout)>) {
+        while let Some((node, tv_layout)) = pending.pop_front() {
             if self.chosen[node].is_none() {
                 let open = flows[node].iter().filter(|(to, _)| self.chosen[*to].is_none());
-                pending.extend(open.filter_map(|(to, flow)| Some((*to, flow.apply(&spread)?))));
-                self.chosen[node] = Some(spread);
+                pending.extend(open.filter_map(|(to, flow)| Some((*to, flow.apply(&tv_layout)?))));
+                self.chosen[node] = Some(tv_layout);
             }
         }
     }
 
     /// About the most registers that a thread's tiles take at once: the variables, and the tiles that are used twice.
     pub(crate) fn registers_kept(&self, outline: &Outline) -> usize {
-        let words = |spread: &Spread, tile: TileId| {
-            (spread.value_count() * outline.tiles[tile].ty.bits() as usize).div_ceil(32)
+        let words = |tv_layout: &TvLayout, tile: TileId| {
+            (tv_layout.value_count() * outline.tiles[tile].ty.bits() as usize).div_ceil(32)
         };
         let mut changes = vec![0isize; outline.places.len() + 1];
         let mut keep = |span: std::ops::Range<Position>, words: usize| {
@@ -192,8 +192,8 @@ impl Spreads {
         }
         for (tile, uses) in outline.uses.iter().enumerate().filter(|(_, uses)| uses.len() > 1) {
             let made = outline.definitions[tile];
-            if let (Some(spread), None) = (self.of(tile), outline.variable(made)) {
-                keep(made..outline.places[outline.beside(made, uses[uses.len() - 1])].end, words(spread, tile));
+            if let (Some(tv_layout), None) = (self.of(tile), outline.variable(made)) {
+                keep(made..outline.places[outline.beside(made, uses[uses.len() - 1])].end, words(tv_layout, tile));
             }
         }
         changes
@@ -206,13 +206,13 @@ impl Spreads {
             .unwrap_or(0)
     }
 
-    /// Whether each use computes the tile afresh, in the spread that it wants.
+    /// Whether each use computes the tile afresh, in the TV layout that it wants.
     pub(crate) fn is_recomputed(&self, tile: TileId) -> bool {
         self.depths[tile].is_some()
     }
 
     /// For a tile that has registers of its own.
-    pub(crate) fn of(&self, tile: TileId) -> Option<&Spread> {
+    pub(crate) fn of(&self, tile: TileId) -> Option<&TvLayout> {
         self.chosen[tile].as_ref()
     }
 
@@ -221,8 +221,8 @@ impl Spreads {
         self.variables.get(&variable).map(|&(_, model)| model)
     }
 
-    pub(crate) fn of_variable(&self, variable: Variable) -> &Spread {
-        self.chosen[self.variables[&variable].0].as_ref().expect("a variable has the spread of what is read from it")
+    pub(crate) fn of_variable(&self, variable: Variable) -> &TvLayout {
+        self.chosen[self.variables[&variable].0].as_ref().expect("a variable has the TV layout of what is read from it")
     }
 }
 

@@ -35,7 +35,7 @@ impl Step {
 
 /// The first step of each list runs fastest. No step has an extent of 1, and none continues the one before it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Spread {
+pub(crate) struct TvLayout {
     pub(crate) shape: Vec<usize>,
     pub(crate) threads: Vec<Step>,
     pub(crate) values: Vec<Step>,
@@ -69,13 +69,13 @@ pub(crate) fn count_of(steps: &[Step]) -> usize {
     steps.iter().map(|step| step.extent).product()
 }
 
-impl Spread {
+impl TvLayout {
     pub(crate) fn new(
         shape: Vec<usize>,
         threads: impl IntoIterator<Item = Step>,
         values: impl IntoIterator<Item = Step>,
     ) -> Self {
-        Spread { shape, threads: merged(threads), values: merged(values) }
+        TvLayout { shape, threads: merged(threads), values: merged(values) }
     }
 
     /// From the layout that maps `(thread, value)` to a column-major index into `shape`.
@@ -93,13 +93,13 @@ impl Spread {
             };
             layout.leaves().into_iter().map(step).collect::<Vec<_>>()
         };
-        Spread::new(shape.to_vec(), steps(threads), steps(values))
+        TvLayout::new(shape.to_vec(), steps(threads), steps(values))
     }
 
     /// Every thread holds every element.
     pub(crate) fn replicated(shape: &[usize], thread_count: usize) -> Self {
         let values = shape.iter().enumerate().map(|(mode, &extent)| Step::new(extent, mode, 1));
-        Spread::new(shape.to_vec(), [Step::repeating(thread_count)], values)
+        TvLayout::new(shape.to_vec(), [Step::repeating(thread_count)], values)
     }
 
     /// The extents with the padding.
@@ -114,7 +114,7 @@ impl Spread {
     }
 
     pub(crate) fn with_shape(&self, shape: &[usize]) -> Self {
-        Spread { shape: shape.to_vec(), ..self.clone() }
+        TvLayout { shape: shape.to_vec(), ..self.clone() }
     }
 
     pub(crate) fn value_count(&self) -> usize {
@@ -127,23 +127,23 @@ impl Spread {
         first.map_or(self.shape.len() - 1, |step| step.mode)
     }
 
-    /// The spread whose mode `i` is this one's mode `order[i]`, or a new one of extent 1. Modes that `order` leaves out
+    /// The TV layout whose mode `i` is this one's mode `order[i]`, or a new one of extent 1. Modes that `order` leaves out
     /// must have no steps.
     pub(crate) fn reindexed(&self, order: &[Option<usize>]) -> Self {
         let shape = order.iter().map(|old| old.map_or(1, |old| self.shape[old])).collect();
         let moved = |step: &Step| {
             Step::new(step.extent, order.iter().position(|&old| old == Some(step.mode)).unwrap_or(0), step.by)
         };
-        Spread::new(shape, self.threads.iter().map(moved), self.values.iter().map(moved))
+        TvLayout::new(shape, self.threads.iter().map(moved), self.values.iter().map(moved))
     }
 
     /// With no steps along the modes, of extent 1, that `order` leaves out.
     pub(crate) fn without_padding_outside(&self, order: &[Option<usize>]) -> Self {
         let dropped = (0..self.shape.len()).filter(|&mode| !order.contains(&Some(mode)));
-        dropped.fold(self.clone(), |spread, mode| spread.collapsed(mode))
+        dropped.fold(self.clone(), |tv_layout, mode| tv_layout.collapsed(mode))
     }
 
-    /// The spread of a tile of `rank` modes that gives this one when it is reindexed by `order`.
+    /// The TV layout of a tile of `rank` modes that gives this one when it is reindexed by `order`.
     pub(crate) fn before_reindexing(&self, order: &[Option<usize>], rank: usize) -> Self {
         let back: Vec<_> = (0..rank).map(|old| order.iter().position(|&mode| mode == Some(old))).collect();
         self.without_padding_outside(&back).reindexed(&back)
@@ -162,10 +162,10 @@ impl Spread {
         self.values.iter().map(inside).collect::<Option<Vec<_>>>().filter(|_| is_even)
     }
 
-    /// The spread of the window of `shape` at `origin`, if the threads share it evenly.
+    /// The TV layout of the window of `shape` at `origin`, if the threads share it evenly.
     pub(crate) fn window(&self, origin: &[usize], shape: &[usize]) -> Option<Self> {
         let steps = self.values.iter().zip(self.extents_in_part(shape)?).map(|(step, extent)| Step { extent, ..*step });
-        let window = Spread::new(shape.to_vec(), self.threads.clone(), steps);
+        let window = TvLayout::new(shape.to_vec(), self.threads.clone(), steps);
         let mut covered = vec![1; shape.len()];
         window
             .threads
@@ -177,7 +177,7 @@ impl Spread {
         (0..shape.len()).all(|mode| origin[mode].is_multiple_of(shape[mode]) && is_whole(mode)).then_some(window)
     }
 
-    /// The inverse of [`Spread::of_layout`], for the padded shape.
+    /// The inverse of [`TvLayout::of_layout`], for the padded shape.
     #[track_caller]
     pub(crate) fn layout(&self) -> Layout {
         let shape = self.padded_shape();
@@ -202,26 +202,26 @@ impl Spread {
         (0..count_of(&self.values)).map(position).collect()
     }
 
-    /// The spread of a tile that has only one element along `mode`, held by every thread that held any.
+    /// The TV layout of a tile that has only one element along `mode`, held by every thread that held any.
     pub(crate) fn collapsed(&self, mode: usize) -> Self {
         let mut shape = self.shape.clone();
         shape[mode] = 1;
         let threads =
             self.threads.iter().map(|&step| if step.is_along(mode) { Step::repeating(step.extent) } else { step });
-        Spread::new(shape, threads, self.values.iter().copied().filter(|step| !step.is_along(mode)))
+        TvLayout::new(shape, threads, self.values.iter().copied().filter(|step| !step.is_along(mode)))
     }
 
-    /// The spread of a tile of `shape` that broadcasts to this one.
+    /// The TV layout of a tile of `shape` that broadcasts to this one.
     #[track_caller]
     pub(crate) fn broadcast_from(&self, shape: &[usize]) -> Self {
         let fits = shape.len() == self.shape.len() && shape.iter().zip(&self.shape).all(|(&a, &b)| a == b || a == 1);
         require(fits, format_args!("the shape {shape:?} does not broadcast to {:?}", self.shape));
         let repeated = (0..shape.len()).filter(|&mode| shape[mode] != self.shape[mode]);
-        repeated.fold(self.clone(), |spread, mode| spread.collapsed(mode))
+        repeated.fold(self.clone(), |tv_layout, mode| tv_layout.collapsed(mode))
     }
 
     /// Whether each thread finds among its own values those that it has in `wanted`, to which the shape broadcasts.
-    pub(crate) fn has_values_of(&self, wanted: &Spread) -> bool {
+    pub(crate) fn has_values_of(&self, wanted: &TvLayout) -> bool {
         let needed = wanted.broadcast_from(&self.shape);
         let held: FxHashSet<_> = self.value_positions().into_iter().collect();
         let is_had = |position: Vec<usize>| held.contains(&position) || !self.contains(&position);

@@ -10,25 +10,25 @@ use crate::kernel::{Access, facts_of};
 use crate::tensor::Pitched;
 use crate::{Buffer, Device, Result};
 
-/// The ballast's size in caches. Reading it also takes long enough for the host to queue the work behind it.
+/// How many times the cache's size it reads. Reading it also takes long enough for the host to queue the work behind it.
 const CACHES: usize = 3;
 const THREADS: usize = 256;
 const WORDS_PER_LOAD: usize = 4;
 const LOADS: usize = 4;
 
-pub(super) struct Ballast {
+pub(super) struct L2Flush {
     words: Buffer<u32>,
     sink: Buffer<u32>,
     /// Not without NVRTC, where the candidates come from a bundle.
     can_read: bool,
 }
 
-impl Ballast {
+impl L2Flush {
     pub fn new(device: &Device, l2_bytes: usize) -> Result<Self> {
-        Ok(Ballast { words: device.zeros(CACHES * l2_bytes / 4)?, sink: device.zeros(1)?, can_read: true })
+        Ok(L2Flush { words: device.zeros(CACHES * l2_bytes / 4)?, sink: device.zeros(1)?, can_read: true })
     }
 
-    pub fn empty_cache(&mut self, device: &Device) -> Result<()> {
+    pub fn run(&mut self, device: &Device) -> Result<()> {
         self.can_read = self.can_read && self.read(device).is_ok();
         if self.can_read {
             return Ok(());
@@ -40,7 +40,7 @@ impl Ballast {
         // SAFETY: both closures list the two tensors in one order, and the written one is borrowed mutably.
         let call = unsafe {
             crate::call::call(
-                "empty_cache",
+                "flush_l2",
                 (&*self.words, &mut *self.sink),
                 |(words, sink), arguments| {
                     arguments.tensor(words, Access::Read, true);
@@ -76,14 +76,14 @@ mod tests {
     #[test]
     fn no_word_goes_unread() -> Result<()> {
         let (device, len) = (Device::emulator(Arch::Sm90), CACHES * 2000);
-        let mut ballast = Ballast::new(&device, 8000)?;
+        let mut l2_flush = L2Flush::new(&device, 8000)?;
         for at in [0, 1023, 1024, 4095, 4098, len - 1] {
             device.write(
-                &mut ballast.words,
+                &mut l2_flush.words,
                 &(0..len).map(|n| if n == at { n as u32 + 1 } else { 0 }).collect::<Vec<_>>(),
             )?;
-            ballast.empty_cache(&device)?;
-            assert_eq!(device.download(&ballast.sink)?, [at as u32 + 1]);
+            l2_flush.run(&device)?;
+            assert_eq!(device.download(&l2_flush.sink)?, [at as u32 + 1]);
         }
         Ok(())
     }
@@ -91,10 +91,10 @@ mod tests {
     #[test]
     fn a_device_that_cannot_compile_writes_instead() -> Result<()> {
         let device = Device::emulator(Arch::Sm90).frozen();
-        let mut ballast = Ballast::new(&device, 40)?;
-        device.write(&mut ballast.words, &[1; CACHES * 10])?;
-        ballast.empty_cache(&device)?;
-        assert_eq!(device.download(&ballast.words)?, [0; CACHES * 10]);
+        let mut l2_flush = L2Flush::new(&device, 40)?;
+        device.write(&mut l2_flush.words, &[1; CACHES * 10])?;
+        l2_flush.run(&device)?;
+        assert_eq!(device.download(&l2_flush.words)?, [0; CACHES * 10]);
         Ok(())
     }
 }
