@@ -161,7 +161,7 @@ fn prune_once<T: Real, I: Integer>(
     let (across, down) = (x.dim(1).div_ceil(width), x.dim(0).div_ceil(rows));
     let (j, i) = grid((across, down));
     let (block, number) = (threads(THREADS), i * across + j);
-    blocks_per_sm(4);
+    blocks_per_sm((warploom::target().shared_bytes_per_sm() / (TILE_BYTES * 8 / 5)).clamp(1, 4));
     let (warp, lane) = (block.warp(), block.lane());
     // The padding keeps the stores of a column-major tile off each other's banks.
     let bank = 4usize.div_ceil(size_of::<T>());
