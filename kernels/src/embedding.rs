@@ -15,6 +15,13 @@ pub fn embedding<T: Element, I: Integer>(
     indices: &DeviceTensor<I>,
     out: &mut DeviceTensor<T>,
 ) -> Result<()> {
+    let none = u64::MAX >> (64 - I::DTYPE.bits());
+    if !I::DTYPE.is_signed() && table.shape().first().is_some_and(|&rows| rows as u64 > none) {
+        return Err(Error::argument(format!(
+            "a {} of {none} means no row, and the table has that row; use wider indices",
+            I::DTYPE
+        )));
+    }
     match (table.shape(), out.shape().split_last()) {
         (&[_, width], Some((&columns, leading))) if columns == width && leading == indices.shape() => {
             let (columns, rows) = (width.clamp(MIN_COLUMNS, TILE_ELEMENTS).next_power_of_two(), indices.len());

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use crate::device::{Backend, warm};
+use crate::error::ensure;
 use crate::tune::intercept;
-use crate::{Device, Error, Result, cuda, emulated};
+use crate::{Device, Error, Result, cuda, emulated, profile};
 
 /// The launches that [`Device::capture`] took down, with their arguments. It is `Send + Sync`, and keeps the memory
 /// that they use alive.
@@ -51,6 +52,7 @@ impl Graph {
     /// Queues all of its work on the device that captured it. A check that fails is reported as after any launch.
     pub fn replay(&self) -> Result<()> {
         intercept::ensure_may("replay a graph")?;
+        ensure!(!profile::is_active(), "a graph's kernels have no marks\n  help: profile the work that it captured");
         match (&self.device.backend, &self.work) {
             _ if warm::is_active() => Ok(()),
             (Backend::Cuda(stream), Some(Work::Cuda(instantiation))) => stream.replay(instantiation),

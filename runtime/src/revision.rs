@@ -12,6 +12,13 @@ pub struct Revision {
     address: u64,
 }
 
+impl Revision {
+    /// Work that is warmed takes the path of unchanged memory. No real run has this revision, so none keeps what that learnt.
+    pub(crate) fn of_dry_run(address: u64) -> Self {
+        Revision { number: 0, address }
+    }
+}
+
 /// Of one allocation. A write only clears the number, so that a launch pays one store; whoever asks draws a new one.
 #[derive(Default)]
 pub(crate) struct Revisions {
@@ -30,6 +37,7 @@ impl Revisions {
     /// For memory that a graph writes, since its replays are not seen.
     pub fn give_up(&self) {
         self.has_unseen_writes.store(true, Relaxed);
+        self.last_write.put_off_for_ever();
     }
 
     pub fn current(&self, address: u64) -> Option<Revision> {

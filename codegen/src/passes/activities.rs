@@ -44,7 +44,10 @@ impl Classifier<'_> {
                 self.are_alike(before, after) && before.is(|kind| !matches!(kind, ActivityKind::Wait(_)))
             });
             let start = stretches[at].start;
-            if is_alone || !stretches[at].is_short(if is_gap { SHORT_GAP } else { SHORT }) {
+            let span = |it: &Stretch| it.activity.and_then(|it| self.kernel[it.site].span);
+            let is_named_apart =
+                span(&stretches[at]).is_some_and(|own| before.into_iter().chain(after).all(|it| span(it) != Some(own)));
+            if is_alone || is_named_apart || !stretches[at].is_short(if is_gap { SHORT_GAP } else { SHORT }) {
                 kept.push(Stretch { sites: std::mem::take(&mut stretches[at].sites), ..stretches[at] });
             } else if after.is_some_and(|after| after.is(|kind| !matches!(kind, ActivityKind::Wait(_)))) {
                 // It most likely makes the operands of what follows.
@@ -134,7 +137,7 @@ impl Classifier<'_> {
     /// A nested block's stretches, but for one that is only a little arithmetic, such as a test or an exit.
     fn outline(&self, block: &[Statement]) -> Vec<Stretch> {
         let mut stretches = self.stretches(block);
-        stretches.retain(|it| !it.is_short(SHORT));
+        stretches.retain(|it| !it.is_short(SHORT) || it.activity.is_some_and(|it| self.kernel[it.site].span.is_some()));
         stretches
     }
 

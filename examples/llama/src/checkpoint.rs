@@ -14,8 +14,10 @@ use tokenizers::Tokenizer;
 use warploom::prelude::*;
 use warploom_kernels::elementwise;
 
-use crate::config::Config;
+use crate::config::{Config, end_tokens};
 use crate::model::Model;
+
+const GENERATION: &str = "generation_config.json";
 
 pub enum Checkpoint {
     Folder(PathBuf),
@@ -55,7 +57,11 @@ impl Checkpoint {
     }
 
     pub fn config(&self) -> Result<Config> {
-        Config::parse(&self.json("config.json")?).context("cannot use this config.json")
+        let mut config = Config::parse(&self.json("config.json")?).context("cannot use this config.json")?;
+        if self.path(GENERATION).is_ok() {
+            config.end_tokens.extend(end_tokens(&self.json(GENERATION)?).context(GENERATION)?);
+        }
+        Ok(config)
     }
 
     pub fn tokenizer(&self) -> Result<Tokenizer> {
@@ -84,7 +90,11 @@ impl Checkpoint {
         let shards = shards.context("a file of weights is damaged")?;
         let style = ProgressStyle::with_template("loading {wide_bar} {bytes}/{total_bytes}")?;
         let progress = ProgressBar::new(files.iter().map(|file| file.len() as u64).sum()).with_style(style);
+        let is_needed =
+            |name: &&str| !(name.ends_with("inv_freq") || config.ties_embeddings && *name == "lm_head.weight");
+        let mut unread = BTreeSet::from_iter(shards.iter().flat_map(SafeTensors::names).filter(is_needed));
         let model = Model::new(device, config, is_int4, &mut |name, place| {
+            unread.remove(name);
             let tensor = shards.iter().find_map(|shard| shard.tensor(name).ok());
             let tensor = tensor.with_context(|| format!("the weights have no {name}"))?;
             ensure!(
@@ -105,7 +115,8 @@ impl Checkpoint {
             }
         });
         progress.finish_and_clear();
-        model
+        let model = model?;
+        unread.first().map_or(Ok(model), |name| bail!("the weights have {name}, which the config has no place for"))
     }
 }
 

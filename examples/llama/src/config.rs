@@ -56,7 +56,6 @@ impl Config {
             (2..=MAX_HEAD_SIZE).contains(&head_size) && head_size.is_multiple_of(2),
             "heads of {head_size} are not supported: their size must be even, and at most {MAX_HEAD_SIZE}"
         );
-        let ends = json["eos_token_id"].as_array().map_or(std::slice::from_ref(&json["eos_token_id"]), Vec::as_slice);
         Ok(Config {
             vocabulary: size("vocab_size", None)?,
             width,
@@ -66,10 +65,10 @@ impl Config {
             kv_heads,
             head_size,
             positions: size("max_position_embeddings", Some(2048))?,
-            epsilon: json["rms_norm_eps"].as_f64().unwrap_or(1e-6) as f32,
+            epsilon: positive(json, "rms_norm_eps")?.unwrap_or(1e-6) as f32,
             frequencies: frequencies(json, head_size)?,
             ties_embeddings: json["tie_word_embeddings"] == true,
-            end_tokens: ends.iter().filter_map(|token| Some(token.as_u64()? as u32)).collect(),
+            end_tokens: end_tokens(json)?,
         })
     }
 
@@ -82,17 +81,32 @@ impl Config {
     }
 }
 
+pub fn end_tokens(json: &Value) -> Result<Vec<u32>> {
+    let ends = &json["eos_token_id"];
+    let all = ends.as_array().map_or(std::slice::from_ref(ends), Vec::as_slice).iter().filter(|it| !it.is_null());
+    let tokens: Option<_> = all.map(|token| token.as_u64()?.try_into().ok()).collect();
+    tokens.with_context(|| format!("its eos_token_id is {ends}, not a token or a list of them"))
+}
+
+fn positive(json: &Value, name: &str) -> Result<Option<f64>> {
+    let number = json[name].as_f64().filter(|&number| number > 0.0);
+    ensure!(number.is_some() || json[name].is_null(), "its {name} is {}, not a positive number", json[name]);
+    Ok(number)
+}
+
 fn frequencies(json: &Value, head_size: usize) -> Result<Vec<f64>> {
     // transformers 5 has these in one place.
-    let rope = if json["rope_parameters"].is_null() { &json["rope_scaling"] } else { &json["rope_parameters"] };
-    let setting = |name: &str| rope[name].as_f64().or(json[name].as_f64());
-    let number =
-        |name: &str| setting(name).filter(|&it| it > 0.0).with_context(|| format!("its RoPE needs a positive {name}"));
+    let (new, old) = (&json["rope_parameters"], &json["rope_scaling"]);
+    let agree = new.is_null() || old.as_object().into_iter().flatten().all(|(name, value)| new[name] == *value);
+    ensure!(agree, "its rope_scaling and rope_parameters disagree");
+    let rope = if new.is_null() { old } else { new };
+    let setting = |name: &str| positive(if rope[name].is_null() { json } else { rope }, name);
+    let number = |name: &str| setting(name)?.with_context(|| format!("its RoPE needs a positive {name}"));
     ensure!(
-        setting("partial_rotary_factor").is_none_or(|part| part == 1.0),
+        setting("partial_rotary_factor")?.is_none_or(|part| part == 1.0),
         "a partial_rotary_factor is not supported"
     );
-    let theta = if setting("rope_theta").is_some() { number("rope_theta")? } else { 1e4 };
+    let theta = setting("rope_theta")?.unwrap_or(1e4);
     let plain = (0..head_size).step_by(2).map(|at| theta.powf(-(at as f64) / head_size as f64));
     match rope["rope_type"].as_str().or(rope["type"].as_str()).unwrap_or("default") {
         "default" => Ok(plain.collect()),

@@ -90,7 +90,8 @@ fn run(args: &Args, device: &Device, out: &mut impl Write) -> Result<()> {
     for (decoder, prompt) in decoders.iter_mut().zip(&prompts) {
         prompt.iter().try_for_each(|&token| decoder.step(token).map(drop)).map_err(|cause| anyhow!(cause))?;
     }
-    let mut texts = args.prompt.clone();
+    // It holds back a last U+FFFD, which may be the start of a character.
+    let mut texts = Vec::from_iter(args.prompt.iter().map(|prompt| prompt.trim_end_matches('\u{fffd}').to_owned()));
     generate::generate(device, &model, (&prompts, &samplings), args.tokens, |batch, tokens| {
         if args.logits {
             return Ok(writeln!(
@@ -100,7 +101,12 @@ fn run(args: &Args, device: &Device, out: &mut impl Write) -> Result<()> {
             )?);
         }
         for ((text, decoder), token) in texts.iter_mut().zip(&mut decoders).zip(tokens) {
-            text.extend(token.map_or(Ok(None), |token| decoder.step(token)).map_err(|cause| anyhow!(cause))?);
+            let Some(token) = *token else { continue };
+            text.extend(decoder.step(token).unwrap_or_else(|_| {
+                // Bytes that are no UTF-8 have spoilt the text that the decoder had given.
+                *decoder = tokenizer.decode_stream(true);
+                Some(format!("\u{fffd}{}", decoder.step(token).ok().flatten().unwrap_or_default()))
+            }));
         }
         write!(out, "{}", std::mem::take(&mut texts[0]))?;
         Ok(out.flush()?)

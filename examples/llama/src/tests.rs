@@ -209,3 +209,24 @@ fn the_8b_model_has_few_kernels_and_after_warming_every_length_runs_frozen() {
     serve(device, (1..=8192).filter(|length| *length < 600 || length % 31 == 0).collect()).unwrap();
     serve(&device.frozen(), (1..=8192).step_by(97).collect()).unwrap();
 }
+
+#[test]
+fn nothing_in_a_checkpoint_is_silently_ignored() {
+    let (folder, options) = (tempfile::tempdir().unwrap(), ["--prompt", "w1", "--tokens", "3"]);
+    let odd = [
+        ("rope_theta", json!("100"), "rope_theta"),
+        ("rms_norm_eps", json!(-1), "rms_norm_eps"),
+        ("num_hidden_layers", json!(1), "layers.1"),
+    ];
+    for (name, value, words) in odd {
+        let mut config = tiny();
+        config[name] = value;
+        save(folder.path(), &config);
+        let refusal = format!("{:#}", output(folder.path(), &options).unwrap_err());
+        assert!(refusal.contains(words), "{refusal}");
+    }
+    save(folder.path(), &tiny());
+    let ends = json!({ "eos_token_id": Vec::from_iter(0..WORDS) });
+    fs::write(folder.path().join("generation_config.json"), ends.to_string()).unwrap();
+    assert_eq!(output(folder.path(), &options).unwrap(), "w1\n");
+}

@@ -37,7 +37,7 @@ fn the_gemm_with_marks_has_no_spill_and_no_serialised_wgmma() -> Result<()> {
 
 #[test]
 #[ignore = "needs a Hopper GPU to itself"]
-fn marks_slow_the_gemm_by_under_five_percent() -> Result<()> {
+fn timed_alone_marks_slow_the_gemm_by_under_five_percent() -> Result<()> {
     let device = &Device::cuda(0)?;
     let values = Vec::from_iter((0..4096 * 4096).map(|at| bf16::from_f32((at % 1021) as f32 / 510.0 - 1.0)));
     let (a, mut d) = (device.upload(&values, (4096, 4096))?, device.zeros::<bf16>((4096, 4096))?);

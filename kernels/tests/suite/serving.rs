@@ -141,3 +141,12 @@ fn a_thin_product_sees_each_change_of_its_weights() -> Result<()> {
     assert!(device.download(&sums)?.iter().all(|sum| (sum / (24 * k) as f32 - 1.0).abs() < 1e-3));
     Ok(())
 }
+
+#[test]
+fn a_table_cannot_have_the_row_that_means_none() -> Result<()> {
+    let device = &Device::from_env()?;
+    let (table, indices, mut out) = (device.zeros::<f32>((256, 4))?, device.zeros::<u8>(1)?, device.zeros((1, 4))?);
+    let refusal = warploom_kernels::embedding(device, &table, &indices, &mut out).unwrap_err();
+    assert!(refusal.to_string().contains("wider indices"), "{refusal}");
+    warploom_kernels::embedding(device, &table.narrow(0, 0, 255)?, &indices, &mut out)
+}

@@ -55,8 +55,13 @@ pub struct KernelProfile {
 }
 
 impl Recorded<'_> {
-    fn clocks_at(&self, mark: usize) -> f64 {
-        self.marks[mark][1].wrapping_sub(self.marks[0][1]).into()
+    /// From the first mark to each. The clock wraps every two seconds or so.
+    fn clocks(&self) -> impl Iterator<Item = f64> {
+        let steps = self.marks.windows(2).map(|pair| f64::from(pair[1][1].wrapping_sub(pair[0][1])));
+        [0.0].into_iter().chain(steps).scan(0.0, |sum, step| {
+            *sum += step;
+            Some(*sum)
+        })
     }
 }
 
@@ -66,7 +71,7 @@ impl KernelProfile {
         let after_first = |time: u32| time.wrapping_sub(warps[0].nanoseconds[0]).cast_signed();
         let earliest = warps.iter().map(|warp| after_first(warp.nanoseconds[0])).min().unwrap_or(0);
         let since_start = |time: u32| after_first(time).abs_diff(earliest);
-        let clocks: f64 = warps.iter().map(|warp| warp.clocks_at(warp.marks.len() - 1)).sum();
+        let clocks: f64 = warps.iter().filter_map(|warp| warp.clocks().last()).sum();
         let time: f64 = warps.iter().map(|warp| f64::from(warp.nanoseconds[1].wrapping_sub(warp.nanoseconds[0]))).sum();
         let period = time / clocks.max(1.0);
 
@@ -81,7 +86,8 @@ impl KernelProfile {
         };
         let track = |number: usize| {
             let warp = &warps[number];
-            let at = |mark: usize| f64::from(since_start(warp.nanoseconds[0])) + period * warp.clocks_at(mark);
+            let clocks = Vec::from_iter(warp.clocks());
+            let at = |mark: usize| f64::from(since_start(warp.nanoseconds[0])) + period * clocks[mark];
             let interval =
                 |mark: usize| Interval { activity: warp.marks[mark][0] as usize, start: at(mark), end: at(mark + 1) };
             Track {

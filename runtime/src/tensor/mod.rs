@@ -104,8 +104,12 @@ impl<T: Element> DeviceTensor<T> {
     /// # Ok::<(), warploom_runtime::Error>(())
     /// ```
     pub fn revision(&self) -> Option<crate::Revision> {
-        // What a dry run seems to have learnt of the contents must not be kept.
-        self.raw.memory().filter(|_| !crate::device::warm::is_active())?.revisions().current(self.raw.address)
+        let current = || self.raw.memory()?.revisions().current(self.raw.address);
+        if !crate::device::warm::is_active() {
+            return current();
+        }
+        (self.raw.origin() == Origin::StandIn || current().is_some())
+            .then(|| crate::Revision::of_dry_run(self.raw.address))
     }
 
     /// The largest power of two, up to 16, that divides the address of every run along the contiguous mode. It is zero

@@ -94,7 +94,9 @@ pub(super) fn stop_expecting() {
 /// Refuses a transfer in tuned work, which could be neither held back nor undone.
 pub(crate) fn ensure_may(transfer: &str) -> Result<()> {
     match MODE.get() {
-        Mode::Collect { .. } | Mode::Trial => Err(Error::Tuning(format!("work that is being tuned cannot {transfer}"))),
+        Mode::Collect { .. } | Mode::Trial => {
+            Err(Error::Tuning(format!("work that is being tuned or timed cannot {transfer}")))
+        }
         _ => Ok(()),
     }
 }

@@ -216,3 +216,14 @@ fn a_launch_that_races_with_captures_runs_or_is_refused() -> Result<()> {
     assert_eq!(device.download(&y)?, [launched as f32; 8]);
     Ok(())
 }
+
+#[test]
+fn what_a_graph_writes_is_never_settled() -> warploom::Result<()> {
+    let device = device();
+    let (x, mut y, mut other) = (device.zeros(4)?, device.zeros(4)?, device.zeros(4)?);
+    let graph = device.capture(|| axpy(1.0, &x, &mut y, 32).launch(&device))?;
+    (0..2).try_for_each(|_| axpy(1.0, &x, &mut other, 32).launch(&device))?;
+    graph.replay()?;
+    assert!(device.settled(&y).is_none() && device.settled(&x).is_some());
+    Ok(())
+}

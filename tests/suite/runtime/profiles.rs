@@ -60,10 +60,11 @@ fn a_tile_program_shows_each_role_line_and_span() -> Result<()> {
 }
 
 #[test]
-fn every_target_records_its_products() -> Result<()> {
+fn every_target_records_its_products_and_spans() -> Result<()> {
     for &arch in Arch::ALL {
         let profile = profile_of_product(&crate::device_as(arch))?;
         let products = profile.kernels()[0].rows().into_iter().filter(|row| row.kind == ActivityKind::Product);
+        assert!(profile.kernels()[0].rows().iter().any(|row| row.span.is_some()), "{arch}: {profile}");
         assert!(products.map(|row| row.count).sum::<f64>() >= 5.0, "{arch}: {profile}");
     }
     Ok(())
@@ -141,6 +142,8 @@ fn a_profile_refuses_what_it_cannot_wait_for_and_ends_with_its_work() -> Result<
     assert_refused(axpy(1.0, &x, &mut y, 32).profile(&device), "equally long");
     assert_refused(device.profile(|| device.profile(|| Ok(())).map(drop)), "inside another");
     assert_refused(device.capture(|| device.profile(|| Ok(())).map(drop)), "captur");
+    let graph = device.capture(|| Ok(()))?;
+    assert_refused(device.profile(|| graph.replay()), "no marks");
     assert_eq!(device.profile(|| Ok(()))?.kernels().len(), 0);
     assert_refused(Device::emulator(Arch::Sm90).time(|| Ok(())), "needs a GPU");
     Ok(())
@@ -148,7 +151,7 @@ fn a_profile_refuses_what_it_cannot_wait_for_and_ends_with_its_work() -> Result<
 
 #[test]
 #[ignore = "needs a GPU"]
-fn time_grows_with_the_work_and_agrees_with_a_profile() -> Result<()> {
+fn timed_alone_work_grows_and_agrees_with_a_profile() -> Result<()> {
     let device = gpu();
     let (x, mut y) = (device.zeros(1 << 26)?, device.zeros(1 << 26)?);
     let mut time = |len| {

@@ -243,3 +243,18 @@ fn expanding_refuses_indices_out_of_range_or_repeated() {
         assert_fails(expand(&pointers, [0, 1]), "the row pointers must rise");
     }
 }
+
+#[test]
+fn warmed_pruning_runs_frozen() {
+    let (device, shape) = (Device::from_env().unwrap(), (64, 256));
+    let work = |device: &Device| {
+        let (x, mut pruner) =
+            (device.upload(&vec![1.0f32; 64 * 256], shape)?, Pruner::<f32>::new(device, shape, IndexBase::Zero)?);
+        let (mut columns, mut values) = (device.uninit(x.len())?, device.uninit(x.len())?);
+        pruner.count(&x, 0.5)?;
+        pruner.fill(&x, &mut columns, &mut values)?;
+        device.download(&values)
+    };
+    ok(device.warm([()], |()| work(&device).map(drop)));
+    assert_eq!(ok(work(&device.frozen())), [1.0; 64 * 256]);
+}
