@@ -22,8 +22,6 @@ from warploom_torch import llama
 BATCH, TOKENS, VOCABULARY, HEADS, KV_HEADS, HEAD_SIZE = 4, 4096, 128256, 32, 8, 64
 CONTESTANTS = ["warploom", "eager", "compiled"]
 WARM_UP_STEPS = 3
-# The loss curve is held to that of eager PyTorch, so the compiled model need only be timed.
-COMPILED_STEPS = 13
 
 
 def causal(_: object, q: Tensor, k: Tensor, v: Tensor, *__: object, **___: object) -> tuple[Tensor, None]:
@@ -75,8 +73,9 @@ def train(contestant: str, steps: int) -> tuple[list[float], float]:
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = LlamaForCausalLM._from_config(config, dtype=torch.bfloat16, attn_implementation="causal")
-    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4, betas=(0.9, 0.95), fused=True)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, start_factor=0.02, total_iters=40)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, betas=(0.9, 0.95), fused=True)
+    # At a higher rate, training in bf16 is chaotic, and no two implementations keep to one curve.
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, start_factor=0.02, total_iters=100)
 
     def loss_of(tokens: Tensor) -> Any:
         return model(input_ids=tokens, labels=tokens).loss
@@ -116,18 +115,14 @@ def main() -> None:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
         with sdpa_kernel(backend):
-            results[name] = train(name, min(options.steps, COMPILED_STEPS) if name == "compiled" else options.steps)
+            results[name] = train(name, options.steps)
         losses, step_time = results[name]
         print(f"{name}: {1e3 * step_time:.1f} ms a step, {torch.cuda.max_memory_allocated() / 2**30:.1f} GiB at most")
         print("  every tenth loss:", *(f"{loss:.3f}" for loss in losses[::10]), f"and the last: {losses[-1]:.3f}")
-        if name != "warploom" and "warploom" in results:
-            our_losses, our_time = results["warploom"]
-            gaps = [abs(ours / theirs - 1) for ours, theirs in zip(our_losses, losses, strict=False)]
-            print(f"  Warploom is {step_time / our_time:.3f} times as fast")
-            print(
-                f"  its losses differ by {statistics.mean(gaps):.3%} on average, and {max(gaps):.3%} at most",
-                flush=True,
-            )
+        for other, (other_losses, other_time) in list(results.items())[:-1]:
+            gaps = [abs(theirs / own - 1) for theirs, own in zip(other_losses, losses, strict=True)]
+            print(f"  {other} is {step_time / other_time:.3f} times as fast")
+            print(f"  its losses differ by {statistics.mean(gaps):.3%} on average, and {max(gaps):.3%} at most")
 
 
 if __name__ == "__main__":

@@ -5,9 +5,6 @@ use std::path::{Path, PathBuf};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-/// Its snippet needs candle, so `tests/installs/run` compiles it.
-const COMPILED_ELSEWHERE: &str = "docs/installing.md";
-
 /// A Markdown file, split into the languages of its snippets and the lines outside them.
 #[derive(Default)]
 struct Page {
@@ -60,7 +57,7 @@ fn is_page(path: &Path) -> bool {
 #[test]
 fn host_only_every_rust_snippet_is_a_doctest() {
     let library = fs::read_to_string(Path::new(ROOT).join("src/lib.rs")).unwrap();
-    for (path, page) in pages().filter(|(path, _)| path != Path::new(COMPILED_ELSEWHERE)) {
+    for (path, page) in pages() {
         let path = path.display();
         for language in page.languages.iter().filter(|name| !["sh", "text", "toml", "python"].contains(&name.as_str()))
         {

@@ -54,8 +54,6 @@ fn choose<T: Element>(request: &Request, arch: Arch, engine: Option<Engine>) -> 
     let tile = request.tile.as_deref().map(sizes).transpose().context("gemm's --tile is MxNxK")?;
     let (engine, operand) = (engine.unwrap_or(Engine::default_for(arch, T::DTYPE)), stand_in::<T>()?);
     ensure!(T::DTYPE.bits() == 16 || request.dtype.is_none(), "{} has no --dtype", request.name());
-    let has_clusters = matches!(engine, Engine::Wgmma | Engine::TensorMemory);
-    ensure!(has_clusters || request.cluster.is_none(), "{} has no --cluster on {arch}", request.name());
     let best =
         Gemm::new(&operand, &operand, &mut stand_in::<T>()?).engine(engine).candidates(&Device::emulator(arch))?;
     let usual = best.first().copied().filter(|_| engine != Engine::Wgmma).unwrap_or_default();

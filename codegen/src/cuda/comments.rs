@@ -4,6 +4,7 @@ use super::names::identifier;
 use super::purposes::{name_of, name_of_bulk};
 use crate::ir::{
     self, CopyOp, Def, Kernel, MatrixOp, Memory, MemoryOp, Op, Role, Scalar, Statement, SyncOp, TmemOp, ValueId,
+    role_of,
 };
 
 /// A comment names so many tensors for one verb.
@@ -50,10 +51,6 @@ fn deeds(kernel: &Kernel, block: &[Statement]) -> Option<String> {
 
 fn sentence(text: &str) -> String {
     format!("// {}{}.", text[..1].to_uppercase(), &text[1..])
-}
-
-fn role_of(kernel: &Kernel, block: &[Statement]) -> Option<Role> {
-    block.iter().rfind(|statement| !matches!(statement.op, Op::Let(_))).and_then(|last| kernel[last.site].role)
 }
 
 /// For an arm of a branch in the role `outer`, if the arm is another role's.

@@ -1,4 +1,4 @@
-//! What a kernel that is being profiled records. Its first argument is a matrix of `u32`, with a row for each warp:
+//! What a kernel that is being profiled records. Its first argument is a matrix of `u32`, with a row for each warpgroup or warp:
 //!
 //! ```text
 //! activity, clock | activity, clock | ..   ..   | SM, start | marks unused, end |
@@ -9,7 +9,7 @@
 
 use std::fmt;
 
-use super::{BufferId, Role, SiteId};
+use super::{BufferId, Kernel, Op, Role, SiteId, Statement};
 
 pub const TIMELINE: BufferId = BufferId(0);
 /// The words at the end of each row that are no marks.
@@ -50,4 +50,14 @@ impl fmt::Display for ActivityKind {
             ActivityKind::Compute => f.write_str("compute"),
         }
     }
+}
+
+/// The threads that share a row, of which the first records: a warpgroup, unless a role may start inside one.
+pub fn threads_per_timeline_row(kernel: &Kernel) -> u32 {
+    if kernel.sites.iter().any(|site| matches!(site.role, Some(Role::Numbered(_)))) { 32 } else { 128 }
+}
+
+/// That of the warps which run a block. A pure value has the site of its first use, which may be in another role.
+pub fn role_of(kernel: &Kernel, block: &[Statement]) -> Option<Role> {
+    block.iter().rfind(|statement| !matches!(statement.op, Op::Let(_))).and_then(|last| kernel[last.site].role)
 }

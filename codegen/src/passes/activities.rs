@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::panic::Location;
 
 use crate::ir::{
-    Access, Activity, ActivityKind, CopyOp, Kernel, MatrixOp, Memory, MemoryOp, Op, SiteId, Statement, SyncOp, TmemOp,
+    Access, Activity, ActivityKind, CopyOp, Kernel, MatrixOp, Memory, MemoryOp, Op, Role, SiteId, Statement, SyncOp,
+    TmemOp, role_of,
 };
 
 /// Fewer instructions of arithmetic than this count as part of their neighbour.
@@ -33,8 +34,11 @@ fn is_global(access: &Access) -> bool {
 
 impl Classifier<'_> {
     pub fn stretches(&self, block: &[Statement]) -> Vec<Stretch> {
-        let all =
-            block.iter().enumerate().filter_map(|(start, statement)| Some(Stretch { start, ..self.of(statement)? }));
+        let role = role_of(self.kernel, block);
+        let all = block
+            .iter()
+            .enumerate()
+            .filter_map(|(start, statement)| Some(Stretch { start, ..self.of(statement, role)? }));
         let mut stretches = self.mixed(self.joined(all));
         let is_alone = stretches.len() == 1;
         let mut kept: Vec<Stretch> = Vec::new();
@@ -105,8 +109,7 @@ impl Classifier<'_> {
     }
 
     /// `None` for what takes no instruction.
-    fn of(&self, statement: &Statement) -> Option<Stretch> {
-        let role = self.kernel[statement.site].role;
+    fn of(&self, statement: &Statement, role: Option<Role>) -> Option<Stretch> {
         let one = |kind, site| Stretch {
             start: 0,
             activity: Some(Activity { kind, site, role }),

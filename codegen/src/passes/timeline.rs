@@ -1,4 +1,4 @@
-//! Makes the first lane of each warp record its [timeline](crate::ir::TIMELINE).
+//! Makes the first thread of each warpgroup record its [timeline](crate::ir::TIMELINE).
 //!
 //! It runs when all else is placed, so the marks move nothing. A mark is a read of the clock, a store and a saturating step.
 
@@ -64,11 +64,12 @@ impl Marker<'_> {
     }
 
     fn begin(&mut self) {
-        let warps = self.kernel.launch.threads.div_ceil(32);
+        let size = ir::threads_per_timeline_row(self.kernel);
+        let warps = self.kernel.launch.threads.div_ceil(size);
         let [thread, block, rows, words] =
             [Input::Thread, Input::Block, Input::Dim(TIMELINE, 0), Input::Dim(TIMELINE, 1)]
                 .map(|input| self.input(input));
-        let (warp, lane) = (self.by(Scalar::Div, thread, 32), self.by(Scalar::Rem, thread, 32));
+        let (warp, lane) = (self.by(Scalar::Div, thread, size.into()), self.by(Scalar::Rem, thread, size.into()));
         let (first_row, marks) = (self.by(Scalar::Mul, block, warps.into()), self.by(Scalar::Div, words, 2));
         let row = self.pure(Scalar::Add, DType::U64, &[first_row, warp]);
         let (is_first_lane, has_row) = (self.by(Scalar::Eq, lane, 0), self.pure(Scalar::Lt, DType::Bool, &[row, rows]));

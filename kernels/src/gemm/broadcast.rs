@@ -34,6 +34,11 @@ impl Modes {
     pub(super) fn of_whole(strides: &[usize]) -> Self {
         Modes { varies: [true, strides[1] != 0, strides[2] != 0], is_transposed: false }
     }
+
+    /// Whether the tensor has as many different elements as the result.
+    pub(super) fn is_full(self) -> bool {
+        self.varies[1..] == [true; 2]
+    }
 }
 
 #[device]
@@ -48,11 +53,6 @@ impl<T: Element> Broadcast<T> {
             let (given, mode) = (self.values.dim(own), own + 3 - rank);
             require((given == extents[mode]) | ((given == 1) & !varies[mode]), SHAPE);
         }
-    }
-
-    /// Whether it has as many different elements as the result.
-    pub(super) fn is_full(&self) -> bool {
-        self.modes.varies[1..] == [true; 2]
     }
 
     /// The values that go with `acc`, with an extent of 1 along a mode where they do not vary.

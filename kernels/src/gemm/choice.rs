@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::rc::Rc;
 
+use warploom::Result;
 use warploom::prelude::*;
 use warploom::tune::bucket;
-use warploom::{Error, Result};
 
 use super::shape::Shape;
 use super::{Engine, GemmConfig, hopper_choices, model, other_choices, palette};
@@ -101,9 +101,6 @@ pub(super) fn run(
     launch: &mut dyn FnMut(&Device, GemmConfig) -> Result<()>,
 ) -> Result<()> {
     match choice {
-        Choice::Fixed(config) if shape.is_grouped && (config.is_swapped || config.splits > 1) => {
-            Err(Error::argument("a grouped GEMM can neither swap its operands nor split K"))
-        }
         Choice::Fixed(config) => launch(device, config),
         Choice::Modelled => launch(device, modelled(&shape)),
         Choice::Tuned => device.autotune("gemm", shape, &favourites(&shape)[..], launch).map(drop),

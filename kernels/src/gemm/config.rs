@@ -5,11 +5,15 @@ use std::fmt;
 use warploom::group::RegisterBudget;
 
 /// The tile, pipeline, cluster and schedule of a GEMM. The default suits large matrices.
+///
+/// Every kernel has a tile, stages and bands. It refuses any other setting that it cannot follow.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct GemmConfig {
     pub(super) tile: [usize; 3],
     pub(super) stages: usize,
     pub(super) cluster: [usize; 2],
+    /// The default cluster is only for the kernels that can have one.
+    pub(super) is_cluster_given: bool,
     pub(super) band_rows: usize,
     pub(super) is_ping_pong: bool,
     pub(super) splits: usize,
@@ -31,6 +35,7 @@ impl Default for GemmConfig {
             tile: [128, 256, 64],
             stages: 4,
             cluster: [2, 1],
+            is_cluster_given: false,
             band_rows: 16,
             is_ping_pong: false,
             splits: 1,
@@ -52,14 +57,14 @@ impl GemmConfig {
         GemmConfig { stages, ..self }
     }
 
-    /// This many blocks, one above the other, share their loads of B.
+    /// This many blocks, one above the other, share their loads of B. The default is 2 where the kernel can.
     pub fn with_cluster(self, cluster: usize) -> Self {
         self.with_cluster_shape(cluster, 1)
     }
 
     /// Clusters of `down` by `across` blocks, of which each column shares its loads of B, and each row those of A.
     pub fn with_cluster_shape(self, down: usize, across: usize) -> Self {
-        GemmConfig { cluster: [down, across], ..self }
+        GemmConfig { cluster: [down, across], is_cluster_given: true, ..self }
     }
 
     /// Blocks walk down this many rows of tiles before they move across.
@@ -89,8 +94,8 @@ impl GemmConfig {
         GemmConfig { blocks_per_sm, ..self }
     }
 
-    /// Whether a tile's result waits in registers, where there is room, and goes out during the next tile's main loop.
-    /// It pays if K is short, and takes a third longer to compile.
+    /// Whether a tile's result waits in registers, and goes out during the next tile's main loop. It pays if K is short,
+    /// and takes a third longer to compile.
     pub fn with_deferred_stores(self, defers_stores: bool) -> Self {
         GemmConfig { defers_stores, ..self }
     }
@@ -194,7 +199,7 @@ impl GemmConfig {
     }
 }
 
-/// As in `128x256x64, 4 stages, cluster 2x1`. It tells any two configs apart, so tuning records can use it.
+/// As in `128x256x64, 4 stages, cluster 2x1`. It tells apart any two that differ in effect, so tuning records can use it.
 impl fmt::Debug for GemmConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [m, n, k] = self.tile;

@@ -5,6 +5,8 @@ use warploom::{Result, View, ViewMut};
 
 use super::choice::{self, Choice};
 use super::engine::Operands;
+use super::gemv::gemv;
+use super::palette;
 use super::repack::Packed;
 use super::shape::Shape;
 use super::{Engine, Epilogue, FusionArgs, GemmConfig};
@@ -32,6 +34,11 @@ impl<A: Element, B: Element, D: Element, const N: usize> Problem<'_, A, B, D, N>
         let (a, b) =
             (Packed::new(device, a, !shape.is_k_major[0])?, Packed::new(device, b.transposed(), !shape.is_k_major[1])?);
         let (a, b) = (a.view()?, b.view()?);
+        if matches!(choice, Choice::Modelled) && shape.sizes[0] == 1 && palette::serves(&shape) && d.rank() == 2 {
+            let settled = device.settled(&b);
+            let fusion = FusionArgs { has_settled_weights: Some(settled.is_some()), ..epilogue.args() };
+            return gemv(&a, &settled.unwrap_or(b).transposed(), &mut d, fusion).launch(device);
+        }
         choice::run(device, choice, shape, &mut |device, config| match counts {
             Some(counts) => {
                 let hints = if engine == Engine::Wgmma { Hints::new() } else { Hints::new().portable() };
@@ -42,7 +49,8 @@ impl<A: Element, B: Element, D: Element, const N: usize> Problem<'_, A, B, D, N>
                 let may_load_early = engine == Engine::Wgmma && shape.operands.are_like_floats() && config.is_thin();
                 let settled = may_load_early.then(|| device.settled(&b));
                 let fusion = FusionArgs { has_settled_weights: settled.map(|it| it.is_some()), ..epilogue.args() };
-                multiply(device, engine, (&settled.flatten().unwrap_or(b), &a.transposed(), &mut d), fusion, config)
+                let (b, a) = (settled.flatten().unwrap_or(b), a.transposed());
+                multiply(device, engine, (&b, &a, &mut d), fusion, config.with_swapped_operands(false))
             }
             None => multiply(device, engine, (&a, &b.transposed(), &mut d), epilogue.args(), config),
         })

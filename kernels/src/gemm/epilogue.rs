@@ -143,7 +143,7 @@ impl<'a, D: Element, const N: usize> Epilogue<'a, D, N> {
         if self.parts.gate.is_some() { Err(Error::argument(NO_GATE)) } else { self.fitted_to_product(shape) }
     }
 
-    pub(super) fn accumulates(&self) -> bool {
+    fn accumulates(&self) -> bool {
         self.parts.old_factor.is_some_and(|beta| beta != 0.0)
     }
 
@@ -223,6 +223,7 @@ impl<'a, D: Element, const N: usize> Epilogue<'a, D, N> {
             earlier_operands: earlier_operands.each_ref().map(|slot| slot.as_ref().map(operand)),
             operands: self.operands.each_ref().map(operand),
             gate: gate.map(|gate| (gate, usize::from(!is_transposed))),
+            needs_second_tile: self.needs_second_tile(),
             has_settled_weights: None,
             mistake: *mistake,
         }
@@ -234,5 +235,17 @@ impl<'a, D: Element, const N: usize> Epilogue<'a, D, N> {
         functions[0].is_some()
             || gate.is_some()
             || c.iter().map(|(beta, _)| beta).chain(old_factor).any(|&beta| beta != 0.0)
+    }
+
+    /// Whether it takes registers for another tile as large as the accumulator.
+    pub(super) fn needs_second_tile(&self) -> bool {
+        let Parts { c, earlier_operands, gate, extents, .. } = &self.parts;
+        let is_full = |shape, strides| Modes::new(shape, strides, *extents, false).is_full();
+        let reads_c = c.is_some_and(|(beta, c)| beta != 0.0 && is_full(c.shape(), c.strides()));
+        let reads_operand = earlier_operands.iter().flatten().chain(&self.operands).any(|operand| match operand {
+            Operand::LikeResult(values) => is_full(values.shape(), values.strides()),
+            Operand::F32(values) => is_full(values.shape(), values.strides()),
+        });
+        self.promotes || self.accumulates() || gate.is_some() || reads_c || reads_operand
     }
 }

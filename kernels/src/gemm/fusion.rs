@@ -40,6 +40,8 @@ pub struct Fusion<D: Element, const N: usize> {
     pub(super) operands: [Operand<D>; N],
     /// With the mode whose neighbours it joins.
     pub(super) gate: Option<(GateFn, usize)>,
+    /// Whether it takes registers for another tile as large as the accumulator.
+    pub(super) needs_second_tile: bool,
     /// Whether the weights of a thin product are [settled](warploom::Device::settled), and so may be loaded early.
     pub(super) has_settled_weights: Option<Val<bool>>,
     /// What was wrong with the calls that built it.
@@ -75,6 +77,7 @@ impl<D: Element> Default for FusionArgs<'_, D, 0> {
             earlier_operands: [const { None }; MAX_EARLIER_OPERANDS],
             operands: [],
             gate: None,
+            needs_second_tile: false,
             has_settled_weights: None,
             mistake: None,
         }
@@ -194,14 +197,13 @@ impl<D: Element, const N: usize> Fusion<D, N> {
         self.promotes
     }
 
-    /// Whether it needs registers for another tile as large as the sums.
-    pub(super) fn is_hungry(&self) -> bool {
-        let reads_tile = self.like_result().any(Broadcast::is_full) || self.of_f32().any(Broadcast::is_full);
-        self.promotes || self.old_factor.is_some() || reads_tile || self.gate.is_some()
-    }
-
     /// The factor of the terms of `acc` that lie in the block of K round `k`, if there are scales for blocks.
     pub fn block_scale(&self, acc: &Tile<f32>, origin: TileOrigin, k: Val<usize>) -> Option<Tile<f32>> {
+        product_of_scales(acc, &self.load_block_scales(acc, origin, k))
+    }
+
+    /// The factors of [`Fusion::block_scale`], one for each operand that has any. They are zero past the end of K.
+    pub(super) fn load_block_scales(&self, acc: &Tile<f32>, origin: TileOrigin, k: Val<usize>) -> Vec<Tile<f32>> {
         let load = |mode: usize, start: Val<usize>| {
             let BlockScales { values, rows } = self.block_scales[mode].as_ref()?;
             let (extent, all) = (acc.shape::<2>()[mode], matrix_of(values, origin.batch).skip(0, start / *rows));
@@ -210,11 +212,7 @@ impl<D: Element, const N: usize> Fusion<D, N> {
                 if (2..extent).contains(rows) { scales.broadcast(0, *rows).reshape((extent, 1)) } else { scales };
             Some(acc.load_alike(&if mode == 0 { scales } else { scales.transposed() }))
         };
-        let scales = [load(0, origin.row), load(1, origin.column)].into_iter().flatten();
-        scales.reduce(|a, b| {
-            // The product of a row and a column is to be spread like the sums.
-            if b.shape() == [1, 1] { a.zip(&b, |a, b| a * b) } else { acc.zip_all([&a, &b], |_, [a, b]| a * b) }
-        })
+        [load(0, origin.row), load(1, origin.column)].into_iter().flatten().collect()
     }
 
     pub(super) fn has_block_scales(&self) -> bool {
@@ -230,6 +228,14 @@ impl<D: Element, const N: usize> Fusion<D, N> {
             format!("a GEMM's tile must divide the blocks of {SCALE_BLOCK} by {SCALE_BLOCK} that have scales");
         require(fits_blocks(config, rows), message);
     }
+}
+
+#[device]
+pub(super) fn product_of_scales(acc: &Tile<f32>, factors: &[Tile<f32>]) -> Option<Tile<f32>> {
+    factors.iter().cloned().reduce(|a, b| {
+        // The product of a row and a column is to be spread like the accumulator.
+        if b.shape() == [1, 1] { a.zip(&b, |a, b| a * b) } else { acc.zip_all([&a, &b], |_, [a, b]| a * b) }
+    })
 }
 
 /// Whether each step of each warpgroup lies in one block of the operands that have scales for blocks of `rows` rows.

@@ -5,6 +5,7 @@
 use warploom::prelude::*;
 use warploom::{PartialSums, WorkScheduler, wait_for_previous_kernel};
 
+use super::Setting::{BlocksPerSm, Cluster, ClusterAcross, DeferredStores, PingPong, Splits};
 use super::batch::sizes_before;
 use super::{Fusion, GemmConfig, MainLoop, Output, TileOrigin, matrix_of};
 
@@ -19,6 +20,8 @@ pub fn hopper_gemm<A: Element, B: Element, D: Element, const N: usize>(
     fusion: Fusion<D, N>,
     config: GemmConfig,
 ) {
+    let config =
+        config.limited_to("`hopper_gemm`", &[Cluster, ClusterAcross, Splits, PingPong, BlocksPerSm, DeferredStores]);
     fusion.require_config(config);
     let [batches, m, n, k] = sizes_before(&a, &b, &d, |extents| fusion.product_extents(extents));
     let [tile_m, tile_n, tile_k] = config.tile();

@@ -25,6 +25,8 @@ const MIN_SPLIT_STEPS: usize = 4;
 const MAX_DEFERRING_STEPS: usize = 48;
 /// With more sums than this in a thread, a split or a group's ragged edge has too few registers.
 const MAX_PLAIN_ACC_REGISTERS: usize = 128;
+/// With a scale for each column of a block, a wider tile spills.
+const MAX_SCALED_COLUMNS: usize = 128;
 /// The largest tiles of which two blocks fit on a multiprocessor with enough stages.
 const MAX_LIGHT_TILES: [[usize; 2]; 2] = [[64, 96], [128, 16]];
 /// The rows over which a swizzle repeats.
@@ -64,6 +66,7 @@ pub(super) fn suits_tile(shape: &Shape, config: GemmConfig) -> bool {
         && (!is_crowded || config.acc_registers() <= MAX_PLAIN_ACC_REGISTERS)
         && !(shape.is_grouped && (config.is_ping_pong || config.blocks_per_sm > 1))
         && config.is_valid(1 + usize::from(shape.promotes))
+        && (shape.block_rows[1] != Some(1) || n <= MAX_SCALED_COLUMNS)
         && fits_blocks(config, shape.block_rows)
 }
 
@@ -112,7 +115,7 @@ pub(super) fn should_defer(shape: &Shape, config: GemmConfig) -> bool {
         && !shape.is_grouped
         && shape.operands.are_like_floats()
         && config.can_defer(shape.result_bytes)
-        && !(shape.promotes || shape.is_gated || shape.accumulates)
+        && !shape.needs_second_tile
         && Waves::new(shape, config).are_several()
 }
 
@@ -127,8 +130,11 @@ pub(super) fn for_each_candidate(shape: &Shape, mut visit: impl FnMut(GemmConfig
             for splits in SPLITS.into_iter().take_while(|&splits| splits == 1 || splits / 2 < useful) {
                 let config = config.with_splits(splits).with_swapped_operands(*is_swapped);
                 let config = config.with_deferred_stores(should_defer(shape, config));
-                if shape.operands.are_like_floats() || suits_program(shape, config) {
+                if shape.operands.are_like_floats() {
                     visit(config, model::time(shape, config));
+                } else if suits_program(shape, config) {
+                    // Only the kernel knows whether every tile has the same B.
+                    visit(GemmConfig { is_cluster_given: config.cluster() == 1, ..config }, model::time(shape, config));
                 }
             }
         }

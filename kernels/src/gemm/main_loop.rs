@@ -5,6 +5,7 @@ use warploom::prelude::*;
 use warploom::{Turns, blocks_per_sm};
 
 use super::config::WARP;
+use super::fusion::product_of_scales;
 use super::{Fusion, GemmConfig, TileOrigin};
 
 /// More take bandwidth from the kernel before, and hold up the first real loads.
@@ -144,7 +145,7 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
             if fusion.promotes() {
                 let tile_k = self.main_loop.config.tile[2];
                 self.promote(steps, &meanwhile, |step| {
-                    fusion.block_scale(&self.acc, origin, (first_step + step) * tile_k)
+                    fusion.load_block_scales(&self.acc, origin, (first_step + step) * tile_k)
                 });
             } else {
                 self.accumulate(steps, &meanwhile);
@@ -193,12 +194,15 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
     }
 
     /// Adds up the steps' products in f32, each times its scale: the tensor cores keep only about 14 bits of fp8 sums.
-    fn promote(&self, steps: Val<usize>, meanwhile: impl Fn(), scale: impl Fn(Val<usize>) -> Option<Tile<f32>>) {
+    fn promote(&self, steps: Val<usize>, meanwhile: impl Fn(), load_scales: impl Fn(Val<usize>) -> Vec<Tile<f32>>) {
         let product = self.warpgroup.accumulator(self.acc.shape().into());
         self.acc.fill(0.0);
+        // Scales come a step ahead, or each product would wait for a load from global memory.
+        let ahead = load_scales(0.into());
         for step in 0..steps {
-            let scale = scale(step);
+            let scale = product_of_scales(&self.acc, &ahead);
             self.start(&product, false.into());
+            ahead.iter().zip(load_scales(step + 1)).for_each(|(ahead, next)| ahead.assign(&next));
             meanwhile();
             self.warpgroup.wait_gemm(0);
             self.main_loop.pipeline.release_if(self.releases());

@@ -13,6 +13,7 @@ mod engine;
 mod epilogue;
 pub mod epilogues;
 mod fusion;
+mod gemv;
 mod hopper;
 mod hopper_choices;
 mod main_loop;
@@ -25,6 +26,7 @@ mod quantize;
 mod quantized;
 mod repack;
 mod scales;
+mod setting;
 mod shape;
 
 pub use batch::{TileOrigin, matrix_of, product_sizes};
@@ -38,6 +40,10 @@ pub use main_loop::{Consumer, MainLoop};
 pub use output::Output;
 pub use program::{grouped_gemm, hopper_byte_gemm, multistage_gemm, tmem_gemm};
 pub use quantize::quantize_rows;
-pub use quantized::*;
+pub use quantized::{
+    AwqTensors, GptqTensors, PackedWeights, PackedWeightsArgs, QuantizedGemm, QuantizedWeights, WeightFormat,
+    grouped_quantized_gemm, quantized_gemm,
+};
 pub(crate) use repack::{Packed, padded_rows};
 pub use scales::Scales;
+pub(crate) use setting::Setting;

@@ -51,7 +51,8 @@ fn config_for(shape: &Shape, [m, n, k]: [usize; 3]) -> Option<GemmConfig> {
     let config = GemmConfig::default().with_tile(m, n, k).with_cluster(1);
     if shape.engine == Engine::TensorMemory {
         let stages = ((room - TMEM_STORE_BYTES) / stage_bytes).min(MAX_STAGES);
-        return (m == TMEM_ROWS).then(|| config.with_stages(stages).with_cluster(shape.sizes[0].div_ceil(m).min(2)));
+        let config = if shape.sizes[0] > m { GemmConfig::default().with_tile(m, n, k) } else { config };
+        return (m == TMEM_ROWS).then(|| config.with_stages(stages));
     }
     let has_registers =
         m * n <= if shape.engine == Engine::Fma || shape.promotes { MAX_ACC_REGISTERS / 2 } else { MAX_ACC_REGISTERS };

@@ -37,7 +37,12 @@ impl<D: Element> Output<D> {
         let acc = consumer.acc();
         let [rows, columns] = fusion.result_shape(acc.shape());
         let store = TileStore::new(consumer.group(), &matrix_of(d, 0.into()), (rows, columns));
-        let held = (config.defers_stores && config.can_defer(size_of::<D>()) && !fusion.is_hungry()).then(|| {
+        require(
+            !config.defers_stores || (config.can_defer(size_of::<D>()) && !fusion.needs_second_tile),
+            "deferred stores need registers for a result beside the accumulator, and go with neither splits, ping-pong, \
+             a gate, exact fp8 sums nor an epilogue that reads a matrix\n  help: use `with_deferred_stores(false)`, or a smaller tile",
+        );
+        let held = config.defers_stores.then(|| {
             let (result, round) = (acc.cast(), Var::new(store.rounds() as u32));
             Held { result, round, place: [0u32; 3].map(Var::new), grain: [1, row_grain, columns] }
         });

@@ -15,7 +15,7 @@ const COLUMN_GRAIN: usize = 128;
 /// A tile, a cluster, the splits, the blocks on a multiprocessor, and whether the operands are swapped.
 type Entry = ([usize; 2], [usize; 2], usize, usize, bool);
 
-/// For up to 8 rows, by layers with at most a tile of the first for each multiprocessor, and by wider ones. These were timed
+/// For 2 to 8 rows, by layers with at most a tile of the first for each multiprocessor, and by wider ones. These were timed
 /// in a whole model, where they start under the kernel before.
 const THIN: [Entry; 2] = [([64, 8], [1, 1], 4, 2, true), ([128, 8], [1, 1], 4, 2, true)];
 const PLAIN: [Entry; 17] = [

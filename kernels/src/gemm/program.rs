@@ -7,10 +7,10 @@ use warploom::tile::tiles_of_groups;
 use super::batch::{group_sizes, sizes_before};
 use super::engine::Operands;
 use super::fusion::SCALE_BLOCK;
-use super::{Engine, Fusion, GemmConfig, TileOrigin, matrix_of};
+use super::{Engine, Fusion, GemmConfig, Setting, TileOrigin, matrix_of};
 
 /// `d = fusion(a * b)` on any target, for `a` of M by K and `b` of K by N, with K positive. Each may have a batch mode in
-/// front. Operands of f32 are multiplied exactly. Of the config, the tile, stages, splits and bands count.
+/// front. Operands of f32 are multiplied exactly.
 #[kernel(tiles)]
 pub fn multistage_gemm<A: Element, B: Element, D: Element, const N: usize>(
     a: In<A>,
@@ -19,7 +19,8 @@ pub fn multistage_gemm<A: Element, B: Element, D: Element, const N: usize>(
     fusion: Fusion<D, N>,
     config: GemmConfig,
 ) {
-    hint(hints::<A, B, D, N>(Engine::MmaSync, &fusion, config).splits(config.splits.max(1)));
+    let config = config.limited_to("`multistage_gemm`", &[Setting::Splits]);
+    hint(hints::<A, B, D, N>(Engine::MmaSync, &fusion, config).splits(config.splits));
     dense((&a, &b, &d), &fusion, config);
 }
 
@@ -51,8 +52,7 @@ pub fn hopper_byte_gemm<A: Element, B: Element, D: Element, const N: usize>(
 
 /// `d = fusion(a * b[g])` on the rows of each group `g`: the first `counts[0]` rows, the next `counts[1]`, and so on.
 ///
-/// `a` is M by K, `b` is groups by K by N, and rows of `d` past the last group are left alone. Of the config, the tile,
-/// stages and bands count.
+/// `a` is M by K, `b` is groups by K by N, and rows of `d` past the last group are left alone.
 #[kernel(tiles)]
 pub fn grouped_gemm<A: Element, B: Element, D: Element, const N: usize>(
     a: In<A>,
@@ -62,6 +62,7 @@ pub fn grouped_gemm<A: Element, B: Element, D: Element, const N: usize>(
     fusion: Fusion<D, N>,
     config: GemmConfig,
 ) {
+    let config = config.limited_to("a grouped GEMM", &[]);
     hint(hints::<A, B, D, N>(Engine::default_for(warploom::target(), A::DTYPE), &fusion, config));
     group_sizes((&a, &b, &d), &counts, |extents| fusion.product_extents(extents));
     let [tile_m, tile_n, _] = config.tile;
@@ -115,8 +116,12 @@ fn dense_in_clusters<A: Element, B: Element, D: Element, const N: usize>(
     config: GemmConfig,
 ) {
     let shares_b = b.rank() == 2 && fusion.old_factor.is_none() && !fusion.has_block_scales() && config.splits <= 1;
-    let cluster = if shares_b { config.cluster[0] } else { 1 };
-    hint(hints::<A, B, D, N>(engine, fusion, config).splits(config.splits.max(1)).cluster(cluster));
+    let config = match shares_b {
+        true => config.limited_to("this GEMM", &[Setting::Cluster]),
+        false => config
+            .limited_to("this GEMM, with splits, a batch of B, scales for blocks or `accumulate`,", &[Setting::Splits]),
+    };
+    hint(hints::<A, B, D, N>(engine, fusion, config).splits(config.splits).cluster(config.cluster()));
     dense((a, b, d), fusion, config);
 }
 

@@ -28,7 +28,7 @@ pub(super) struct Shape {
     /// A result that TMA cannot store counts too.
     pub(super) has_heavy_epilogue: bool,
     pub(super) is_gated: bool,
-    pub(super) accumulates: bool,
+    pub(super) needs_second_tile: bool,
 }
 
 fn pitch_align_bytes<T: Element>(matrices: &DeviceTensor<T>) -> usize {
@@ -71,7 +71,7 @@ impl Shape {
             promotes: epilogue.promotes,
             has_heavy_epilogue: epilogue.is_heavy() || d.row_align_bytes() < ALIGN_BYTES,
             is_gated: epilogue.joined_columns() > 1,
-            accumulates: epilogue.accumulates(),
+            needs_second_tile: epilogue.needs_second_tile(),
         }
     }
 

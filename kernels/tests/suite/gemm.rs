@@ -176,12 +176,7 @@ fn multiplies_each_group_of_rows_by_its_own_matrix() {
     let (a_values, b_values) = (small_integers::<bf16>(m * k, 1), small_integers::<bf16>(groups * k * n, 2));
     let (a, b) = (device.upload(&a_values, (m, k)).unwrap(), device.upload(&b_values, (groups, k, n)).unwrap());
     let small = GemmConfig::default().with_tile(64, 64, 32);
-    let configs = [
-        None,
-        Some(small),
-        Some(small.with_cluster_shape(1, 2).with_ping_pong(true)),
-        Some(small.with_tile(128, 32, 32).with_stages(2).with_deferred_stores(true)),
-    ];
+    let configs = [None, Some(small), Some(small.with_band_rows(2)), Some(small.with_tile(128, 32, 32).with_stages(2))];
     let all_counts = [[0, 131, 1, 0, 150], [64, 0, 3, 233, 0], [0, 0, 200, 7, 70], [64, 129, 0, 65, 40]];
     for (config, counts) in configs.into_iter().zip(all_counts) {
         let mut d = device.upload(&vec![-7.5f32; m * n], (m, n)).unwrap();

@@ -9,6 +9,7 @@ mod gemm_code;
 mod gemm_fusion;
 mod gemm_gated;
 mod gemm_on_gpu;
+mod gemm_settings;
 mod profiles;
 mod quantized;
 mod rows;

@@ -20,12 +20,10 @@ fn a_models_four_products_share_few_configs_but_a_narrow_layer_still_splits() ->
     let config = |m: usize, (n, k): (usize, usize), joined: usize| {
         let (a, b) = (Buffer::<bf16>::stand_in((m, k))?, Buffer::<bf16>::stand_in((n, k))?);
         let epilogue = if joined > 1 { Epilogue::default().gated(epilogues::swiglu) } else { Epilogue::default() };
-        Ok((
-            Gemm::new(&a, &b.transposed(), &mut *Buffer::<bf16>::stand_in((m, n / joined))?)
-                .epilogue(epilogue)
-                .candidates(device)?[0],
-            joined,
-        ))
+        let mut d = Buffer::<bf16>::stand_in((m, n / joined))?;
+        let config = Gemm::new(&a, &b.transposed(), &mut d).epilogue(epilogue).candidates(device)?[0];
+        // One row has a kernel with no config.
+        Ok(((m > 1).then_some(config), joined))
     };
     for gate in [1, 2] {
         let layers = [((6144, 4096), 1), ((4096, 4096), 1), ((28672, 4096), gate), ((4096, 14336), 1)];
@@ -35,7 +33,7 @@ fn a_models_four_products_share_few_configs_but_a_narrow_layer_still_splits() ->
             .collect::<Result<HashSet<_>>>()?;
         assert!(configs.len() <= 24, "{configs:#?}");
     }
-    assert!(config(1, (512, 32768), 1)?.0.splits() > 2);
+    assert!(config(2, (512, 32768), 1)?.0.is_some_and(|config| config.splits() > 2));
     Ok(())
 }
 
@@ -84,6 +82,9 @@ fn serve(device: &Device) -> Result<()> {
     let (dense, mut half) = (device.zeros::<bf16>((n, k))?, device.zeros::<bf16>((m, n / 2))?);
     let gated = Epilogue::default().gated(epilogues::swiglu);
     Gemm::new(&x, &dense.transposed(), &mut half).epilogue(gated).launch(device)?;
+    let (row, mut wide, mut narrow) = (x.narrow(0, 0, 1)?, device.zeros::<bf16>((1, n))?, device.zeros((1, n / 2))?);
+    Gemm::new(&row, &dense.transposed(), &mut narrow).epilogue(gated).launch(device)?;
+    Gemm::new(&row, &dense.transposed(), &mut wide).epilogue(Epilogue::default().accumulate(1.0)).launch(device)?;
     let (mut bytes, mut scales) = (device.zeros::<e4m3>((n, k))?, device.zeros(n)?);
     quantize_rows(device, &dense, &mut bytes, &mut scales)?;
     Gemm::new(&x, &bytes.transposed(), &mut y).scales(Scales::None, Scales::Rows(&scales)).launch(device)?;
@@ -149,4 +150,30 @@ fn a_table_cannot_have_the_row_that_means_none() -> Result<()> {
     let refusal = warploom_kernels::embedding(device, &table, &indices, &mut out).unwrap_err();
     assert!(refusal.to_string().contains("wider indices"), "{refusal}");
     warploom_kernels::embedding(device, &table.narrow(0, 0, 255)?, &indices, &mut out)
+}
+
+#[test]
+fn one_row_times_a_large_layer_is_exact_with_a_bias_a_gate_and_changing_weights() -> Result<()> {
+    let (device, n, k) = (&super::device_with(Feature::Wgmma), 3200, 2624);
+    let (x, w, bias) = (
+        super::small_integers::<bf16>(k, 1),
+        super::small_integers::<bf16>(n * k, 2),
+        super::small_integers::<f32>(n, 3),
+    );
+    let (on_x, source, on_bias) = (device.upload(&x, (1, k))?, device.upload(&w, (n, k))?, device.upload(&bias, n)?);
+    let (mut weights, mut whole, mut half) =
+        (device.zeros((n, k))?, device.zeros::<f32>((1, n))?, device.zeros::<f32>((1, n / 2))?);
+    let biased = Epilogue::default().function(warploom_kernels::epilogues::bias, [&on_bias]);
+    elementwise(device, [&source], &mut weights, |[x]| x)?;
+    Gemm::new(&on_x, &weights.transposed(), &mut whole).epilogue(biased).launch(device)?;
+    assert!(device.settled(&weights).is_some());
+    Gemm::new(&on_x, &weights.transposed(), &mut half)
+        .epilogue(biased.gated(|gate, up| gate - 2.0 * up))
+        .launch(device)?;
+
+    let dot = |column: &[bf16]| column.iter().zip(&x).map(|(w, x)| w.to_f32() * x.to_f32()).sum::<f32>();
+    let expected = Vec::from_iter(w.chunks(k).zip(&bias).map(|(column, bias)| dot(column) + bias));
+    assert_eq!(device.download(&whole)?, expected);
+    assert_eq!(device.download(&half)?, Vec::from_iter(expected.chunks(2).map(|pair| pair[0] - 2.0 * pair[1])));
+    Ok(())
 }

@@ -18,7 +18,7 @@ fn shortest(runs: usize, mut source: impl FnMut() -> warploom::Result<String>) -
 
 #[test]
 #[cfg_attr(debug_assertions, ignore = "needs a release build")]
-fn the_hopper_gemm_takes_under_five_milliseconds() {
+fn timed_alone_the_hopper_gemm_takes_under_five_milliseconds() {
     let (a, mut d) = (Buffer::<f16>::stand_in((4096, 4096)).unwrap(), Buffer::<f16>::stand_in((4096, 4096)).unwrap());
     let time = shortest(20, || {
         hopper_gemm(&a, &a.transposed(), &mut d, FusionArgs::default(), GemmConfig::default()).source(Arch::Sm90)

@@ -1,11 +1,15 @@
 //! Dealing out the tiles of groups of rows whose sizes only the device knows, such as the tokens of each expert.
 
-use warploom_codegen::lang::{In, Val, require};
+use warploom_codegen::lang::{In, Val, require, rolled};
 use warploom_macros::device;
 
 use super::PersistentGrid;
 use super::order::{Bands, MAX_TILES};
 use crate::Cluster;
+
+const BATCH: usize = 8;
+/// The sum of a batch of smaller counts fits in 32 bits.
+const HUGE_COUNT: u32 = 1 << 28;
 
 /// Cuts each group's rows into tiles, and deals all of them out to the clusters in turn.
 pub struct GroupScheduler {
@@ -56,11 +60,31 @@ impl GroupScheduler {
         let (rows, columns) = (self.shape.0 as u32, self.shape.1.div_ceil(self.tile.1));
         let mut next_tile = self.grid.peek() as u32;
         let mut start = 0u32;
-        for group in 0..self.counts.dim(0) {
+        let mut group = 0usize;
+        let cluster_rows = (self.tile.0 * self.cluster.shape()[0]) as u32;
+        let bands_of = |count: Val<u32>| {
+            Bands::new(&self.cluster, ((count as usize).div_ceil(self.tile.0), columns), self.band_rows)
+        };
+        // A counted loop needs no way out for a thread that has failed.
+        for _ in rolled(0..u32::MAX) {
+            if group >= self.counts.dim(0) {
+                break;
+            }
+            // Most batches hold no tile of this block's. Their loads overlap, where those of one group after another cannot.
+            if group % BATCH == 0 {
+                let counts = self.counts.tile(BATCH, group / BATCH).load().map(|count| count.min(HUGE_COUNT));
+                let batch_rows = counts.reduce_all(|a, b| a + b);
+                let padded_rows = counts.map(|count| count.next_multiple_of(cluster_rows)).reduce_all(|a, b| a + b);
+                let batch_tiles = bands_of(padded_rows).count() as u32;
+                if (batch_rows < (rows - start + 1).min(HUGE_COUNT)) & (batch_tiles <= next_tile) {
+                    (group, start, next_tile) = (group + BATCH, start + batch_rows, next_tile - batch_tiles);
+                    continue;
+                }
+            }
             let count = self.counts[group];
             assert!(count <= rows - start, "the groups' counts add up to more rows than there are");
             let count = count.min(rows - start);
-            let bands = Bands::new(&self.cluster, ((count as usize).div_ceil(self.tile.0), columns), self.band_rows);
+            let bands = bands_of(count);
             let tiles = bands.count() as u32;
             while next_tile < tiles {
                 let (row, column) = bands.locate(next_tile as usize);
@@ -70,6 +94,7 @@ impl GroupScheduler {
             }
             next_tile -= tiles;
             start += count;
+            group += 1;
         }
     }
 }

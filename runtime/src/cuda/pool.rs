@@ -14,6 +14,11 @@ use crate::lock::lock;
 const KEPT_SHARE: usize = 32;
 const MAX_KEPT_BYTES: usize = 1 << 30;
 
+/// Whole vectors, since compute-sanitizer counts all 16 bytes of a `cp.async` that reads only a tensor's last few.
+fn padded(bytes: usize) -> usize {
+    bytes.max(1).checked_next_multiple_of(16).unwrap_or(bytes)
+}
+
 pub(super) struct Pool {
     /// Null on a GPU that has no pools, where memory is allocated and freed on the spot.
     handle: sys::CUmemoryPool,
@@ -56,11 +61,11 @@ impl Pool {
     pub unsafe fn allocate(&self, bytes: usize, stream: sys::CUstream) -> Result<u64, DriverError> {
         if self.handle.is_null() {
             // SAFETY: the memory is never read as a Rust value.
-            return unsafe { result::malloc_sync(bytes.max(1)) };
+            return unsafe { result::malloc_sync(padded(bytes)) };
         }
         let mut address = 0;
         // SAFETY: the caller's promise.
-        unsafe { sys::cuMemAllocFromPoolAsync(&mut address, bytes.max(1), self.handle, stream) }.result()?;
+        unsafe { sys::cuMemAllocFromPoolAsync(&mut address, padded(bytes), self.handle, stream) }.result()?;
         self.change_level(|live| live + bytes);
         Ok(address)
     }

@@ -51,8 +51,10 @@ pub(super) fn launch(device: &Device, kernel: &dyn Kernel) -> Result<KernelProfi
     let marked = WithTimeline(kernel, &stand_in);
     let blocks = with_arguments(&marked, |arguments| device.load(&marked, arguments)?.blocks(arguments))?;
     let ir = marked.trace(device.arch())?;
-    let (warps, budget) =
-        (blocks * ir.launch.threads.div_ceil(32) as usize, BUDGET_WORDS[usize::from(device.is_emulator())]);
+    let (warps, budget) = (
+        blocks * ir.launch.threads.div_ceil(ir::threads_per_timeline_row(&ir)) as usize,
+        BUDGET_WORDS[usize::from(device.is_emulator())],
+    );
     let width = (budget / warps.max(1)).clamp(ROW_WORDS.0, ROW_WORDS.1) / ROW_WORDS.0 * ROW_WORDS.0;
     let rows = if ir.activities.is_empty() { 0 } else { warps.min(budget / width) };
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use warploom_codegen::ir::{self, ActivityKind, Role};
 
+const WARP: usize = 32;
 const WARPS_PER_WARPGROUP: usize = 4;
 
 /// One warp's row of the timeline.
@@ -75,14 +76,16 @@ impl KernelProfile {
         let time: f64 = warps.iter().map(|warp| f64::from(warp.nanoseconds[1].wrapping_sub(warp.nanoseconds[0]))).sum();
         let period = time / clocks.max(1.0);
 
+        let threads_per_row = ir::threads_per_timeline_row(kernel);
+        let warp_of = |row: usize| row * threads_per_row as usize / WARP;
         let role_of =
             |warp: &Recorded| warp.marks.iter().find_map(|&[number, _]| kernel.activities[number as usize].role);
         let (roles, per_block): (Vec<Option<Role>>, _) =
-            (warps.iter().map(role_of).collect(), kernel.launch.threads.div_ceil(32) as usize);
+            (warps.iter().map(role_of).collect(), kernel.launch.threads.div_ceil(threads_per_row) as usize);
         let has_roles = roles.iter().any(Option::is_some);
         let is_shown = |&number: &usize| match roles[number] {
             None if has_roles => false,
-            role => (number % per_block).is_multiple_of(WARPS_PER_WARPGROUP) || role != roles[number - 1],
+            role => warp_of(number % per_block).is_multiple_of(WARPS_PER_WARPGROUP) || role != roles[number - 1],
         };
         let track = |number: usize| {
             let warp = &warps[number];
@@ -93,13 +96,15 @@ impl KernelProfile {
             Track {
                 sm: warp.sm,
                 block: number / per_block,
-                warp: number % per_block,
+                warp: warp_of(number % per_block),
                 role: roles[number].map_or("all warps".to_owned(), |role| role.to_string()),
                 intervals: (0..warp.marks.len() - 1 - usize::from(warp.is_full)).map(interval).collect(),
             }
         };
         let activity = |&ir::Activity { kind, site, .. }: &ir::Activity| {
-            let lines = kernel[site].calls.iter().rev().map(|call| format!("{}:{}", call.file(), call.line()));
+            // A function that is passed by name is called from the standard library.
+            let calls = kernel[site].calls.iter().rev().filter(|call| !call.file().starts_with("/rustc/"));
+            let lines = calls.map(|call| format!("{}:{}", call.file(), call.line()));
             Activity { kind, span: kernel[site].span, lines: lines.collect() }
         };
         KernelProfile {

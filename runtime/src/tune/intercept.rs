@@ -21,7 +21,7 @@ pub(super) enum Mode {
     },
     /// A candidate is on trial.
     Trial,
-    /// The caller's reset, compare or progress function is running.
+    /// A search makes launches of its own, or runs the caller's reset, compare or progress function.
     Hook,
 }
 

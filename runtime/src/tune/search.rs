@@ -27,6 +27,10 @@ pub(super) struct Search<'a> {
 impl Search<'_> {
     /// How each candidate fared. With `only`, that one is checked and none is timed. The tensors are left as they were.
     pub fn run(tuner: &Tuner<'_>, job: &mut dyn Job, survey: &Survey, only: Option<usize>) -> Result<Vec<Outcome>> {
+        intercept::during(Mode::Hook, || Search::rate(tuner, job, survey, only)).0
+    }
+
+    fn rate(tuner: &Tuner<'_>, job: &mut dyn Job, survey: &Survey, only: Option<usize>) -> Result<Vec<Outcome>> {
         let device = tuner.device;
         let deadline = device.tuning().budget.and_then(|budget| Instant::now().checked_add(budget));
         // A check that failed before now is the caller's to hear of, and no candidate's fault, on whichever stream.
@@ -51,7 +55,7 @@ impl Search<'_> {
     }
 
     pub fn report(&self, stage: &'static str, done: usize, total: usize) {
-        intercept::during(Mode::Hook, || (self.tuner.progress)(Progress { stage, done, total }));
+        (self.tuner.progress)(Progress { stage, done, total });
     }
 
     pub fn launch(&mut self, candidate: usize) -> Result<()> {

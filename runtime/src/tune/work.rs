@@ -1,6 +1,5 @@
 //! The caller's work, in the two forms that it may take.
 
-use super::intercept::{self, Mode};
 use crate::{Device, Result};
 
 /// Work that resets and checks its own outputs, for those too large for the tuner to copy, such as a KV cache.
@@ -43,11 +42,11 @@ impl<C: Clone> Job for (&[C], Work<'_, C>) {
 
     fn reset(&mut self, device: &Device) -> Result<()> {
         let Work::Guarded(work) = &mut self.1 else { return Ok(()) };
-        intercept::during(Mode::Hook, || work.reset(device)).0
+        work.reset(device)
     }
 
     fn compare(&mut self, device: &Device, is_reference: bool) -> Result<()> {
         let Work::Guarded(work) = &mut self.1 else { return Ok(()) };
-        intercept::during(Mode::Hook, || work.compare(device, is_reference)).0
+        work.compare(device, is_reference)
     }
 }

@@ -49,6 +49,7 @@ fn a_tile_program_shows_each_role_line_and_span() -> Result<()> {
     assert_eq!(count(&rows, "consumers", ActivityKind::Wait("a full stage")), 5.0, "{profile}");
     assert_eq!(count(&rows, "consumers", ActivityKind::Product), 5.0, "{profile}");
     assert!(count(&rows, "loader", ActivityKind::Load) >= 5.0 && count(&rows, "consumers", ActivityKind::Load) == 0.0);
+    assert_eq!(count(&rows, "loader", ActivityKind::Product), 0.0, "{profile}");
     let product = rows.iter().find(|row| row.kind == ActivityKind::Product).unwrap();
     assert_eq!(product.line, format!("{}:{MARKED_LINE}", file!()));
     let spanned = Vec::from_iter(rows.iter().filter(|row| row.span.is_some()).map(|row| (row.kind, &*row.line)));

@@ -29,10 +29,11 @@ fn warming_changes_nothing_and_what_it_makes_cannot_pass_for_a_result() -> Resul
     let device = device();
     let (mut x, mut y, mut kept) = (device.upload(&counting(8), 8)?, device.zeros(8)?, None);
     let graph = device.capture(|| axpy(1.0, &x, &mut y, 32).launch(&device))?;
+    let revision = x.revision();
     device.warm([8], |len| {
         device.write(&mut x, &[9.0; 8])?;
         graph.replay()?;
-        assert_eq!(x.revision(), None);
+        assert!(x.revision().is_some_and(|dry| Some(dry) != revision));
         let mut temporary = device.zeros(len)?;
         assert_eq!(
             device.autotune("warmed", len, [640, 672], |on, size| axpy(1.0, &x, &mut temporary, size).launch(on))?,

@@ -27,15 +27,14 @@ const MAX_ACC_REGISTERS_OF_TWO_BLOCKS: usize = 16;
 const TUNED_CANDIDATES: usize = 16;
 
 fn is_valid(config: GemmConfig) -> bool {
-    config.is_valid(1) && DEPTHS.contains(&config.tile[2]) && !config.is_ping_pong && config.cluster[1] == 1
+    config.is_valid(1) && DEPTHS.contains(&config.tile[2])
 }
 
 /// Refuses to specialise with a config that the kernel cannot follow.
 #[track_caller]
 pub(super) fn require_config(config: GemmConfig) {
     require(config.is_valid(1), config.rules(1));
-    let rule = "with 4-bit weights, a tile's K is 64, 128 or 256, and there is neither ping-pong nor a shared A";
-    require(is_valid(config), format_args!("{rule}, unlike in {config:?}"));
+    require(is_valid(config), format_args!("with 4-bit weights, a tile's K is 64, 128 or 256, unlike in {config:?}"));
 }
 
 impl Types {

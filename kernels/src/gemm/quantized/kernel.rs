@@ -4,12 +4,13 @@
 
 use warploom::group::GroupScheduler;
 use warploom::prelude::*;
-use warploom::{Float, PartialSums, TileStore, WorkScheduler, blocks_per_sm, wait_for_previous_kernel};
+use warploom::{Float, PartialSums, TileStore, WorkScheduler, blocks_per_sm, target, wait_for_previous_kernel};
 
 use super::PackedWeights;
 use super::choice::require_config;
 use super::packed_loop::PackedLoop;
 use crate::GemmConfig;
+use crate::gemm::Setting;
 use crate::parts::{Fusion, TileOrigin};
 
 /// `d = fusion(a * weights)`, for `a` of M by K with K positive.
@@ -25,6 +26,8 @@ pub fn quantized_gemm<T: Real + Float, D: Element, const N: usize>(
     config: GemmConfig,
 ) {
     const SHAPES: &str = "`a`, `weights` and `d` must be M×K, K×N and M×N, with K positive";
+    let settings = [Setting::Splits, Setting::BlocksPerSm, Setting::Cluster];
+    let config = config.limited_to("a 4-bit GEMM", &settings[..2 + usize::from(target().has(Feature::Clusters))]);
     require_config(config);
     require(a.rank() == 2 && d.rank() == 2, SHAPES);
     let ([one, m, n], k) = (fusion.product_extents([1.into(), d.dim(0), d.dim(1)]), a.dim(1));
@@ -52,7 +55,7 @@ pub fn quantized_gemm<T: Real + Float, D: Element, const N: usize>(
         wait_for_previous_kernel();
     };
     block.roles(|roles| {
-        roles.loader(loader_registers(config), produce);
+        roles.loader(if config.blocks_per_sm > 1 { 24 } else { 40 }, produce);
         roles.rest(|consumers| {
             let (warpgroup, own_rows) = (consumers.warpgroup(), rows / config.parts());
             let acc = warpgroup.accumulator((own_rows, tokens));
@@ -85,8 +88,8 @@ pub fn grouped_quantized_gemm<T: Real + Float, D: Element, const N: usize>(
     config: GemmConfig,
 ) {
     const SHAPES: &str = "`a`, `weights`, `counts` and `d` must be M×K, G×K×N, G and M×N, with K positive";
+    let config = config.limited_to("a grouped 4-bit GEMM", &[Setting::BlocksPerSm]);
     require_config(config);
-    require(config.cluster() == 1 && config.splits() == 1, "a grouped product has neither clusters nor splits");
     require([a.rank(), counts.rank(), d.rank()] == [2, 1, 2], SHAPES);
     let ([experts, m, n], k) = (fusion.product_extents([counts.dim(0), d.dim(0), d.dim(1)]), a.dim(1));
     weights.require_shape([experts, k, n], SHAPES);
@@ -110,7 +113,7 @@ pub fn grouped_quantized_gemm<T: Real + Float, D: Element, const N: usize>(
         }
     };
     block.roles(|roles| {
-        roles.loader(loader_registers(config).max(32), produce);
+        roles.loader(if config.blocks_per_sm > 1 { 32 } else { 40 }, produce);
         roles.rest(|consumers| {
             let (warpgroup, own_rows) = (consumers.warpgroup(), rows / config.parts());
             let acc = warpgroup.accumulator((own_rows, tokens));
@@ -124,10 +127,6 @@ pub fn grouped_quantized_gemm<T: Real + Float, D: Element, const N: usize>(
             output.finish();
         });
     });
-}
-
-fn loader_registers(config: GemmConfig) -> usize {
-    if config.blocks_per_sm > 1 { 24 } else { 40 }
 }
 
 /// The sums are those of the transposed product.

@@ -7,6 +7,7 @@ use warploom::{TileScheduler, TileStore, wait_for_previous_kernel};
 
 use super::EllOperand;
 use crate::GemmConfig;
+use crate::gemm::Setting::{BlocksPerSm, Cluster, PingPong, SwappedOperands};
 use crate::parts::{Fusion, MainLoop};
 use crate::sparse::product::{SHAPES, origin};
 
@@ -27,6 +28,7 @@ pub fn ell_gather<T: Element, I: Integer, D: Element, const N: usize>(
     fusion: Fusion<D, N>,
     config: GemmConfig,
 ) {
+    let config = config.limited_to("`EllConfig::Gather`", &[Cluster, PingPong, BlocksPerSm, SwappedOperands]);
     require(b.rank() == 2 && d.rank() == 2, SHAPES);
     a.require_product([b.dim(0), b.dim(1)], &d);
     fusion.require_shape([1.into(), d.dim(0), d.dim(1)]);

@@ -14,6 +14,7 @@ use super::EllOperand;
 use super::squares::{MAX_STORED, Squares};
 use super::wide_store::store_wide;
 use crate::GemmConfig;
+use crate::gemm::Setting;
 use crate::parts::Fusion;
 use crate::sparse::product::{SHAPES, origin};
 
@@ -52,6 +53,7 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
     fusion: Fusion<D, N>,
     config: GemmConfig,
 ) {
+    let config = config.limited_to("`EllConfig::Stream`", &[Setting::Cluster]);
     require(b.rank() == 2 && d.rank() == 2, SHAPES);
     a.require_product([b.dim(0), b.dim(1)], &d);
     fusion.require_shape([1.into(), d.dim(0), d.dim(1)]);

@@ -9,13 +9,14 @@ use warploom::{TileScheduler, TileStore, wait_for_previous_kernel};
 use super::compress::WORD_COLUMNS;
 use super::require_operands;
 use crate::GemmConfig;
+use crate::gemm::Setting;
 use crate::parts::Fusion;
 use crate::sparse::product::origin;
 
 const LOADER_REGISTERS: usize = 24;
 
 /// `d = fusion(a * b)` for the `values` and `metadata` of a [`TwoFour`](super::TwoFour), and a `b` that is aligned to
-/// 16 bytes and not empty. Of the config, the tile, stages, cluster's size and bands count.
+/// 16 bytes and not empty.
 #[kernel]
 pub fn two_four_hopper<T: Element, D: Element, const N: usize>(
     values: In<T>,
@@ -25,6 +26,7 @@ pub fn two_four_hopper<T: Element, D: Element, const N: usize>(
     fusion: Fusion<D, N>,
     config: GemmConfig,
 ) {
+    let config = config.limited_to("the 2:4 product", &[Setting::Cluster]);
     require_operands((&values, &metadata), &b, &d, &fusion, config);
     let ([tile_m, tile_n, tile_k], stages, b) = (config.tile(), config.stages(), b.transposed());
     let (a, metadata) = (values.sparse::<2>(), metadata.sparse::<64>());

@@ -30,7 +30,10 @@ pub fn two_four_candidates(arch: Arch) -> Vec<GemmConfig> {
             ([128, 64, 64], 4, 1, 8),
             ([64, 64, 128], 3, 1, 16),
         ];
-        return all.map(config).into();
+        let fits = |&([m, n, k], stages, ..): &([usize; 3], usize, _, _)| {
+            stages * (m * k / 2 + n * k) * size_of::<f16>() <= arch.max_shared_bytes()
+        };
+        return all.into_iter().filter(fits).map(config).collect();
     }
     let all = [
         ([256, 128, 64], 5, 2, 8),

@@ -20,8 +20,7 @@ const WARP_SIDE: usize = 64;
 /// The first two of each four, for rows past the edge.
 const FIRST_PLACES: u16 = 0x4444;
 
-/// [`two_four_hopper`](super::two_four_hopper) for every GPU that has `mma.sp`. Of the config, the tile, stages and bands
-/// count.
+/// [`two_four_hopper`](super::two_four_hopper) for every GPU that has `mma.sp`.
 #[kernel]
 pub fn two_four_multistage<T: Element, D: Element, const N: usize>(
     values: In<T>,
@@ -31,6 +30,7 @@ pub fn two_four_multistage<T: Element, D: Element, const N: usize>(
     fusion: Fusion<D, N>,
     config: GemmConfig,
 ) {
+    let config = config.limited_to("the 2:4 product with `mma.sp`", &[]);
     require_operands((&values, &metadata), &b, &d, &fusion, config);
     let ([tile_m, tile_n, tile_k], stages, b) = (config.tile(), config.stages(), b.transposed());
     let [down, across] = [tile_m, tile_n].map(|side| side.div_ceil(WARP_SIDE).max(2));

@@ -120,7 +120,7 @@ fn wrong_shapes_and_configs_are_refused_with_the_cause() {
         (9, config([64, 8, 64], 2), "[2, 16] times [16, 8] is no matrix of shape [2, 9]"),
         (8, config([0, 8, 64], 2), "cannot have the tile 0x8x64"),
         (8, config([64, 8, 96], 2), "K is 64, 128 or 256"),
-        (8, config([64, 8, 64], 2).with_ping_pong(true), "neither ping-pong"),
+        (8, config([64, 8, 64], 2).with_ping_pong(true), "has no ping-pong"),
         (8, config([128, 256, 256], 4), "bytes of shared memory"),
     ] {
         let error = refusal(columns, config);

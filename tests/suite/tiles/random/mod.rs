@@ -5,6 +5,8 @@ mod evaluate;
 mod kernel;
 mod syntax;
 
+use std::io::Write;
+
 use anyhow::{Context, Result, ensure};
 use evaluate::{Machine, Matrix};
 use fastrand::Rng;
@@ -120,7 +122,8 @@ fn check_all(devices: &[Device], usual: impl Iterator<Item = u64>) {
             let device = &devices[seed as usize % devices.len()];
             let outcome = device.new_stream().map_err(Into::into).and_then(|device| check(&device, seed));
             if let Err(error) = outcome.with_context(|| format!("seed {seed} on {device}")) {
-                eprintln!("{error:#}");
+                // Unlike `eprintln!`, this shows even if the run is stopped.
+                writeln!(std::io::stderr(), "{error:#}").unwrap();
                 failures.lock().unwrap().push(seed);
             }
         }
