@@ -22,6 +22,7 @@ mod ell;
 mod emit;
 mod export;
 mod files;
+mod fit;
 mod gemm;
 mod interrupt;
 mod layout;
@@ -63,6 +64,7 @@ commands! {
     Export => export,
     Bench => bench,
     Tune => tune,
+    Fit => fit,
     Profile => profile,
     Demo => demo,
     Doctor => doctor,

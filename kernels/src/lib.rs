@@ -34,7 +34,7 @@ pub use embedding::embedding;
 pub use experts::Routing;
 pub use gemm::{
     AwqTensors, Engine, Epilogue, EpilogueFn, GateFn, Gemm, GemmConfig, GptqTensors, QuantizedGemm, QuantizedWeights,
-    Scales, WeightFormat, epilogues, gemm, quantize_rows,
+    Scales, WeightFormat, cost, epilogues, gemm, quantize_rows,
 };
 pub use rope::{PADDING_POSITION, RopeConfig, rope, rope_append, rope_backward};
 pub use rows::{

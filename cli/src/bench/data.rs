@@ -14,7 +14,7 @@ pub fn fresh_seed() -> u64 {
 }
 
 /// A matrix of nearly normal values, with mean 0 and variance 1. The same seed gives the same matrix.
-pub fn random<T: Float>(device: &Device, shape: (usize, usize), seed: u64) -> Result<Buffer<T>> {
+pub fn random<T: Float>(device: &Device, shape: (usize, usize), seed: u64) -> warploom::Result<Buffer<T>> {
     let mut matrix = device.uninit(shape)?;
     fill::<T, T>(device, &mut matrix, seed, 1.0)?;
     Ok(matrix)
@@ -29,12 +29,17 @@ pub fn random_widened<T: Float>(device: &Device, shape: (usize, usize), seed: u6
 
 /// Fills an output with NaN, so that an element that is never written fails the comparison.
 pub fn poison<T: Float>(device: &Device, output: &mut DeviceTensor<T>) -> Result<()> {
-    fill::<T, T>(device, output, 0, f32::NAN)
+    Ok(fill::<T, T>(device, output, 0, f32::NAN)?)
 }
 
-fn fill<T: Float, Stored: Float>(device: &Device, x: &mut DeviceTensor<Stored>, seed: u64, scale: f32) -> Result<()> {
+fn fill<T: Float, Stored: Float>(
+    device: &Device,
+    x: &mut DeviceTensor<Stored>,
+    seed: u64,
+    scale: f32,
+) -> warploom::Result<()> {
     let len = x.len();
-    Ok(draw::<T, Stored>(&mut x.view_mut().reshape(len)?, seed, scale).launch(device)?)
+    draw::<T, Stored>(&mut x.view_mut().reshape(len)?, seed, scale).launch(device)
 }
 
 #[kernel]

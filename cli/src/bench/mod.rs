@@ -19,12 +19,15 @@ mod sparse_gemm;
 mod training;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use warploom::{Arch, Device};
+use warploom_kernels::cost::CostModel;
 use warploom_kernels::raw::Norm;
 
 use crate::choices::{Config, sizes};
+use crate::files::read_text;
 use crate::search::{Ranked, Search};
 use attention::forward::Kind;
 use cases::Selected;
@@ -137,6 +140,9 @@ pub struct Args {
     /// Numbers of warps to compare, for the tile programs
     #[arg(long, value_name = "W,...", value_delimiter = ',')]
     warps: Vec<usize>,
+    /// Pick the GEMMs' configs by a table that `fit` wrote
+    #[arg(long, value_name = "COSTS.tsv")]
+    costs: Option<PathBuf>,
     /// The fresh process that this compile case starts
     #[arg(long, hide = true)]
     first_call: Option<String>,
@@ -169,6 +175,10 @@ pub fn run(args: Args) -> Result<()> {
     let selected = cases::select(&args.prefixes)?;
     let explicit = selected.iter().find(|case| !case.name.starts_with("tile-")).filter(|_| !args.warps.is_empty());
     ensure!(explicit.is_none(), "only tile programs have --warps");
+    if let Some(path) = &args.costs {
+        let model = read_text(path).and_then(|text| Ok(text.parse::<CostModel>()?));
+        model.with_context(|| format!("cannot read {path:?}"))?.install()?;
+    }
     if args.list {
         return Ok(selected.iter().try_for_each(|case| writeln!(io::stdout(), "{}", case.name))?);
     }

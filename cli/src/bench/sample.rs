@@ -44,7 +44,7 @@ impl Case for Sample {
         let ((rows, vocabulary), bytes) = (self.shape, self.shape.0 * self.shape.1 * size_of::<f32>());
         Cudnn::with(|peer| {
             let sets = (0..rotation(gpu, bytes)?).map(|_| random::<f32>(gpu, self.shape, fresh_seed()));
-            let sets = sets.collect::<Result<Vec<_>>>()?;
+            let sets = sets.collect::<Result<Vec<_>, _>>()?;
             let samplings = (0..rows).map(|_| Sampling::seeded(fresh_seed()).top_k(self.top_k).top_p(self.top_p));
             let (mut sampler, mut tokens) = (Sampler::new(gpu, &Vec::from_iter(samplings))?, gpu.uninit::<u32>(rows)?);
             let runner = timer(gpu, sets.len(), |set| Ok(sampler.sample(gpu, &sets[set], &mut tokens)?))?;

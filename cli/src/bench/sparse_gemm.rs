@@ -155,7 +155,7 @@ impl Ell {
         let first = self.view(&random_widened::<T>(gpu, shape, seed)?, &indices)?.to_dense(gpu)?;
         let mut dense = Dense::<T>::new(gpu, self.sizes, shape.1, &first)?;
         let values =
-            (0..dense.sets.len()).map(|set| random(gpu, shape, seed ^ set as u64)).collect::<Result<Vec<_>>>()?;
+            (0..dense.sets.len()).map(|set| random(gpu, shape, seed ^ set as u64)).collect::<Result<Vec<_>, _>>()?;
         let a = |set: usize| self.view(&values[set], &indices);
 
         let ours =

@@ -11,6 +11,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use warploom::layout::{DType, Float};
 
 pub use format::Format;
@@ -18,6 +19,13 @@ pub use output::Output;
 
 /// The most elements in a matrix, and the longest side: 64 GiB of f32.
 const MAX_ELEMENTS: u64 = 1 << 34;
+
+/// A text file in UTF-8, or in UTF-16 with a byte order mark.
+pub fn read_text(path: &Path) -> Result<String> {
+    Ok(std::io::read_to_string(
+        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(File::open(path)?),
+    )?)
+}
 
 /// What a file's elements are.
 #[derive(Clone, Copy)]

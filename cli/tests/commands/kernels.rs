@@ -105,7 +105,7 @@ fn bench_prints_a_json_object_for_each_case() {
 fn emit_refuses_options_that_cannot_take_effect() {
     for (options, cause) in [
         ("gemm-f32 --dtype f16", "has no --dtype"),
-        ("gemm --arch sm_80 --cluster 2", "has no --cluster on sm_80"),
+        ("gemm --arch sm_80 --cluster 2", "has no cluster"),
         ("gemm-mma-sync --tile 128x512x64", "sizes of 1 to 256"),
         ("attention --arch sm_80 --tile 128x40x128", "multiples of 16"),
         ("attention --tile 192x256x64 --stages 1", "192 with 192 queries"),

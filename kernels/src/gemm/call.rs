@@ -5,10 +5,12 @@ use std::fmt;
 use warploom::prelude::*;
 use warploom::{Error, Result, View, ViewMut, tf32};
 
-use super::choice::Choice;
+use super::choice::{self, Choice};
+use super::cost::Candidate;
 use super::dispatch::Problem;
 use super::engine::Operands;
 use super::repack::empty_product;
+use super::shape::Shape;
 use super::{Engine, Epilogue, GemmConfig, Scales};
 
 /// `d = epilogue(a * b)`, for `a` of M by K and `b` of K by N, summed in f32. Operands of f32 are multiplied
@@ -115,9 +117,18 @@ impl<'a, A: Element, B: Element, D: Element, const N: usize> Gemm<'a, A, B, D, N
 
     /// The configs that [`Gemm::tuned`] would time, the one that [`Gemm::launch`] uses first. A product that is empty,
     /// or has no terms, has none.
-    pub fn candidates(mut self, device: &Device) -> Result<Vec<GemmConfig>> {
+    pub fn candidates(self, device: &Device) -> Result<Vec<GemmConfig>> {
+        Ok(self.shape(device)?.map_or(Vec::new(), |shape| choice::favourites(&shape).to_vec()))
+    }
+
+    /// Every config that the [cost model](crate::cost) ranks, its favourite first.
+    pub fn all_candidates(self, device: &Device) -> Result<Vec<Candidate>> {
+        Ok(self.shape(device)?.map_or(Vec::new(), |shape| choice::candidates(&shape)))
+    }
+
+    fn shape(mut self, device: &Device) -> Result<Option<Shape>> {
         let problem = self.checked(device.arch())?;
-        Ok(if problem.d.is_empty() || problem.b.is_empty() { Vec::new() } else { problem.candidates(device) })
+        Ok((!problem.d.is_empty() && !problem.b.is_empty()).then(|| problem.shape(device)))
     }
 
     /// Queues the product on the device's stream.

@@ -9,8 +9,9 @@ use warploom::Result;
 use warploom::prelude::*;
 use warploom::tune::bucket;
 
+use super::cost::{Candidate, CostModel};
 use super::shape::Shape;
-use super::{Engine, GemmConfig, hopper_choices, model, other_choices, palette};
+use super::{Engine, GemmConfig, hopper_choices, other_choices, palette};
 
 /// How many of the model's favourites a search times.
 const TUNED_CANDIDATES: usize = 24;
@@ -28,19 +29,21 @@ pub(super) enum Choice {
     Fixed(GemmConfig),
 }
 
+/// Every config that suits the shape, the model's favourite first.
+pub(super) fn candidates(shape: &Shape) -> Vec<Candidate> {
+    CostModel::installed().ranked(match shape.engine {
+        Engine::Wgmma => hopper_choices::candidates(shape),
+        _ => other_choices::candidates(shape),
+    })
+}
+
 fn rank(shape: &Shape) -> Rc<[GemmConfig]> {
-    let mut all = Vec::new();
-    let visit = |config, time| all.push((config, time));
-    match shape.engine {
-        Engine::Wgmma => hopper_choices::for_each_candidate(shape, visit),
-        _ => other_choices::for_each_candidate(shape, visit),
-    }
-    all.sort_by(|a, b| a.1.total_cmp(&b.1));
+    let mut all = candidates(shape);
     let is_usual = |columns: usize| columns < USUAL_COLUMNS || columns.is_multiple_of(USUAL_COLUMNS);
-    if let Some(first) = all.iter().position(|(config, _)| is_usual(config.tile[1])) {
+    if let Some(first) = all.iter().position(|it| is_usual(it.config.tile[1])) {
         all[..=first].rotate_right(1);
     }
-    all.into_iter().take(TUNED_CANDIDATES).map(|(config, _)| config).collect()
+    all.iter().take(TUNED_CANDIDATES).map(Candidate::config).collect()
 }
 
 /// One thread's favourite configs for the shapes that it has met. Ranking takes longer than a launch.
@@ -69,7 +72,8 @@ fn modelled(shape: &Shape) -> GemmConfig {
     let from_palette = || {
         let (config, time) = palette::best(shape)?;
         let rival = best_for(&Shape { sizes: [bucket(shape.sizes[0]), shape.sizes[1], shape.sizes[2]], ..*shape });
-        let rival_time = model::time(&if rival.is_swapped { shape.swapped() } else { *shape }, rival);
+        let workload = if rival.is_swapped { shape.swapped() } else { *shape }.workload();
+        let rival_time = CostModel::installed().nanoseconds(&Candidate { workload, config: rival });
         Some(if rival_time < WORTH_A_COMPILE * time { rival } else { config })
     };
     if !palette::serves(shape) {

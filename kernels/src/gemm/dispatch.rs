@@ -56,11 +56,7 @@ impl<A: Element, B: Element, D: Element, const N: usize> Problem<'_, A, B, D, N>
         })
     }
 
-    pub(super) fn candidates(&self, device: &Device) -> Vec<GemmConfig> {
-        choice::favourites(&self.shape(device)).to_vec()
-    }
-
-    fn shape(&self, device: &Device) -> Shape {
+    pub(super) fn shape(&self, device: &Device) -> Shape {
         let b = self.b.transposed();
         let tensors = (&*self.a, &*b, &*self.d);
         Shape::new(tensors, self.counts.is_some(), &self.epilogue, (self.engine, self.operands), device)

@@ -2,9 +2,9 @@
 
 use super::GemmConfig;
 use super::config::WARPGROUP;
+use super::cost::Candidate;
 use super::engine::Operands;
 use super::fusion::fits_blocks;
-use super::model::{self, Waves};
 use super::repack::LINE_BYTES;
 use super::shape::Shape;
 
@@ -85,7 +85,7 @@ fn suits_program(shape: &Shape, config: GemmConfig) -> bool {
 }
 
 pub(super) fn fits_cluster(shape: &Shape, config: GemmConfig) -> bool {
-    let waves = Waves::new(shape, config);
+    let waves = shape.workload().waves(config);
     let has_tiles = |mode: usize| shape.sizes[mode] > config.tile[mode] * (config.cluster[mode] - 1);
     // Two blocks to a multiprocessor are for making room for the next kernel, not for sharing it.
     let is_spread = config.blocks_per_sm == 1 || (waves.full == 0 && config.cluster() <= 4);
@@ -106,7 +106,7 @@ fn useful_splits(shape: &Shape, config: GemmConfig) -> usize {
     if shape.is_grouped || config.acc_registers() > max_sums {
         return 1;
     }
-    Waves::new(shape, config).room().min(shape.sizes[2] / config.tile[2] / MIN_SPLIT_STEPS)
+    shape.workload().waves(config).max_splits().min(shape.sizes[2] / config.tile[2] / MIN_SPLIT_STEPS)
 }
 
 pub(super) fn should_defer(shape: &Shape, config: GemmConfig) -> bool {
@@ -116,11 +116,11 @@ pub(super) fn should_defer(shape: &Shape, config: GemmConfig) -> bool {
         && shape.operands.are_like_floats()
         && config.can_defer(shape.result_bytes)
         && !shape.needs_second_tile
-        && Waves::new(shape, config).are_several()
+        && shape.workload().waves(config).are_several()
 }
 
-/// Calls `visit` with each config that is worth a thought, and its time by the model.
-pub(super) fn for_each_candidate(shape: &Shape, mut visit: impl FnMut(GemmConfig, f32)) {
+pub(super) fn candidates(shape: &Shape) -> Vec<Candidate> {
+    let mut all = Vec::new();
     let ways = [(*shape, false), (shape.swapped(), true)];
     for (shape, is_swapped) in &ways[..if shape.is_grouped { 1 } else { 2 }] {
         let clustered =
@@ -131,12 +131,14 @@ pub(super) fn for_each_candidate(shape: &Shape, mut visit: impl FnMut(GemmConfig
                 let config = config.with_splits(splits).with_swapped_operands(*is_swapped);
                 let config = config.with_deferred_stores(should_defer(shape, config));
                 if shape.operands.are_like_floats() {
-                    visit(config, model::time(shape, config));
+                    all.push(Candidate { workload: shape.workload(), config });
                 } else if suits_program(shape, config) {
                     // Only the kernel knows whether every tile has the same B.
-                    visit(GemmConfig { is_cluster_given: config.cluster() == 1, ..config }, model::time(shape, config));
+                    let config = GemmConfig { is_cluster_given: config.cluster() == 1, ..config };
+                    all.push(Candidate { workload: shape.workload(), config });
                 }
             }
         }
     }
+    all
 }

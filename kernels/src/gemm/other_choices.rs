@@ -1,7 +1,8 @@
-//! The configs that suit a shape on the engines other than wgmma, each with a rough cost that only has to rank them.
+//! The configs that suit a shape on the engines other than wgmma.
 
 use warploom::Feature;
 
+use super::cost::Candidate;
 use super::engine::Operands;
 use super::shape::Shape;
 use super::{Engine, GemmConfig};
@@ -19,13 +20,11 @@ const TMEM_STORE_BYTES: usize = 32 << 10;
 const RING_BYTES: usize = 96 << 10;
 const MIN_STAGES: usize = 3;
 const MAX_STAGES: usize = 6;
-/// Bytes that a multiprocessor takes in each cycle.
-const LOAD_BYTES: usize = 32;
 const MIN_SPLIT_STEPS: usize = 4;
 const MAX_SPLITS: usize = 8;
 
-pub(super) fn for_each_candidate(shape: &Shape, mut visit: impl FnMut(GemmConfig, f32)) {
-    let sm_count = shape.sm_count;
+pub(super) fn candidates(shape: &Shape) -> Vec<Candidate> {
+    let (sm_count, mut all) = (shape.sm_count, Vec::new());
     for [m, n] in TILES {
         // The widest swizzle, if there is room. The CUDA cores take long enough over half of that.
         let step_bytes = if shape.engine == Engine::Fma { &[64][..] } else { &[128, 64] };
@@ -38,12 +37,10 @@ pub(super) fn for_each_candidate(shape: &Shape, mut visit: impl FnMut(GemmConfig
             !shape.is_grouped && shape.engine != Engine::TensorMemory && shape.operands != Operands::Integers;
         let splits = if may_split { (sm_count / tiles).min(steps / MIN_SPLIT_STEPS).clamp(1, MAX_SPLITS) } else { 1 };
         for splits in [1].into_iter().chain(Some(splits).filter(|&splits| splits > 1)) {
-            // The pipeline fills, and the sums go out: once, or through a split-K reduction.
-            let ends = if splits > 1 { 3000 } else { 1000 } + splits * m * n * size_of::<f32>() / LOAD_BYTES;
-            let block = steps.div_ceil(splits) as f32 * step_cycles(shape, config) + ends as f32;
-            visit(config.with_splits(splits), (tiles * splits).div_ceil(sm_count) as f32 * block);
+            all.push(Candidate { workload: shape.workload(), config: config.with_splits(splits) });
         }
     }
+    all
 }
 
 fn config_for(shape: &Shape, [m, n, k]: [usize; 3]) -> Option<GemmConfig> {
@@ -61,15 +58,4 @@ fn config_for(shape: &Shape, [m, n, k]: [usize; 3]) -> Option<GemmConfig> {
     let stages = if is_async { (RING_BYTES / stage_bytes).clamp(MIN_STAGES, MAX_STAGES) } else { 2 };
     let room = if is_async { room } else { shape.arch.shared_bytes_per_sm() / 2 };
     (has_registers && stages * stage_bytes <= room).then(|| config.with_stages(stages))
-}
-
-fn step_cycles(shape: &Shape, config: GemmConfig) -> f32 {
-    let [m, n, k] = config.tile;
-    let products_in_cycle = match shape.engine {
-        Engine::Fma => 128,
-        Engine::TensorMemory => 8192 / shape.operand_bytes,
-        _ => 2048 / shape.operand_bytes,
-    };
-    let (multiply, load) = (m * n * k / products_in_cycle, (m + n) * k * shape.operand_bytes / LOAD_BYTES);
-    multiply.max(load) as f32 + 0.25 * multiply.min(load) as f32 + 50.0
 }

@@ -52,18 +52,13 @@ impl<D: Element> Output<D> {
     /// Stores `result` at `origin`, but may leave some of it to the next `advances` calls of [`Output::advance`].
     /// Those must come before anything else is stored.
     pub fn put(&self, result: &Tile<f32>, origin: TileOrigin, advances: Val<usize>) {
-        let Some(held) = &self.held else { return self.put_in(result, &origin.tile(&self.d, result.shape())) };
+        let Some(held) = &self.held else { return self.store.store(result, &origin.tile(&self.d, result.shape())) };
         held.result.assign(&result.cast());
         for (mode, start) in [origin.batch, origin.row, origin.column].into_iter().enumerate() {
             held.place[mode].set((start / held.grain[mode]) as u32);
         }
         held.round.set(0u32);
         self.flush(advances);
-    }
-
-    /// Stores `result` in a view with edges of its own, at once.
-    pub fn put_in(&self, result: &Tile<f32>, destination: &InOut<D>) {
-        self.store.store(result, destination);
     }
 
     /// Stores the next part of what was left, if any was.

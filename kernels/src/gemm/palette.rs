@@ -2,11 +2,12 @@
 //!
 //! They are those that lose least, by the model, over the layers of models of 1 to 70 billion weights and an M up to 8,192.
 
+use super::cost::{Candidate, CostModel};
 use super::engine::Operands;
 use super::hopper_choices::{fits_cluster, should_defer, suits_tile, with_most_stages};
 use super::repack::LINE_BYTES;
 use super::shape::Shape;
-use super::{Engine, GemmConfig, model};
+use super::{Engine, GemmConfig};
 
 /// The elements of B from which on it counts as a large layer's.
 const MIN_WEIGHTS: usize = 1 << 23;
@@ -64,7 +65,8 @@ pub(super) fn best(shape: &Shape) -> Option<(GemmConfig, f32)> {
         let fits = suits_tile(shape, config) && fits_cluster(shape, config);
         fits.then(|| {
             let config = config.with_splits(splits);
-            (config.with_deferred_stores(should_defer(shape, config)), model::time(shape, config))
+            let time = CostModel::installed().nanoseconds(&Candidate { workload: shape.workload(), config });
+            (config.with_deferred_stores(should_defer(shape, config)), time)
         })
     };
     let ([m, n, _], [rows, columns]) = (shape.sizes, THIN[0].0);

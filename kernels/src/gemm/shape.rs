@@ -2,6 +2,7 @@
 
 use warploom::prelude::*;
 
+use super::cost::{Family, Workload};
 use super::engine::Operands;
 use super::repack::{ALIGN_BYTES, LINE_BYTES, stays_transposed};
 use super::{Engine, Epilogue};
@@ -78,6 +79,29 @@ impl Shape {
     /// Whether each row of both operands starts on a line.
     pub(super) fn has_whole_lines(&self) -> bool {
         self.line_align_bytes[..2] == [LINE_BYTES; 2]
+    }
+
+    pub(super) fn workload(&self) -> Workload {
+        let Shape { sm_count, sizes, batches, is_grouped, result_bytes, line_align_bytes, has_heavy_epilogue, .. } =
+            *self;
+        let family = match self.engine {
+            Engine::Wgmma => Family::Wgmma,
+            Engine::MmaSync => Family::MmaSync,
+            Engine::Fma => Family::Fma,
+            Engine::TensorMemory => Family::TensorMemory,
+        };
+        Workload {
+            family,
+            sm_count,
+            sizes,
+            batches,
+            is_grouped,
+            operand_bytes: [self.operand_bytes as f32; 2],
+            result_bytes,
+            line_align_bytes,
+            has_heavy_epilogue,
+            may_defer_stores: family == Family::Wgmma && !self.promotes,
+        }
     }
 
     /// Of the transposed product.

@@ -48,9 +48,9 @@ fn no_variant_spills_or_serialises_its_products() {
 #[test]
 fn the_config_that_is_chosen_for_scales_of_blocks_does_not_spill() -> Result<()> {
     let card = &Device::emulator_with(Arch::Sm90, Options::default().with_sm_count(132));
-    let (a, of_rows, of_blocks) = (matrix::<e4m3>(8192), matrix::<f32>(64), Buffer::stand_in((64, 32))?);
-    let (b, of_columns) = (a.transposed(), of_rows.transposed());
-    for of_b in [Scales::Blocks(&of_blocks), Scales::RowBlocks(&of_columns)] {
+    let (a, of_rows, of_blocks) = (matrix::<e4m3>(8192), matrix::<f32>(64), Buffer::stand_in((32, 64))?);
+    let b = a.transposed();
+    for of_b in [Scales::Blocks(&of_blocks), Scales::RowBlocks(&of_rows)] {
         let product =
             |()| Gemm::new(&a, &b, &mut matrix::<bf16>(4096)).scales(Scales::RowBlocks(&of_rows), of_b).launch(card);
         let report = card.kernels_used_by(|| card.warm([()], product))?[0].report()?;

@@ -6,6 +6,7 @@ mod gemm;
 mod gemm_bytes;
 mod gemm_choice;
 mod gemm_code;
+mod gemm_costs;
 mod gemm_fusion;
 mod gemm_gated;
 mod gemm_on_gpu;

@@ -93,7 +93,7 @@ impl Variant {
 /// As many [`random`] values as `shape` holds, in one row.
 fn random_flat<T: Float>(gpu: &Device, shape: &[usize], seed: u64) -> Result<Buffer<T>> {
     let len = shape.iter().try_fold(1usize, |len, &extent| len.checked_mul(extent));
-    random(gpu, (1, len.ok_or_else(|| anyhow::anyhow!("{shape:?} is too large"))?), seed)
+    Ok(random(gpu, (1, len.ok_or_else(|| anyhow::anyhow!("{shape:?} is too large"))?), seed)?)
 }
 
 /// Sets of `N` tensors of [`random_flat`], enough of them to pass L2.

@@ -1,12 +1,8 @@
 //! `random/bf16[-seedN]/COUNT`: GEMMs of random sizes, each with the heuristic's config and with the tuned one.
 
-use std::collections::HashSet;
-use std::sync::Mutex;
-use std::thread;
-
 use anyhow::{Context, Result};
 use warploom::prelude::*;
-use warploom_kernels::{Gemm, GemmConfig};
+use warploom_kernels::Gemm;
 
 use super::Pick;
 use super::product::Product;
@@ -48,28 +44,12 @@ impl Sample {
         (0..self.count).map(move |_| [size(), size(), size()])
     }
 
-    /// Sizes are run-time values, so a small product compiles a config for all shapes. This keeps every core busy.
     fn compile_candidates(&self, gpu: &Device) -> Result<()> {
-        let mut configs = HashSet::<GemmConfig>::new();
-        for [m, n, k] in self.shapes() {
-            let (a, b, mut d) = (
-                Buffer::<bf16>::stand_in((m, k))?,
-                Buffer::<bf16>::stand_in((n, k))?,
-                Buffer::<bf16>::stand_in((m, n))?,
-            );
-            configs.extend(Gemm::new(&a, &b.transposed(), &mut d).candidates(gpu)?);
-        }
-        let queue = Mutex::new(configs.into_iter());
-        let next = || queue.lock().ok()?.next();
-        let compile = || {
-            let (a, mut d) = (gpu.zeros::<bf16>((64, 64))?, gpu.zeros::<bf16>((64, 64))?);
-            std::iter::from_fn(next)
-                .try_for_each(|config| Gemm::new(&a, &a.transposed(), &mut d).config(config).launch(gpu))
-        };
-        thread::scope(|scope| {
-            let workers: Vec<_> = (0..thread::available_parallelism()?.get()).map(|_| scope.spawn(compile)).collect();
-            workers.into_iter().try_for_each(|worker| Ok(worker.join().ok().context("a compile panicked")??))
-        })
+        Ok(gpu.warm(self.shapes(), |[m, n, k]| {
+            let (a, b, mut d) = (gpu.zeros::<bf16>((m, k))?, gpu.zeros::<bf16>((n, k))?, gpu.zeros::<bf16>((m, n))?);
+            let configs = Gemm::new(&a, &b.transposed(), &mut d).candidates(gpu)?;
+            configs.into_iter().try_for_each(|config| Gemm::new(&a, &b.transposed(), &mut d).config(config).launch(gpu))
+        })?)
     }
 }
 

@@ -55,7 +55,7 @@ impl Training {
         let (rows, len) = self.shape;
         let (shape, bytes) = ((S::MATRICES, rows, len), S::MATRICES * rows * len * size_of::<T>());
         let sets = (0..rotation(gpu, bytes)?).map(|_| random::<T>(gpu, (S::MATRICES * rows, len), fresh_seed()));
-        let mut buffers = sets.collect::<Result<Vec<_>>>()?;
+        let mut buffers = sets.collect::<Result<Vec<_>, _>>()?;
         let mut sets = buffers.iter_mut().map(|set| set.view_mut().reshape(shape)).collect::<Result<Vec<_>, _>>()?;
 
         let (mut runners, mut errors) = (Vec::new(), Vec::new());

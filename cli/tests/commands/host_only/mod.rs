@@ -1,6 +1,7 @@
 //! Machines that this one is not, through a stand-in for the driver that `cc` builds.
 
 mod drivers;
+mod fit;
 mod runtime;
 mod targets;
 

@@ -9,6 +9,7 @@ use super::convert::gathered_columns;
 use super::shape::{Shape, Types};
 use super::{PackedWeightsArgs, QuantizedWeights, grouped_quantized_gemm, quantized_gemm};
 use crate::gemm::choice::Choice;
+use crate::gemm::cost::Candidate;
 use crate::gemm::repack::{Packed, empty_product};
 use crate::{Epilogue, GemmConfig};
 
@@ -68,6 +69,12 @@ impl<'a, T: Real + Float, D: Element, const N: usize> QuantizedGemm<'a, T, D, N>
     pub fn candidates(self, device: &Device) -> Result<Vec<GemmConfig>> {
         let shape = self.shape()?;
         Ok(if shape.sizes.contains(&0) { Vec::new() } else { shape.favourites(device).to_vec() })
+    }
+
+    /// Every config that the [cost model](crate::cost) ranks, its favourite first.
+    pub fn all_candidates(self, device: &Device) -> Result<Vec<Candidate>> {
+        let shape = self.shape()?;
+        Ok(if shape.sizes.contains(&0) { Vec::new() } else { shape.candidates(device) })
     }
 
     /// Queues the product on the device's stream.

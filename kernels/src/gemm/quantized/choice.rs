@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use warploom::prelude::*;
 
-use super::model;
 use super::shape::{Shape, Types};
 use crate::GemmConfig;
 use crate::gemm::choice::{Rankings, remembered};
+use crate::gemm::cost::{Candidate, CostModel};
 use crate::gemm::hopper_choices::{SPARE_BYTES, SPLITS};
 
 const ROWS: [usize; 4] = [64, 128, 192, 256];
@@ -57,9 +57,9 @@ impl Shape {
         tiles.filter(|&config| is_valid(config) && config.acc_registers() <= MAX_ACC_REGISTERS)
     }
 
-    /// Calls `visit` with each config that is worth a thought, and its time by the model.
-    fn for_each_candidate(&self, device: &Device, mut visit: impl FnMut(GemmConfig, f32)) {
-        let (arch, sm_count) = (device.arch(), device.sm_count());
+    /// Every config that suits it, the model's favourite first.
+    pub(super) fn candidates(&self, device: &Device) -> Vec<Candidate> {
+        let (arch, workload, mut all) = (device.arch(), self.workload(device.sm_count()), Vec::new());
         for tile in self.tiles().flat_map(|tile| [tile.with_blocks_per_sm(2), tile]) {
             let staged = tile.with_stages(self.types.stages_that_fit(tile, arch).min(MAX_STAGES));
             // With room for two blocks, a kernel starts while the one before it ends.
@@ -73,20 +73,18 @@ impl Shape {
             }
             for cluster in 1..=if arch.has(Feature::Wgmma) && tile.tile[1] >= MIN_SHARED_TOKENS { 2 } else { 1 } {
                 for config in SPLITS.map(|splits| staged.with_cluster(cluster).with_splits(splits)) {
-                    let Some(time) = model::time(self, config, sm_count) else { break };
-                    if !self.is_grouped || (cluster, config.splits) == (1, 1) {
-                        visit(config, time);
+                    let is_used = config.splits < 2 * workload.waves(config).max_splits();
+                    if is_used && (!self.is_grouped || (cluster, config.splits) == (1, 1)) {
+                        all.push(Candidate { workload, config });
                     }
                 }
             }
         }
+        CostModel::installed().ranked(all)
     }
 
     fn rank(&self, device: &Device) -> Rc<[GemmConfig]> {
-        let mut all = Vec::new();
-        self.for_each_candidate(device, |config, time| all.push((config, time)));
-        all.sort_by(|a, b| a.1.total_cmp(&b.1));
-        all.into_iter().take(TUNED_CANDIDATES).map(|(config, _)| config).collect()
+        self.candidates(device).iter().take(TUNED_CANDIDATES).map(Candidate::config).collect()
     }
 
     /// The model's favourites, best first.

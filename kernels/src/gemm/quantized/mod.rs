@@ -9,7 +9,6 @@ mod choice;
 mod convert;
 mod format;
 mod kernel;
-mod model;
 mod packed_loop;
 mod packing;
 mod shape;

@@ -2,6 +2,8 @@
 
 use super::WeightFormat;
 use crate::GemmConfig;
+use crate::gemm::cost::{Family, Workload};
+use crate::gemm::repack::LINE_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Shape {
@@ -23,9 +25,14 @@ impl Types {
         Types { format, group_size, result_bytes: size_of::<D>() }
     }
 
+    /// Of a group's scale, and its zero point if it has one.
+    fn group_bytes(self) -> usize {
+        if self.format == WeightFormat::Int4 { 4 } else { 2 }
+    }
+
     pub(super) fn stage_bytes(self, config: GemmConfig) -> usize {
-        let ([rows, tokens, depth], per_group) = (config.tile, if self.format == WeightFormat::Int4 { 4 } else { 2 });
-        rows * (depth / 2 + depth.div_ceil(self.group_size) * per_group) + tokens * depth * 2
+        let [rows, tokens, depth] = config.tile;
+        rows * (depth / 2 + depth.div_ceil(self.group_size) * self.group_bytes()) + tokens * depth * 2
     }
 }
 
@@ -34,5 +41,22 @@ impl Shape {
     pub(super) fn of_groups([m, n, k]: [usize; 3], experts: usize, types: Types) -> Self {
         let busy = experts.min(m).max(1);
         Shape { sizes: [(3 * m / 2).div_ceil(busy).min(m), n * busy, k], types, is_grouped: true }
+    }
+
+    /// The weights are the kernel's A.
+    pub(super) fn workload(&self, sm_count: usize) -> Workload {
+        let ([m, n, k], types) = (self.sizes, self.types);
+        Workload {
+            family: Family::FourBit,
+            sm_count,
+            sizes: [n, m, k],
+            batches: 1,
+            is_grouped: false,
+            operand_bytes: [0.5 + types.group_bytes() as f32 / types.group_size as f32, 2.0],
+            result_bytes: types.result_bytes,
+            line_align_bytes: [LINE_BYTES; 3],
+            has_heavy_epilogue: false,
+            may_defer_stores: false,
+        }
     }
 }

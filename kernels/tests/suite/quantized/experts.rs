@@ -64,7 +64,7 @@ fn blocks_skip_the_experts_that_hold_no_tile_of_theirs() -> Result<()> {
     let m = counts.iter().sum::<u32>() as usize;
     let ((weights, values), a) = (exact_weights(device, [experts, k, n])?, small_integers::<f16>(m * k, 2));
     let (on_a, mut d) = (device.upload(&a, (m, k))?, device.zeros::<f32>((m, n))?);
-    QuantizedGemm::new(&on_a, &weights, &mut d).grouped(&*device.upload(&counts, experts)?).launch(device)?;
+    QuantizedGemm::new(&on_a, &weights, &mut d).grouped(&device.upload(&counts, experts)?).launch(device)?;
     assert_eq!(device.download(&d)?, grouped_product(&a, &values, &counts, [n, k]));
     Ok(())
 }

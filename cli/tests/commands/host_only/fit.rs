@@ -1,0 +1,34 @@
+//! `warploom fit`, on a driver that gives every run the same time.
+
+use std::fs;
+
+use super::Driver;
+use crate::{error_of, output_of, warploom};
+
+#[test]
+fn measuring_and_refitting_give_one_table_that_the_benchmarks_take() {
+    let (folder, driver) = (tempfile::tempdir().unwrap(), Driver::whole());
+    let run = |line: &str| {
+        let mut command = driver.under(warploom(&Vec::from_iter(line.split(' '))), &[("GPUS", "075")]);
+        command.current_dir(&folder);
+        command
+    };
+    let read = |name: &str| fs::read_to_string(folder.path().join(name)).unwrap();
+    output_of(&mut run("fit -o first.tsv --times times.json --kinds f16 --shapes 4"));
+    output_of(&mut run("fit -o second.tsv --from times.json"));
+    assert_eq!(read("first.tsv"), read("second.tsv"));
+    assert!(read("first.tsv").starts_with("# Fitted to 4 products on \"Stand-in\""));
+    output_of(&mut run("bench core --list --costs first.tsv"));
+
+    fs::write(folder.path().join("other.json"), read("times.json").replace("stages", "steps")).unwrap();
+    for (line, cause) in [
+        ("fit -o third.tsv --from other.json", "no timed config is a candidate"),
+        ("fit -o third.tsv --from first.tsv", "cannot read \"first.tsv\""),
+        ("fit -o third.tsv --device emulator", "timing needs a GPU"),
+        ("fit -o times.json --from times.json", "cannot write"),
+        ("bench core --list --costs times.json", "no table of costs"),
+    ] {
+        let error = error_of(&mut run(line));
+        assert!(error.contains(cause), "{error}");
+    }
+}
