@@ -43,7 +43,13 @@ mod sealed {
     pub trait Sealed {}
 }
 
-pub use algebra::*;
+pub use algebra::{
+    Tileable, blocked_product, coalesce, coalesce_by, complement, composition, crd2idx, dice, downcast, filter,
+    filter_by, flat_divide, flat_product, flatten, group, idx2crd, left_inverse, local_partition, local_tile,
+    logical_divide, logical_product, max_common_layout, max_common_vector, raked_product, recast_layout, right_inverse,
+    select, slice, tile_to_shape, tile_to_shape_ordered, tiled_divide, tiled_product, upcast, zipped_divide,
+    zipped_product,
+};
 pub use atoms::{CopyAtom, Major, MmaAtom, Operand, Side, TiledCopy, TiledMma, gmma_smem_atom};
 pub use element::{
     DType, Element, Float, ParseDTypeError, bf16, e2m1, e2m3, e3m2, e4m3, e5m2, e8m0, f16, i1, i2, i4, i6, tf32, u1,

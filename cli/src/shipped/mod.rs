@@ -27,6 +27,7 @@ struct Shipped {
 const KERNELS: &[Shipped] = &[
     tile::GEMM,
     tile::ATTENTION,
+    tile::CAUSAL_ATTENTION,
     gemm::GEMM,
     gemm::MMA_SYNC,
     gemm::F32,

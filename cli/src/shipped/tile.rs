@@ -19,8 +19,15 @@ pub const GEMM: Shipped = Shipped {
 pub const ATTENTION: Shipped = Shipped {
     name: "tile-attention",
     about: "attention, as the plain tile program of examples/tile/attention.rs",
-    specialize: specialize_attention,
-    exercise: exercise_attention,
+    specialize: specialize_attention::<false>,
+    exercise: exercise_attention::<false>,
+};
+
+pub const CAUSAL_ATTENTION: Shipped = Shipped {
+    name: "tile-causal-attention",
+    about: "tile-attention in which no query sees a later key",
+    specialize: specialize_attention::<true>,
+    exercise: exercise_attention::<true>,
 };
 
 fn tile_and_hints(request: &Request, usual: [usize; 3], form: &str) -> Result<([usize; 3], Hints)> {
@@ -50,22 +57,19 @@ fn exercise_gemm(request: &Request, device: &Device, size: Option<&str>) -> Resu
     })
 }
 
-/// Without a mask, and then causal.
-fn specialize_attention(request: &Request, arch: Arch) -> Result<Vec<Specialized>> {
+fn specialize_attention<const IS_CAUSAL: bool>(request: &Request, arch: Arch) -> Result<Vec<Specialized>> {
     let (tile, hints) = tile_and_hints(request, attention_tile(arch, 128), "QUERIESxKEYSxSIZE")?;
     with_precision!(request.dtype(), T => {
         let (x, mut out) = (Buffer::<T>::stand_in((32, 4096, tile[2]))?, Buffer::stand_in((32, 4096, tile[2]))?);
-        let specialize = |is_causal| Ok(attention(&x, &x, &x, &mut out, is_causal, tile).hints(hints).specialize(arch)?);
-        [false, true].into_iter().map(specialize).collect()
+        Ok(vec![attention(&x, &x, &x, &mut out, IS_CAUSAL, tile).hints(hints).specialize(arch)?])
     })
 }
 
-fn exercise_attention(request: &Request, device: &Device, size: Option<&str>) -> Result<()> {
+fn exercise_attention<const IS_CAUSAL: bool>(request: &Request, device: &Device, size: Option<&str>) -> Result<()> {
     let shape = size.map_or(Ok([2, 392, 128]), sizes).context("tile-attention's --size is HEADSxLENGTHxSIZE")?;
     let (tile, hints) = tile_and_hints(request, attention_tile(device.arch(), shape[2]), "QUERIESxKEYSxSIZE")?;
     with_precision!(request.dtype(), T => {
         let (x, mut out) = (device.zeros::<T>(shape)?, device.zeros(shape)?);
-        let run = |is_causal| attention(&x, &x, &x, &mut out, is_causal, tile).hints(hints).launch(device);
-        Ok([false, true].into_iter().try_for_each(run)?)
+        Ok(attention(&x, &x, &x, &mut out, IS_CAUSAL, tile).hints(hints).launch(device)?)
     })
 }

@@ -253,8 +253,8 @@ impl Containment<'_> {
         });
         let Some(at) = block.iter().position(|statement| voters_at(&statement.op) == Some(voters)) else {
             let mut nested = block.iter_mut().flat_map(|statement| statement.op.blocks_mut());
-            let meeting = nested.find(|nested| summary(self.kernel, nested).voters == Some(voters));
-            return meeting.map_or(verdict, |nested| self.vote_in(nested, voters));
+            let voting = nested.find(|nested| summary(self.kernel, nested).voters == Some(voters));
+            return voting.map_or(verdict, |nested| self.vote_in(nested, voters));
         };
         self.site = block[at].site;
         let mut vote = Block::new();

@@ -13,7 +13,7 @@ pub const SHARED_BASE: u64 = 1024;
 
 /// A place where warps wait for each other, round after round.
 #[derive(Clone, Default)]
-pub struct Meeting {
+pub struct Rendezvous {
     pub round: u64,
     /// The step and the size that the round's first warp came with.
     pub pc: usize,
@@ -63,8 +63,8 @@ pub struct Block {
     pub shared: Space<Vec<u8>>,
     pub tmem: TensorMemory,
     pub mbarriers: Vec<Mbarrier>,
-    pub barriers: [Meeting; 16],
-    pub warpgroups: Vec<Meeting>,
+    pub barriers: [Rendezvous; 16],
+    pub warpgroups: Vec<Rendezvous>,
     /// The registers that each thread of each warpgroup holds, and those per thread that none holds.
     pub register_counts: Vec<u32>,
     pub spare_registers: u32,
@@ -80,7 +80,7 @@ pub struct Cluster {
     pub index: u32,
     pub warps: Vec<Warp>,
     pub blocks: Vec<Block>,
-    pub barrier: Meeting,
+    pub barrier: Rendezvous,
     /// Whether a warp was spinning when it last ran.
     pub spins: bool,
 }
@@ -95,7 +95,7 @@ impl Cluster {
             tmem: TensorMemory::default(),
             mbarriers: vec![Mbarrier::default(); program.barrier_starts[program.kernel.shared.len()]],
             barriers: Default::default(),
-            warpgroups: vec![Meeting::default(); warpgroups],
+            warpgroups: vec![Rendezvous::default(); warpgroups],
             register_counts: vec![registers.min(256); warpgroups],
             spare_registers: 0,
             visitors: Vec::new(),
@@ -108,7 +108,7 @@ impl Cluster {
             index,
             warps: (0..per_block * launch.cluster as usize).map(warp).collect(),
             blocks: (0..launch.cluster).map(block).collect(),
-            barrier: Meeting::default(),
+            barrier: Rendezvous::default(),
             spins: false,
         }
     }

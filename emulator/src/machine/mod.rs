@@ -11,7 +11,7 @@ mod warp;
 mod wording;
 
 pub use access::Place;
-pub use cluster::{Cluster, Mbarrier, Meeting, SHARED_BASE, Visit};
+pub use cluster::{Cluster, Mbarrier, Rendezvous, SHARED_BASE, Visit};
 pub use device::Device;
 pub use schedule::run;
 pub use turn::{Flow, Turn};

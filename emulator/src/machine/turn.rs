@@ -45,9 +45,9 @@ impl<'t, 'a> Turn<'t, 'a> {
             }
             warp.scattered = warp.strands.len() > 1 && (warp.scattered || next > 0);
             let strand = warp.strands.remove(next);
-            let meeting = warp.strands.get(next).map_or(usize::MAX, |ahead| ahead.pc);
+            let reconvergence = warp.strands.get(next).map_or(usize::MAX, |ahead| ahead.pc);
             (self.pc, self.lanes) = (strand.pc, strand.lanes);
-            let flow = self.run_strand(meeting, &mut moved)?;
+            let flow = self.run_strand(reconvergence, &mut moved)?;
             let (pc, lanes) = (self.pc, self.lanes);
             waiting &= !strand.lanes;
             if lanes != 0 {
@@ -58,9 +58,9 @@ impl<'t, 'a> Turn<'t, 'a> {
         Ok(moved)
     }
 
-    /// Runs the current lanes until they wait, part, exit, or reach or pass the lanes at step `meeting`.
-    fn run_strand(&mut self, meeting: usize, moved: &mut bool) -> Result<Flow, Finding> {
-        while self.pc < meeting {
+    /// Runs the current lanes until they wait, part, exit, or reach or pass the lanes at step `reconvergence`.
+    fn run_strand(&mut self, reconvergence: usize, moved: &mut bool) -> Result<Flow, Finding> {
+        while self.pc < reconvergence {
             let (jumping, target) = match self.program.steps[self.pc].0 {
                 Step::Let(value, arithmetic) => {
                     if let Def::Pure(_, operands) = &self.kernel[value].def {

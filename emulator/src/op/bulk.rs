@@ -58,16 +58,16 @@ impl Turn<'_, '_> {
         lane: usize,
     ) -> Result<Transfer, Finding> {
         let (map, values) = (&self.kernel[id], &self.device.tensor_maps[id.index()]);
-        let corner: Vec<_> = coordinates.iter().map(|&at| i64::from(self.value(at)[lane] as i32)).collect();
+        let box_origin: Vec<_> = coordinates.iter().map(|&at| i64::from(self.value(at)[lane] as i32)).collect();
         let size = i64::from(map.ty.bits() / 8);
-        let (left, row_bytes) = (corner[0] * size, i64::from(map.box_extents[0]) * size);
+        let (left, row_bytes) = (box_origin[0] * size, i64::from(map.box_extents[0]) * size);
         let name = self.kernel[map.buffer].name;
         if left % 16 != 0 {
-            let cause = format!("a TMA box of `{name}` starts at element {} of its innermost mode", corner[0]);
+            let cause = format!("a TMA box of `{name}` starts at element {} of its innermost mode", box_origin[0]);
             return Err(self.fault(FindingKind::Misaligned, lane, cause).help("start boxes at multiples of 16 bytes"));
         }
-        if is_store && corner.iter().any(|&at| at < 0) {
-            let cause = format!("a TMA store to `{name}` starts at {corner:?}, innermost first");
+        if is_store && box_origin.iter().any(|&at| at < 0) {
+            let cause = format!("a TMA store to `{name}` starts at {box_origin:?}, innermost first");
             return Err(self
                 .fault(FindingKind::OutOfRange, lane, cause)
                 .help("only a load may start at a negative coordinate"));
@@ -84,7 +84,7 @@ impl Turn<'_, '_> {
         let start = self.device.buffers[map.buffer.index()].view.offset_bytes.wrapping_add(values.offset_bytes);
         let run = |row: i64| {
             let (mut rest, mut position) = (row, start.wrapping_add(from as u64));
-            for (mode, &origin) in corner.iter().enumerate().skip(1) {
+            for (mode, &origin) in box_origin.iter().enumerate().skip(1) {
                 let extent = i64::from(map.box_extents[mode]);
                 let at = u64::try_from(origin + rest % extent).ok().filter(|&at| at < values.extents[mode])?;
                 position = position.wrapping_add(at.wrapping_mul(values.stride_bytes[mode - 1]));

@@ -3,11 +3,11 @@
 use warploom_codegen::ir::{Op, SyncOp, TmemOp, ValueId};
 
 use crate::lanes::{self, ALL};
-use crate::machine::{Flow, Meeting, Turn};
+use crate::machine::{Flow, Rendezvous, Turn};
 use crate::order::Agent;
 use crate::{Finding, FindingKind};
 
-impl Meeting {
+impl Rendezvous {
     /// Adds an arrival, and gives whether it ends the round.
     fn arrive(&mut self, arrival: (usize, u32, warploom_codegen::ir::SiteId), pc: usize, size: usize) -> bool {
         if self.arrived.is_empty() {
@@ -83,17 +83,17 @@ impl Turn<'_, '_> {
             self.check_arrival(id, warps)?;
             let (arrival, pc) = (self.arrival(), self.pc);
             let says_yes = vote.is_some_and(|[predicate, _]| self.truth(predicate) & self.lanes != 0);
-            let (warp, meeting) =
+            let (warp, rendezvous) =
                 (&mut self.cluster.warps[self.index], &mut self.cluster.blocks[self.rank].barriers[id]);
-            warp.awaited_round = wait.then_some(meeting.round);
-            warp.release_into(warp.present, &mut meeting.gathered);
-            meeting.any |= says_yes;
-            meeting.arrive(arrival, pc, warps);
+            warp.awaited_round = wait.then_some(rendezvous.round);
+            warp.release_into(warp.present, &mut rendezvous.gathered);
+            rendezvous.any |= says_yes;
+            rendezvous.arrive(arrival, pc, warps);
         }
-        let (warp, meeting) = (&mut self.cluster.warps[self.index], &self.cluster.blocks[self.rank].barriers[id]);
+        let (warp, rendezvous) = (&mut self.cluster.warps[self.index], &self.cluster.blocks[self.rank].barriers[id]);
         match warp.awaited_round {
-            Some(round) if round == meeting.round => return Ok(Flow::Blocked),
-            Some(_) => warp.clocks.set(ALL, meeting.released.clone()),
+            Some(round) if round == rendezvous.round => return Ok(Flow::Blocked),
+            Some(_) => warp.clocks.set(ALL, rendezvous.released.clone()),
             None => {}
         }
         warp.awaited_round = None;
@@ -104,21 +104,21 @@ impl Turn<'_, '_> {
     }
 
     fn check_arrival(&self, id: usize, warps: usize) -> Result<(), Finding> {
-        let meeting = &self.cluster.blocks[self.rank].barriers[id];
+        let rendezvous = &self.cluster.blocks[self.rank].barriers[id];
         let pair = |kind, cause: String, &(warp, _, site): &(usize, u32, _), other: &str, own: &str| {
             Finding::new(kind, cause)
                 .at(&self.kernel[site], format!("{} {other}", self.first_thread_of(warp)))
                 .at(self.site(), format!("{} {own}", self.thread(0)))
         };
-        if let Some(first) = meeting.arrived.first() {
-            if id == 0 && meeting.pc != self.pc {
+        if let Some(first) = rendezvous.arrived.first() {
+            if id == 0 && rendezvous.pc != self.pc {
                 let cause = "the threads of a block wait at different barriers".into();
                 return Err(pair(FindingKind::Divergence, cause, first, "is here", "is here")
                     .help("every thread must reach the same `block.sync()`: move it out of the branch"));
             }
-            if meeting.size != warps {
+            if rendezvous.size != warps {
                 let (theirs, ours) =
-                    (format!("counts {} threads", meeting.size * 32), format!("counts {}", warps * 32));
+                    (format!("counts {} threads", rendezvous.size * 32), format!("counts {}", warps * 32));
                 let cause = format!("threads disagree on the size of barrier {id}");
                 return Err(pair(FindingKind::BarrierCount, cause, first, &theirs, &ours)
                     .help("give one count to all who use the barrier, and each group a barrier of its own"));
@@ -129,8 +129,8 @@ impl Turn<'_, '_> {
         }
         let clock = self.warp().clocks.joined(ALL);
         let unknown = |&&(warp, time, _): &&(usize, u32, _)| warp != self.index && clock.reached(warp as Agent) < time;
-        let repeated = meeting.arrived.iter().find(|arrival| arrival.0 == self.index);
-        match repeated.or_else(|| meeting.previous.iter().find(unknown)) {
+        let repeated = rendezvous.arrived.iter().find(|arrival| arrival.0 == self.index);
+        match repeated.or_else(|| rendezvous.previous.iter().find(unknown)) {
             None => Ok(()),
             Some(other) => {
                 let cause = format!("two rounds of barrier {id} can mix");
@@ -155,11 +155,11 @@ impl Turn<'_, '_> {
             return Err(self.fault(FindingKind::BarrierCount, 0, cause).help("wait after each arrival"));
         }
         let (arrival, size) = (self.arrival(), self.cluster.warps.len());
-        let (warp, meeting) = (&mut self.cluster.warps[self.index], &mut self.cluster.barrier);
+        let (warp, rendezvous) = (&mut self.cluster.warps[self.index], &mut self.cluster.barrier);
         let clock = warp.release(warp.present);
-        meeting.gathered.join(&if release { clock } else { clock.without_writes() });
-        warp.cluster_round = Some(meeting.round);
-        meeting.arrive(arrival, self.pc, size);
+        rendezvous.gathered.join(&if release { clock } else { clock.without_writes() });
+        warp.cluster_round = Some(rendezvous.round);
+        rendezvous.arrive(arrival, self.pc, size);
         Ok(Flow::Passed)
     }
 
@@ -197,14 +197,14 @@ impl Turn<'_, '_> {
             if !self.is_converged()? {
                 return Ok(Flow::Blocked);
             }
-            let meeting = &self.cluster.blocks[self.rank].warpgroups[group];
-            if let Some(&(other, _, site)) = meeting.arrived.first().filter(|_| meeting.pc != pc) {
+            let rendezvous = &self.cluster.blocks[self.rank].warpgroups[group];
+            if let Some(&(other, _, site)) = rendezvous.arrived.first().filter(|_| rendezvous.pc != pc) {
                 return Err(Finding::new(FindingKind::Divergence, "the warps of a warpgroup run different operations")
                     .at(&self.kernel[site], format!("{} is here", self.first_thread_of(other)))
                     .at(self.site(), format!("{} is here", self.thread(0)))
                     .help("all 128 threads must take the same path"));
             }
-            self.warp_mut().awaited_round = Some(meeting.round);
+            self.warp_mut().awaited_round = Some(rendezvous.round);
             if self.block().warpgroups[group].arrive(arrival, pc, 4) {
                 act(self)?;
             }
@@ -236,8 +236,8 @@ impl Turn<'_, '_> {
     /// What blocked lanes wait for, or a finding that explains why it never comes.
     pub fn awaited(&self, op: &Op) -> Result<String, Finding> {
         let block = &self.cluster.blocks[self.rank];
-        let tally = |what: &str, meeting: &Meeting| {
-            format!("{what}, which {} of {} warps have reached", meeting.arrived.len(), meeting.size)
+        let tally = |what: &str, rendezvous: &Rendezvous| {
+            format!("{what}, which {} of {} warps have reached", rendezvous.arrived.len(), rendezvous.size)
         };
         Ok(match *op {
             Op::Sync(SyncOp::MbarrierWait { ref barrier, parity, .. }) => return self.awaited_phase(barrier, parity),

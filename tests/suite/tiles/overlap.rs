@@ -41,7 +41,7 @@ fn any_number_of_turns_gives_what_plain_rust_does() -> warploom::Result<()> {
         let mut out = device.uninit((rows, SIDE))?;
         let call = chained(&q, &k, &v, &turns, &mut out);
         let plan = call.explain(device.arch())?;
-        assert_eq!(plan.contains("runs under the next turn's arithmetic"), device.arch().has(Feature::Wgmma), "{plan}");
+        assert_eq!(plan.contains("runs under the next one's arithmetic"), device.arch().has(Feature::Wgmma), "{plan}");
         call.launch(&device)?;
         assert!(device.download(&out)? == expected, "on {device}");
     }

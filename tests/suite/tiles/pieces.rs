@@ -46,7 +46,7 @@ fn every_step_is_in_one_piece_and_the_shares_are_equal() -> warploom::Result<()>
             let (mut sums, mut sharers) = (device.zeros(shares + items)?, device.zeros(shares + items)?);
             let call = sum_pieces(&x, &steps, &mut sums, &mut sharers, shares);
             let plan = call.explain(device.arch())?;
-            assert!(!plan.contains("not fetched ahead"), "{plan}");
+            assert!(!plan.contains("not pipelined"), "{plan}");
             call.launch(&device)?;
             let found = Vec::from_iter(device.download(&sums)?.into_iter().zip(device.download(&sharers)?));
             assert_eq!(found, expected, "{items} items in {shares} shares on {device}");

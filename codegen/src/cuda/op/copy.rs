@@ -127,13 +127,13 @@ impl Printer<'_> {
         cache: CacheHint,
     ) -> Expr {
         let Policy { name: hint, setup, qualifier, operand } = Policy::of(cache);
-        let (verb, spread, blocks) =
+        let (verb, multicast_suffix, blocks) =
             if multicast.is_some() { ("multicast", ".multicast::cluster", ", $blocks") } else { ("load", "", "") };
         let (name, shape, source, size) = describe(global, verb);
         // On sm_120a the cluster's window costs a call into the driver. Hopper's oldest compilers know no other.
         let window = if multicast.is_none() && self.kernel.arch.oldest_nvrtc() >= (12, 8) { "cta" } else { "cluster" };
         let template = format!(
-            "{setup}cp.async.bulk{shape}.shared::{window}.global.mbarrier::complete_tx::bytes{spread}{qualifier} \
+            "{setup}cp.async.bulk{shape}.shared::{window}.global.mbarrier::complete_tx::bytes{multicast_suffix}{qualifier} \
              [$shared], {source}{size}, [$barrier]{blocks}{operand};"
         );
         self.with_global(self.helpers.ptx(name + hint).input("shared", U32, self.shared_address(shared)), global)

@@ -50,6 +50,7 @@ impl Mbarriers {
     }
 
     /// [`Mbarriers::init`] of barriers that no other block reaches.
+    #[doc(hidden)]
     #[track_caller]
     pub fn init_for_block(&self, arrivals: usize) {
         require((1..1 << 20).contains(&arrivals), format_args!("an mbarrier cannot count {arrivals} arrivals"));
@@ -60,6 +61,7 @@ impl Mbarriers {
 
     /// Lets TMA overwrite what its loads on these barriers brought, once this thread has arrived somewhere. It is a
     /// proxy fence if any ordinary instruction of the kernel touches that memory, and otherwise nothing.
+    #[doc(hidden)]
     #[track_caller]
     pub fn fence_for_refill(&self) {
         if let Memory::Shared(piece) = self.at(0).address().memory {

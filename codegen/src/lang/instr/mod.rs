@@ -18,17 +18,26 @@ mod warp;
 mod wgmma;
 
 pub use atomic::{Atomic, fence, proxy_fence, proxy_fence_global};
-pub use copy::*;
-pub use matrix::*;
+pub use copy::{
+    bulk_commit, bulk_load, bulk_prefetch, bulk_store, bulk_wait, bulk_wait_for_reads, cp_async, cp_async_arrive,
+    cp_async_commit, cp_async_hold, cp_async_if, cp_async_wait,
+};
+pub use matrix::{ldmatrix, stmatrix};
 pub use mbarrier::{Mbarrier, Mbarriers};
 pub use mma::{mma_sparse, mma_sync};
 pub use random::philox;
-pub use sync::*;
-pub use tma::*;
-pub use tmem::*;
-pub use tmem_mma::*;
-pub use warp::*;
-pub use wgmma::*;
+pub use sync::{
+    NamedBarriers, cluster_arrive, cluster_arrive_relaxed, cluster_wait, give_up_registers, registers_at_launch, sleep,
+    sync_block, take_registers,
+};
+pub use tma::{tma_load, tma_multicast, tma_prefetch, tma_prepare_store, tma_reduce_add, tma_store};
+pub use tmem::{
+    TmemAllocation, tmem_fence_after_sync, tmem_fence_before_sync, tmem_load, tmem_stop_allocating, tmem_store,
+    tmem_wait_for_loads, tmem_wait_for_stores,
+};
+pub use tmem_mma::{tmem_commit, tmem_commit_multicast, tmem_mma};
+pub use warp::{ballot, elect, shuffle, shuffle_down, shuffle_node, shuffle_up, shuffle_xor, sync_warp, warp_uniform};
+pub use wgmma::{wgmma, wgmma_commit, wgmma_fence, wgmma_sparse, wgmma_wait};
 
 pub use super::launch::{cluster_rank, thread_index};
 use crate::{Error, Feature, trace};

@@ -108,6 +108,7 @@ fn set_registers(count: usize, increase: bool) {
 }
 
 /// The registers that each thread starts with in a kernel that sets budgets, as its launch is declared so far.
+#[doc(hidden)]
 pub fn registers_at_launch() -> usize {
     let threads =
         trace::with(|builder| builder.kernel.launch.threads * builder.kernel.launch.min_blocks_per_sm.unwrap_or(1));

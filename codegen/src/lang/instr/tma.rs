@@ -255,14 +255,14 @@ fn boxes(global: &View, shared: &View, stores: bool) -> Vec<(BulkGlobal, Address
     let (sides, pieces, swizzle_bytes) = cut_into_boxes(global, shared).unwrap_or_else(|why| refuse(why));
     let map = tensor_map(global, &sides, swizzle_bytes as u32, stores);
 
-    let mut corners: Vec<(Position, Index)> = vec![(global.origin.clone(), shared.origin[0])];
+    let mut origins: Vec<(Position, Index)> = vec![(global.origin.clone(), shared.origin[0])];
     for piece in &pieces {
         let moved = |n: i64, (position, offset): &(Position, Index)| {
             let mut position = position.clone();
             position[piece.axis] = position[piece.axis] + Index::Constant(n * piece.step);
             (position, *offset + Index::Constant(n * piece.stride))
         };
-        corners = (0..piece.extent).flat_map(|n| corners.iter().map(move |corner| moved(n, corner))).collect();
+        origins = (0..piece.extent).flat_map(|n| origins.iter().map(move |origin| moved(n, origin))).collect();
     }
     let valid = Val::<bool>::from_node(trace::simplified_here(global.valid.node()));
     let instruction = |(position, offset): (Position, Index)| {
@@ -277,7 +277,7 @@ fn boxes(global: &View, shared: &View, stores: bool) -> Vec<(BulkGlobal, Address
         let coordinates = ids(&sides.iter().map(coordinate).collect::<Vec<_>>());
         (BulkGlobal::Tensor { map, coordinates }, unswizzled_address(shared, offset))
     };
-    corners.into_iter().map(instruction).collect()
+    origins.into_iter().map(instruction).collect()
 }
 
 /// The address that a copy engine is given, which applies the swizzle itself.

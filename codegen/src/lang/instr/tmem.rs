@@ -64,6 +64,7 @@ impl TmemAllocation {
     }
 
     /// [`TmemAllocation::allocate`], and then [`tmem_stop_allocating`] unless the kernel may allocate again.
+    #[doc(hidden)]
     #[track_caller]
     pub fn allocate_and_yield(&self) {
         self.allocate();
@@ -87,6 +88,7 @@ impl TmemAllocation {
 
     /// [`TmemAllocation::release`] given its [`tensor`](TmemAllocation::tensor). It reads no shared memory, so an
     /// allocation may follow at once.
+    #[doc(hidden)]
     #[track_caller]
     pub fn release_tensor(&self, tensor: &TmemTensor<f32>) {
         emit(TmemOp::Release { address: address_of(&tensor.view), columns: self.held_columns() });

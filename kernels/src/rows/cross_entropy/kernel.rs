@@ -116,9 +116,9 @@ fn score<T: Real, L: Real, C: Real>(
 
     let smoothing = label.smoothing.map_or(zero, |smoothing| smoothing as C);
     let scale = label.scale.map_or(one, |scale| scale as C);
-    let [peak, factor, spread] =
+    let [row_max, factor, smoothing_term] =
         [row_max, scale * total.recip(), scale * smoothing * share].map(|x| counts.select(x, zero));
-    let slope = |x: Val<T>| weight(x as C, peak).mul_add(factor, -spread);
+    let slope = |x: Val<T>| weight(x as C, row_max).mul_add(factor, -smoothing_term);
     row.write(|_, values: Fragment<T>| zero_unless(counts, &values).map(|x| slope(x) as T));
 
     // The thread that wrote the target's element mends it, which spares every element a comparison.

@@ -42,7 +42,7 @@ impl Consumer<'_> {
         let (Op::For { index, body, .. }, Some(ring)) = (outline.op(position), ring) else {
             unreachable!("the plan has found both")
         };
-        trace::note("each turn's last product runs under the next turn's arithmetic".to_owned(), true, false);
+        trace::note("each iteration's last product runs under the next one's arithmetic".to_owned(), true, false);
         self.retire();
         outline.span(position).for_each(|at| self.before_change_at(at, position));
         let (hazards, [start, end, step]) = (self.hazards.with_nested(outline, position), self.walk.bounds(position));

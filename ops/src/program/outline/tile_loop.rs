@@ -35,11 +35,11 @@ impl TileLoop {
                     ("a program has only one loop over `tiles_of`", "join the loops, or launch a kernel for each")
                 }
                 Op::Break(_) | Op::Return if is_inside && leaves => {
-                    ("the turns of a loop over `tiles_of` run at once, so none can end it", "use `continue`")
+                    ("the iterations of a loop over `tiles_of` run at once, so none can end it", "use `continue`")
                 }
                 Op::Write { register, .. } if is_inside && !own.contains(&&register.array) => (
-                    "the turns of a loop over `tiles_of` run at once, so they cannot share a variable",
-                    "declare it inside the loop, and combine the turns' results with `atomic_add`",
+                    "the iterations of a loop over `tiles_of` run at once, so they cannot share a variable",
+                    "declare it inside the loop, and combine their results with `atomic_add`",
                 ),
                 _ if !is_inside && outline.has_effect(position) => (
                     "outside the loop over `tiles_of`, this would happen in every block",

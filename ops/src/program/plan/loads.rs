@@ -209,7 +209,7 @@ impl Staging {
             ];
             if let Some((_, why)) = obstacle.into_iter().find(|&(blocks, _)| blocks) {
                 views.iter().for_each(|tile| _ = staging.views.remove(tile));
-                obstacles.insert(position, format!("it is not fetched ahead: {why}"));
+                obstacles.insert(position, format!("it is not pipelined: {why}"));
                 continue;
             }
             let global: In<Untyped> = view.retyped();

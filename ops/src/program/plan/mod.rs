@@ -141,7 +141,7 @@ impl Plan {
         };
         rings::wait_early(outline, &mut batches, &overlaps);
         let streams = rings.iter().any(|ring| ring.is_streamed) || !rotations.is_empty();
-        require(streams || hints.stages.is_none(), "stages are hinted, and no load of this program is fetched ahead");
+        require(streams || hints.stages.is_none(), "stages are hinted, and no load of this program is pipelined");
         let mut plan = Plan {
             warps,
             loader_registers,

@@ -74,13 +74,13 @@ pub(super) fn rotations(
             let why = match () {
                 _ if !is_counted || outline.has_exit(position) => "its loop is not a `for` that counts up with no exit",
                 _ if outline.places[load].parent != Some(position) => "it is inside a branch",
-                _ if dependence.has_load(outline, load) => "its place depends on the turns before",
+                _ if dependence.has_load(outline, load) => "its place depends on earlier iterations",
                 _ => {
                     loads.push(load);
                     continue;
                 }
             };
-            obstacles.insert(load, format!("it is not fetched ahead: {why}"));
+            obstacles.insert(load, format!("it is not pipelined: {why}"));
         }
         let phases = phases(outline, staging, &loads);
         rotations.extend((!loads.is_empty()).then_some(Rotation { position, loads, phases, dependence }));

@@ -48,9 +48,9 @@ impl Split {
         let is_known = bounds.iter().all(|bound| bound.is_from_host() && bound.ty() == DType::U64);
         is_known.then_some(()).ok_or("its loop's bounds are not `usize`s that the host knows")?;
         let is_quiet = !(turn.start..span.end).any(|at| outline.has_effect(at));
-        is_quiet.then_some(()).ok_or("a turn has effects before its sum is complete")?;
+        is_quiet.then_some(()).ok_or("an iteration has effects before its sum is complete")?;
         let is_loaded_within = staging.loads.range(turn).all(|(load, _)| span.contains(load));
-        is_loaded_within.then_some(()).ok_or("a turn has products outside its loop")?;
+        is_loaded_within.then_some(()).ok_or("an iteration has products outside its loop")?;
 
         let carries = |at: Position| match outline.op(at) {
             Op::Write { register, .. } => Some(register.array).filter(|&array| !outline.declares(array, span.clone())),

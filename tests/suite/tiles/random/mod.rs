@@ -123,7 +123,7 @@ fn check_all(devices: &[Device], usual: impl Iterator<Item = u64>) {
             let outcome = device.new_stream().map_err(Into::into).and_then(|device| check(&device, seed));
             if let Err(error) = outcome.with_context(|| format!("seed {seed} on {device}")) {
                 // Unlike `eprintln!`, this shows even if the run is stopped.
-                writeln!(std::io::stderr(), "{error:#}").unwrap();
+                _ = writeln!(std::io::stderr(), "{error:#}");
                 failures.lock().unwrap().push(seed);
             }
         }
