@@ -7,7 +7,7 @@
 /// # use warploom_codegen::Hints;
 /// assert_eq!(Hints::new().warps(8).stages(3).to_string(), "8 warps, 3 stages");
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Hints {
     #[doc(hidden)]
@@ -65,7 +65,7 @@ impl Hints {
         Hints { warps: Some(count), ..self }
     }
 
-    /// How many turns of a loop have their loads in shared memory at once: 1 to 16.
+    /// How many iterations of a loop have their loads in shared memory at once: 1 to 16.
     pub const fn stages(self, count: usize) -> Self {
         Hints { stages: Some(count), ..self }
     }
@@ -131,5 +131,12 @@ impl std::fmt::Display for Hints {
         ];
         let given: Vec<_> = given.into_iter().flatten().collect();
         f.pad(&if given.is_empty() { "no hints".to_owned() } else { given.join(", ") })
+    }
+}
+
+/// The tuner names a candidate by this, so it leaves out what is not given.
+impl std::fmt::Debug for Hints {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Hints({self})")
     }
 }
