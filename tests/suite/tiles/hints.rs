@@ -77,3 +77,24 @@ fn a_hint_that_cannot_be_honoured_is_refused() -> warploom::Result<()> {
     assert!(explicit().source(Arch::Sm90).is_ok());
     Ok(())
 }
+
+#[test]
+fn with_no_hints_two_sums_in_one_loop_get_the_warps_that_they_need() -> warploom::Result<()> {
+    #[kernel(tiles)]
+    fn gated(x: In<f16>, gate: In<f16>, up: In<f16>, d: Out<f16>) {
+        for (i, j) in tiles_of(&d, (128, 128)) {
+            let (mut gates, mut ups) = (zeros::<f32>((128, 128)), zeros::<f32>((128, 128)));
+            for step in 0..x.dim(1).div_ceil(32) {
+                let rows = load(x.tile((128, 32), (i, step)));
+                gates += dot(&rows, load(gate.tile((32, 128), (step, j))));
+                ups += dot(&rows, load(up.tile((32, 128), (step, j))));
+            }
+            store(d.tile((128, 128), (i, j)), gates * ups);
+        }
+    }
+
+    let (x, mut d) = (Buffer::stand_in((4096, 4096))?, Buffer::stand_in((4096, 4096))?);
+    let report = gated(&x, &x, &x, &mut d).report(Arch::Sm80)?;
+    assert!(!report.spills(), "{report}");
+    Ok(())
+}

@@ -4,6 +4,7 @@ mod examples;
 mod exchanges;
 mod hints;
 mod mistakes;
+mod ordering;
 mod overlap;
 mod pages;
 mod pieces;

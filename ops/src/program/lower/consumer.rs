@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering;
 
 use rustc_hash::FxHashMap;
-use warploom_codegen::ir::{MemoryOp, Mention, Op, Statement};
+use warploom_codegen::ir::{Mention, Op, Statement};
 use warploom_codegen::lang::Shared;
 use warploom_codegen::lang::untyped::Untyped;
 use warploom_codegen::trace::{self, Node, Replay};
@@ -22,7 +22,7 @@ use super::values::Value;
 use super::walk::Walk;
 use crate::group::WARP;
 use crate::held::{Held, Step, TvLayout, guarded};
-use crate::program::outline::{Event, Outline, Position, Variable};
+use crate::program::outline::{Event, Outline, Position, Variable, ordering};
 use crate::program::plan::Plan;
 use crate::record::Kind;
 use crate::{Group, PartialSums, Tile, TileStore, Turns};
@@ -197,12 +197,7 @@ impl Consumer<'_> {
     /// Has one thread emit a statement, and tell the others its results.
     fn once(&mut self, position: Position) {
         let (statement, replay, group) = (self.outline.places[position].statement, self.walk.replay, self.group);
-        let is_ordered = match &statement.op {
-            Op::Memory(
-                MemoryOp::Load { access, .. } | MemoryOp::Store { access, .. } | MemoryOp::Atomic { access, .. },
-            ) => access.atomicity.is_some_and(|atomicity| atomicity.ordering != Ordering::Relaxed),
-            op => matches!(op, Op::Memory(MemoryOp::Fence(_))),
-        };
+        let is_ordered = ordering(&statement.op) != Ordering::Relaxed;
         let mut results = Vec::new();
         statement.op.mentions(&mut |mention| {
             results.extend(if let Mention::Result(value) = mention { Some(value) } else { None })

@@ -1,5 +1,7 @@
 //! What each statement does to global memory.
 
+use std::sync::atomic::Ordering;
+
 use warploom_codegen::ir::{self, BufferId, Memory, MemoryOp, Mention, Op};
 
 use super::{Outline, Position};
@@ -33,7 +35,31 @@ fn of_scalar(op: &Op, found: &mut Vec<(BufferId, Access)>) {
     });
 }
 
+/// That of a fence or an atomic. Any other operation's is relaxed.
+pub(crate) fn ordering(op: &Op) -> Ordering {
+    match op {
+        Op::Memory(
+            MemoryOp::Load { access, .. } | MemoryOp::Store { access, .. } | MemoryOp::Atomic { access, .. },
+        ) => access.atomicity.map_or(Ordering::Relaxed, |atomicity| atomicity.ordering),
+        Op::Memory(MemoryOp::Fence(_)) => Ordering::AcqRel,
+        _ => Ordering::Relaxed,
+    }
+}
+
 impl Outline<'_> {
+    /// Whether the program may tell another block that its writes are done.
+    pub(crate) fn publishes(&self) -> bool {
+        let mut found = false;
+        let mut note = |op: &Op| found |= !matches!(ordering(op), Ordering::Relaxed | Ordering::Acquire);
+        for position in self.positions() {
+            match self.kind(position) {
+                Kind::Map { function, .. } => ir::walk(function.body(), &mut |statement| note(&statement.op)),
+                _ => note(self.op(position)),
+            }
+        }
+        found
+    }
+
     /// Those of the statement itself, without any that are nested in it.
     pub(crate) fn accesses(&self, position: Position) -> Vec<(BufferId, Access)> {
         let mut found = Vec::new();

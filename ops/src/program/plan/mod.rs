@@ -257,7 +257,11 @@ impl Plan {
         let is_own = |batch: &Batch| {
             let is_alone =
                 batch.ring.is_some() && self.batches.iter().filter(|other| other.ring == batch.ring).count() == 1;
-            is_alone && batch.loads.iter().all(|&load| self.staging.uses(outline, load) == [dot])
+            // A commit would not order a stage's `cp.async` before the next one.
+            let is_taken = |&load: &Position| {
+                self.staging.loads[&load].loader != Loader::Copy && self.staging.uses(outline, load) == [dot]
+            };
+            is_alone && batch.loads.iter().all(is_taken)
         };
         let ending = || self.batches.iter().filter(|batch| batch.last_use == dot);
         let is_there = |&tile: &TileId| {

@@ -100,6 +100,18 @@ pub(crate) fn reads_a_in_place(outline: &Outline, staging: &Staging, dot: Positi
         && staging.layout_of(outline.inputs(dot)[0]).is_some_and(is_readable)
 }
 
+/// The elements of the other variables that products add to, in the loop of a product that adds to one.
+fn sums_beside(outline: &Outline, main: Position) -> usize {
+    let sum_of = |dot: Position| {
+        let &sum = outline.inputs(dot).get(2)?;
+        Some((outline.variable(outline.definitions[sum])?, outline.shape(sum).iter().product::<usize>()))
+    };
+    let (Some(turns), Some((own, _))) = (outline.sequential_loop_round(main), sum_of(main)) else { return 0 };
+    let sums: FxHashMap<_, _> =
+        outline.dots().filter(|dot| outline.span(turns).contains(dot)).filter_map(sum_of).collect();
+    sums.into_iter().filter(|&(variable, _)| variable != own).map(|(_, size)| size).sum()
+}
+
 /// The warps that hold tiles, and about how many sums each thread then has.
 pub(super) fn warps(outline: &Outline, staging: &Staging, hints: Hints, economy: Economy) -> (usize, usize) {
     let size = |tile: usize| outline.shape(tile).iter().product::<usize>();
@@ -113,7 +125,11 @@ pub(super) fn warps(outline: &Outline, staging: &Staging, hints: Hints, economy:
     };
     let (([m, n, _], ty), is_chained) = (sizes(outline, main), is_chained(outline));
     let is_added_apart = outline.inputs(main).len() == 2 && outline.sequential_loop_round(main).is_some();
-    let other = if is_chained { dots.get(1).map_or(0, |&dot| size(outline.results(dot)[0])) } else { 0 };
+    let other = if is_chained {
+        dots.get(1).map_or(0, |&dot| size(outline.results(dot)[0]))
+    } else {
+        sums_beside(outline, main)
+    };
     let acc = m * n + if other == 0 && is_added_apart && !is_chained { m * n } else { other };
     let most = match ty {
         DType::F32 => MAX_SUMS.0 / 2,

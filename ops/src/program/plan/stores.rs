@@ -9,7 +9,7 @@ use warploom_layout::Major;
 use super::{Economy, TvLayouts};
 use crate::group::WARPGROUP;
 use crate::held::{Step, TvLayout, Write, split_steps};
-use crate::program::outline::{Outline, Place, Position};
+use crate::program::outline::{Access, Outline, Place, Position};
 use crate::record::Kind;
 use crate::tile_store::Buffers;
 
@@ -54,7 +54,7 @@ pub(super) fn buffered(
     all_threads: usize,
     economy: Economy,
 ) -> (FxHashMap<Position, BufferedStore>, Vec<StoreBuffers>) {
-    let (accesses, mut all) = (outline.all_accesses(), Vec::new());
+    let (accesses, publishes, mut all) = (outline.all_accesses(), outline.publishes(), Vec::new());
     let plan_one = |position: Position| {
         let Kind::Store { view, write, indexed_mode: None } = outline.kind(position) else { return None };
         let owner = outline.outermost_loop_round(position);
@@ -65,8 +65,11 @@ pub(super) fn buffered(
             }
         };
         // Nothing then has to wait until the store is complete.
-        let is_alone = accesses.iter().all(|&(other, buffer, _)| {
-            other == position || Some(buffer) != view.buffers()[0] || exclude_each_other(outline, position, other)
+        let is_alone = accesses.iter().all(|&(other, buffer, access)| {
+            // A loop's iterations may take both arms of a branch in it.
+            let may_meet = access != Access::Add && owner.is_some_and(|owner| outline.span(owner).contains(&other));
+            let is_excluded = exclude_each_other(outline, position, other) && !may_meet;
+            other == position || Some(buffer) != view.buffers()[0] || is_excluded
         });
         let tv_layout = tv_layouts
             .of(outline.inputs(position)[0])
@@ -89,6 +92,7 @@ pub(super) fn buffered(
         let (global, shared): (InOut<Untyped>, Shared<Untyped>) =
             (view.retyped(), stand_in_smem(view.dtype(), &buffers.layout));
         let obstacle = (!is_alone).then_some("the program has other uses of this tensor");
+        let obstacle = obstacle.or(publishes.then_some("the program has a fence, or an atomic that releases"));
         let obstacle = obstacle.or_else(|| global.tile(part, (0, 0)).tma_obstacle(&shared.slice((.., .., 0, 0)), true));
         (owner.is_none() || (obstacle.is_none() && global.can_tma_reduce_add())).then_some(())?;
         let bytes = buffers.layout.layout().size() * view.dtype().bits() as usize / 8 * (all_threads / threads);
