@@ -16,7 +16,7 @@ use crate::ir::{
 };
 use crate::values::Values;
 
-const GRACE_TURNS: u64 = 1 << 16;
+pub(crate) const GRACE_TURNS: u64 = 1 << 16;
 const TURNS_BETWEEN_POLLS: u64 = 1 << 10;
 /// No tensor has more elements, so a counted loop with a greater bound may be running on garbage.
 const MAX_COUNTED_TURNS: i128 = 1 << 48;

@@ -9,6 +9,8 @@ mod synchronous_copies;
 mod tentative;
 mod timeline;
 
+pub(crate) use failures::GRACE_TURNS;
+
 use crate::Feature;
 use crate::ir::{Kernel, SiteId};
 use crate::values::Values;

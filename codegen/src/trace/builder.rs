@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::asserted::Assertions;
 use super::calls::Calls;
 use super::convergence::{Convergence, Variation};
 use super::frozen::Frozen;
@@ -34,6 +35,7 @@ pub(crate) struct Builder {
     pub(super) is_profiled: bool,
     pub(super) failures: FxHashMap<Failure, FailureId>,
     pub(super) checked: FxHashSet<(ValueId, u32)>,
+    pub(super) assertions: Assertions,
 }
 
 /// What the body has said so far of its launch and of the block's resources.
@@ -113,6 +115,7 @@ impl Builder {
             is_profiled: false,
             failures: FxHashMap::default(),
             checked: FxHashSet::default(),
+            assertions: Assertions::default(),
         }
     }
 

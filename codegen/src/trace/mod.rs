@@ -5,6 +5,7 @@
 
 #![allow(missing_docs, reason = "no API: items are documented where their names do not say it all")]
 
+mod asserted;
 mod builder;
 mod calls;
 mod convergence;
@@ -20,6 +21,7 @@ mod timeline;
 use std::cell::RefCell;
 use std::panic::{self, AssertUnwindSafe, Location};
 
+pub(crate) use asserted::{assertions_about, note_assertion};
 pub(crate) use builder::Builder;
 pub use calls::{Call, enter, enter_library, enter_site};
 pub use convergence::{require_whole, varies_as};

@@ -182,3 +182,35 @@ fn proven_checks_cost_nothing() {
     let source = double(&mut Buffer::stand_in(8).unwrap()).source(Arch::Sm90).unwrap();
     assert!(!source.contains("failed"), "{source}");
 }
+
+#[test]
+fn a_loop_does_not_count_to_an_end_that_an_assertion_has_refused() {
+    #[kernel(tiles)]
+    fn program(x: In<f16>, offsets: In<u32>, y: Out<f32>) {
+        let i = grid(1);
+        let (start, end) = (offsets[i], offsets[i + 1]);
+        assert!(start <= end, "offsets must not decrease");
+        let mut acc = zeros::<f32>((64, 64));
+        for step in 0..end - start {
+            let rows = load(x.tile((64, 64), (0, step as usize)));
+            acc += dot(&rows, rows.transposed());
+        }
+        store(y.tile((64, 64), (0, 0)), acc);
+    }
+
+    #[kernel]
+    fn explicit(offsets: In<u32>, y: Out<u32>) {
+        let (start, end) = (offsets[0], offsets[1]);
+        assert!(start <= end, "offsets must not decrease");
+        let mut hash = 1u32;
+        for step in 0..end - start {
+            hash = hash * 31 + step;
+        }
+        y[0] = hash;
+    }
+
+    let device = Device::from_env().unwrap();
+    let (x, offsets) = (device.zeros((64, 64)).unwrap(), device.upload(&[5, 3], 2).unwrap());
+    fail(&device, program(&x, &offsets, &mut device.zeros((64, 64)).unwrap()), "must not decrease");
+    fail(&device, explicit(&offsets, &mut device.zeros(1).unwrap()), "must not decrease");
+}

@@ -23,7 +23,7 @@ impl Condition<Val<bool>> {
     #[track_caller]
     pub fn assert(self, claim: &str, message: impl Fn() -> String) {
         // Rust evaluates a message only on failure, so whatever it loads must not reach the kernel.
-        trace::check(self.0.node(), || failure(claim, Region::once().append(message)));
+        trace::note_assertion(trace::check(self.0.node(), || failure(claim, Region::once().append(message))));
     }
 }
 

@@ -7,6 +7,7 @@ use super::{DeviceLoop, Flow, Turn, Var, repeat};
 use crate::Error;
 use crate::ir::{Facts, Op};
 use crate::lang::{Integer, IntoVal, Val};
+use crate::passes::GRACE_TURNS;
 use crate::trace::{self, Region};
 
 /// The two sides of `..`, which are both lifted to the device if one is there.
@@ -145,14 +146,29 @@ impl<T: Integer> DeviceRange<T> {
         DeviceRange { is_descending: !self.is_descending, end, ..self }
     }
 
+    /// The end, brought near the start if an assertion about it has failed. An explicit kernel's threads may not all know of
+    /// that, so they keep the grace that any loop has.
+    #[track_caller]
+    fn guarded(self, end: Val<T>) -> Val<T> {
+        let assertions = trace::assertions_about(end.node()).into_iter().map(Val::<bool>::from_node);
+        let is_long = end.node().facts().max - self.low.node().facts().min > GRACE_TURNS.into();
+        let Some(holds) = is_long.then(|| assertions.reduce(|a, b| a & b)).flatten() else { return end };
+        let is_program = trace::with(|builder| builder.declared.is_program);
+        let near = if is_program { self.low } else { self.low.saturating_add(T::from_raw(GRACE_TURNS)) };
+        holds.select(end, end.min(near))
+    }
+
     /// A loop of the IR that counts up to `end`.
     #[track_caller]
     fn count(self, end: Val<T>, name: &'static str, body: impl Fn(Val<T>, &Turn<()>) -> Flow<()>) {
         let (label, step) = (trace::label(), self.step.cast::<T>().node());
-        let this = Loop::on_device(label);
+        let (this, whole, end) = (Loop::on_device(label), end, self.guarded(end));
         let mut region = Region::repeated();
         let index = region.append(|| {
             let index = trace::loop_index([self.low.node(), end.node(), step]);
+            if end.node().id() != whole.node().id() {
+                trace::learn(Val::from_node(index).lt(whole).node());
+            }
             trace::name(index, name);
             let id = index.id();
             this.device_turn(label, |turn| body(Val::from_node(index), turn));
