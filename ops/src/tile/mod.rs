@@ -30,6 +30,9 @@ use crate::held::{Held, Visit};
 /// It is a value: a `let mut` one can be assigned in device loops, and a device `if` can give one. Operators take a
 /// scalar or a tile on either side, by value or by reference, and broadcast as NumPy's do. Elements move between
 /// threads wherever an operation needs them to. A clone is a copy.
+///
+/// In an explicit kernel, `transposed`, `permuted`, `unsqueeze`, `squeeze` and `part` are views, as a tensor's are:
+/// `fill` and `assign` of either tile change both. Those of a `let mut` tile are copies.
 pub struct Tile<T> {
     any: AnyTile,
     /// The registers of a group's tile, under their type.
@@ -72,7 +75,7 @@ impl<T> Tile<T> {
 
     /// With `f` of the elements of `inputs`.
     #[track_caller]
-    fn mapped(inputs: &[&AnyTile], visit: Visit, mut f: impl FnMut(&[Node]) -> Val<T>) -> Self
+    fn mapped(inputs: &[&AnyTile], visit: Visit, f: impl Fn(&[Node]) -> Val<T>) -> Self
     where
         T: Element,
     {
@@ -147,7 +150,7 @@ impl<T> Tile<T> {
 impl<T: Element> Tile<T> {
     /// A new tile with `f` of each element. `f` may load, branch and loop.
     #[track_caller]
-    pub fn map<V: IntoVal>(&self, mut f: impl FnMut(Val<T>) -> V) -> Tile<V::Element> {
+    pub fn map<V: IntoVal>(&self, f: impl Fn(Val<T>) -> V) -> Tile<V::Element> {
         Tile::mapped(&[&self.any], Visit::default(), |element| f(Val::from_node(element[0])).into_val())
     }
 
@@ -155,7 +158,7 @@ impl<T: Element> Tile<T> {
     #[track_caller]
     pub fn map_indexed<const RANK: usize, V: IntoVal>(
         &self,
-        mut f: impl FnMut([Val<usize>; RANK], Val<T>) -> V,
+        f: impl Fn([Val<usize>; RANK], Val<T>) -> V,
     ) -> Tile<V::Element> {
         self.shape::<RANK>();
         let coord = |nodes: &[Node]| std::array::from_fn(|mode| Val::from_node(nodes[1 + mode]));
@@ -181,11 +184,7 @@ impl<T: Element> Tile<T> {
 
     /// A new tile with `f` of each element and the one at the same coordinate of `other`.
     #[track_caller]
-    pub fn zip<U: Element, V: IntoVal>(
-        &self,
-        other: &Tile<U>,
-        mut f: impl FnMut(Val<T>, Val<U>) -> V,
-    ) -> Tile<V::Element> {
+    pub fn zip<U: Element, V: IntoVal>(&self, other: &Tile<U>, f: impl Fn(Val<T>, Val<U>) -> V) -> Tile<V::Element> {
         self.zip_all([other], |own, [other]| f(own, other))
     }
 
@@ -194,7 +193,7 @@ impl<T: Element> Tile<T> {
     pub fn zip_all<U: Element, V: IntoVal, const N: usize>(
         &self,
         others: [&Tile<U>; N],
-        mut f: impl FnMut(Val<T>, [Val<U>; N]) -> V,
+        f: impl Fn(Val<T>, [Val<U>; N]) -> V,
     ) -> Tile<V::Element> {
         let inputs: Vec<_> = [&self.any].into_iter().chain(others.map(|other| &other.any)).collect();
         Tile::mapped(&inputs, Visit::default(), |nodes| {
