@@ -3,6 +3,8 @@
 use warploom::prelude::*;
 use warploom::{Error, Result};
 
+use crate::elementwise;
+
 const TILE_ELEMENTS: usize = 2048;
 const MIN_COLUMNS: usize = 32;
 
@@ -25,8 +27,17 @@ pub fn embedding<T: Element, I: Integer>(
     match (table.shape(), out.shape().split_last()) {
         (&[_, width], Some((&columns, leading))) if columns == width && leading == indices.shape() => {
             let (columns, rows) = (width.clamp(MIN_COLUMNS, TILE_ELEMENTS).next_power_of_two(), indices.len());
-            let (indices, mut out) = (indices.reshape(rows)?, out.view_mut().reshape((rows, width))?);
-            look_up_rows(table, &indices, &mut out, columns).launch(device)
+            let Ok(flat) = indices.reshape(rows) else {
+                let mut packed = device.uninit(indices.shape())?;
+                elementwise(device, [indices], &mut packed, |[index]| index)?;
+                return embedding(device, table, &packed, out);
+            };
+            if let Ok(mut out) = out.view_mut().reshape((rows, width)) {
+                return look_up_rows(table, &flat, &mut out, columns).launch(device);
+            }
+            let mut packed = device.uninit(out.shape())?;
+            embedding(device, table, indices, &mut packed)?;
+            elementwise(device, [&packed], out, |[value]| value)
         }
         _ => Err(Error::argument(format!(
             "rows of a table of {:?} for indices of {:?} do not fill a tensor of {:?}",

@@ -172,12 +172,14 @@ fn choose_experts<T: Real>(
 ) {
     let rows = (TILE_ELEMENTS / count.next_power_of_two()).clamp(1, 4);
     let i = grid(logits.dim(0).div_ceil(rows));
-    let logits = load(logits.tile((rows, count), (i, 0))).cast::<f32>();
+    // The sum makes −0 a tie with 0.
+    let logits = load(logits.tile((rows, count), (i, 0))).cast::<f32>() + 0.0;
+    let has_nan = logits.is_nan().reduce(1, |a, b| a | b);
     let (row_max, (best, chosen)) = (logits.max_along(1), logits.top_k_along(1, choices));
     let kept = (best - &row_max).exp();
     let total = if renormalizes { kept.sum_along(1) } else { (logits - &row_max).exp().sum_along(1) };
     store(experts.tile((rows, choices), (i, 0)), chosen);
-    store(weights.tile((rows, choices), (i, 0)), kept / total);
+    store(weights.tile((rows, choices), (i, 0)), has_nan.select(f32::NAN, kept / total));
 }
 
 /// A block takes one expert. It counts the choices of the experts before, and then numbers its own.

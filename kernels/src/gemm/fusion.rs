@@ -244,3 +244,8 @@ pub(super) fn fits_blocks(config: GemmConfig, rows: [Option<usize>; 2]) -> bool 
     let fits = |rows: usize, extent: usize| SCALE_BLOCK.is_multiple_of(k) && (rows == 1 || rows.is_multiple_of(extent));
     rows[0].is_none_or(|rows| fits(rows, m / config.parts())) && rows[1].is_none_or(|rows| fits(rows, n))
 }
+
+/// The same for a tile program, whose tile may also cover several blocks.
+pub(super) fn program_fits_blocks(tile: [usize; 3]) -> bool {
+    tile.iter().all(|size| size.is_power_of_two()) && tile[2] <= SCALE_BLOCK
+}

@@ -44,5 +44,9 @@ pub(super) fn gemv<A: Element, B: Element, D: Element, const N: usize>(
     }
     let origin = TileOrigin { batch: 0.into(), row: 0.into(), column: j * COLUMNS };
     let result = fusion.apply(&acc.sum_along(1).transposed(), origin, &d).cast::<D>();
+    if fusion.old_factor.is_some() {
+        // Every warp has read the old result, and one writes the new.
+        block.sync();
+    }
     result.store(&fusion.result_origin(origin).tile(&d, result.shape()));
 }

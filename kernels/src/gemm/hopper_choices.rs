@@ -4,7 +4,7 @@ use super::GemmConfig;
 use super::config::WARPGROUP;
 use super::cost::Candidate;
 use super::engine::Operands;
-use super::fusion::fits_blocks;
+use super::fusion::{fits_blocks, program_fits_blocks};
 use super::repack::LINE_BYTES;
 use super::shape::Shape;
 
@@ -62,12 +62,14 @@ fn tiles(shape: &Shape) -> impl Iterator<Item = GemmConfig> {
 pub(super) fn suits_tile(shape: &Shape, config: GemmConfig) -> bool {
     // Rows narrower than the widest swizzle would take many small copies.
     let (n, is_crowded) = (config.tile[1], shape.is_grouped || shape.has_heavy_epilogue);
+    let is_program = shape.is_grouped || !shape.operands.are_like_floats();
     (shape.is_k_major[1] || n.is_multiple_of(64) || (n.is_power_of_two() && n > ATOM_ROWS))
         && (!is_crowded || config.acc_registers() <= MAX_PLAIN_ACC_REGISTERS)
         && !(shape.is_grouped && (config.is_ping_pong || config.blocks_per_sm > 1))
         && config.is_valid(1 + usize::from(shape.promotes))
         && (shape.block_rows[1] != Some(1) || n <= MAX_SCALED_COLUMNS)
         && fits_blocks(config, shape.block_rows)
+        && (!is_program || shape.block_rows == [None; 2] || program_fits_blocks(config.tile))
 }
 
 /// Whether the tile program for operands of bytes can follow the config.

@@ -7,6 +7,7 @@ use warploom::tile::tiles_of_groups;
 use super::batch::{group_sizes, sizes_before};
 use super::engine::Operands;
 use super::fusion::SCALE_BLOCK;
+use super::fusion::program_fits_blocks;
 use super::{Engine, Fusion, GemmConfig, Setting, TileOrigin, matrix_of};
 
 /// `d = fusion(a * b)` on any target, for `a` of M by K and `b` of K by N, with K positive. Each may have a batch mode in
@@ -92,10 +93,9 @@ fn hints<A: Element, B: Element, D: Element, const N: usize>(
         tile.iter().all(|size| (1..=256).contains(size)),
         format_args!("a GEMM's tile has sizes of 1 to 256, not {tile:?}"),
     );
-    let fits_blocks = tile.iter().all(|size| size.is_power_of_two()) && tile[2] <= SCALE_BLOCK;
     let message =
         format_args!("a GEMM's tile must divide the blocks of {SCALE_BLOCK} by {SCALE_BLOCK} that have scales");
-    require(fits_blocks || !fusion.has_block_scales(), message);
+    require(program_fits_blocks(tile) || !fusion.has_block_scales(), message);
     let hints = Hints::new().stages(stages).band_rows(band_rows);
     // Tensor memory keeps every bit of its sums.
     let is_fast = Operands::of([A::DTYPE, B::DTYPE]) == Some(Operands::Fp8)

@@ -82,3 +82,22 @@ fn an_embedding_takes_any_shape_of_indices_and_refuses_one_out_of_range() -> Res
     );
     Ok(())
 }
+
+#[test]
+fn zeros_of_either_sign_tie_and_a_nan_logit_shows_in_the_weights() -> Result<()> {
+    let device = &Device::from_env()?;
+    let routing = Routing::top_k(device, &device.upload(&[-0.0, 0.0, -1.0, 1.0, f32::NAN, 3.0], (2, 3))?, 1, true)?;
+    assert_eq!(device.download(routing.experts())?, [0, 2]);
+    assert_eq!(format!("{:?}", device.download(routing.weights())?), "[1.0, NaN]");
+    Ok(())
+}
+
+#[test]
+fn an_embedding_takes_slices_of_its_indices_and_of_its_output() -> Result<()> {
+    let device = &Device::from_env()?;
+    let (table, tokens) = (device.upload(&[10.0f32, 11.0, 12.0], (3, 1))?, device.upload(&[2, 1, 9, 0, 2, 9], (2, 3))?);
+    let mut out = device.zeros((2, 3, 1))?;
+    embedding(device, &table, &tokens.narrow(1, 0, 2)?, &mut out.view_mut().narrow(1, 1, 2)?)?;
+    assert_eq!(device.download(&out)?, [0.0, 12.0, 11.0, 0.0, 10.0, 12.0]);
+    Ok(())
+}

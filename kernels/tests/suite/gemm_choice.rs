@@ -3,7 +3,7 @@
 use warploom::emulator::Options;
 use warploom::prelude::*;
 use warploom::{Float, e4m3};
-use warploom_kernels::{Gemm, GemmConfig};
+use warploom_kernels::{Gemm, GemmConfig, Scales};
 
 use super::gemm::check;
 
@@ -56,4 +56,26 @@ fn a_thin_product_that_fills_the_card_leaves_room_for_the_next_kernel() {
         let first = candidates::<bf16, bf16>(sizes, [false, true, false])[0];
         assert_eq!(first, first.with_blocks_per_sm(2), "{sizes:?}");
     }
+}
+
+#[test]
+fn the_kernels_take_the_configs_that_are_chosen_for_scales_of_blocks() -> warploom::Result<()> {
+    fn specialise<A: Element, B: Element>(m: usize, is_grouped: bool) -> warploom::Result<()> {
+        let card = &Device::emulator_with(Arch::Sm90, Options::default().with_sm_count(132));
+        let (a, b, counts) =
+            (Buffer::<A>::stand_in((m, 4096))?, Buffer::<B>::stand_in((1, 4096, 4096))?, Buffer::stand_in(1)?);
+        let (of_b, mut d) = (Buffer::stand_in((32, 32))?, Buffer::<bf16>::stand_in((m, 4096))?);
+        let b = if is_grouped { b.transposed() } else { b.reshape((4096, 4096))?.transposed() };
+        let launch = |()| {
+            let gemm = Gemm::new(&a, &b, &mut d).scales(Scales::None, Scales::Blocks(&of_b));
+            if is_grouped { gemm.grouped(&counts).launch(card) } else { gemm.launch(card) }
+        };
+        card.warm([()], launch).map(drop)
+    }
+    for m in [80, 192, 300] {
+        specialise::<bf16, e4m3>(m, false)?;
+        specialise::<i8, i8>(m, false)?;
+        specialise::<e4m3, e4m3>(m, true)?;
+    }
+    Ok(())
 }

@@ -175,5 +175,7 @@ fn one_row_times_a_large_layer_is_exact_with_a_bias_a_gate_and_changing_weights(
     let expected = Vec::from_iter(w.chunks(k).zip(&bias).map(|(column, bias)| dot(column) + bias));
     assert_eq!(device.download(&whole)?, expected);
     assert_eq!(device.download(&half)?, Vec::from_iter(expected.chunks(2).map(|pair| pair[0] - 2.0 * pair[1])));
+    Gemm::new(&on_x, &weights.transposed(), &mut whole).epilogue(biased.accumulate(2.0)).launch(device)?;
+    assert_eq!(device.download(&whole)?, Vec::from_iter(expected.iter().map(|value| 3.0 * value)));
     Ok(())
 }

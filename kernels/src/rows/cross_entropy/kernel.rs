@@ -75,6 +75,13 @@ struct Label<L> {
     scale: Option<Val<L>>,
 }
 
+/// What a `fraction` of a row adds to its mean distance below `new_max`, given that below `old_max`. The mean of the logits
+/// themselves would lose it to their common offset.
+#[device]
+fn gap_below<C: Real>(new_max: Val<C>, old_max: Val<C>, [gap, fraction]: [Val<C>; 2]) -> Val<C> {
+    (fraction > C::default()).select((new_max - old_max).mul_add(fraction, gap), gap)
+}
+
 /// Computes in the type of `least`.
 #[device]
 fn score<T: Real, L: Real, C: Real>(
@@ -88,17 +95,18 @@ fn score<T: Real, L: Real, C: Real>(
     let share = share_of_each(row.len() as C);
     let mut row_max = Val::from(least);
     let mut sum = zero;
-    let mut mean = zero;
+    let mut spread = [zero; 2];
     row.read(|part, values: Fragment<T>| {
         let new_max = (values.reduce_all(Val::max) as C).max(row_max);
         sum = sum * weight(row_max, new_max) + values.map(|x| weight(x as C, new_max)).reduce_all(|a, b| a + b);
-        row_max = new_max;
         if label.smoothing.is_some() {
+            let mut gap = gap_below(new_max, row_max, spread);
             for (run, exists) in values.values().chunks(row.run).zip(row.exists(part).values().chunks(row.run)) {
-                let run = zero_unless(exists[0], &Fragment::from_values(run.to_vec())).values();
-                mean = run.into_iter().fold(mean, |mean, x| (x as C).mul_add(share, mean));
+                gap += exists[0].select(run.iter().fold(zero, |gap, &x| (new_max - x as C).mul_add(share, gap)), zero);
             }
+            spread = [gap, spread[1] + row.count(part) as C * share];
         }
+        row_max = new_max;
     });
 
     let counts = label.target != label.ignore_index;
@@ -107,11 +115,16 @@ fn score<T: Real, L: Real, C: Real>(
     let has_target = row.has(column);
     let logit = logits.tile(1, column).masked(has_target).load().get(0) as C;
 
-    let [row_max, sum] = joined_in_block(row, [row_max, sum]);
-    let mean = if label.smoothing.is_some() { row.reduce(mean, |a, b| a + b) } else { zero };
-    let [row_max, total, mean] = row.join([row_max, sum, mean], |ours, theirs| {
+    let [block_max, sum] = joined_in_block(row, [row_max, sum]);
+    let [gap, fraction] = if label.smoothing.is_some() {
+        [row.reduce(gap_below(block_max, row_max, spread), |a, b| a + b), row.len_in_block() as C * share]
+    } else {
+        [zero; 2]
+    };
+    let [row_max, total, mean_gap, _] = row.join([block_max, sum, gap, fraction], |ours, theirs| {
         let [row_max, sum] = joined([ours[0], ours[1]], [theirs[0], theirs[1]]);
-        [row_max, sum, ours[2] + theirs[2]]
+        let gaps = [ours, theirs].map(|[own_max, _, gap, fraction]| gap_below(row_max, own_max, [gap, fraction]));
+        [row_max, sum, gaps[0] + gaps[1], ours[3] + theirs[3]]
     });
 
     let smoothing = label.smoothing.map_or(zero, |smoothing| smoothing as C);
@@ -124,7 +137,7 @@ fn score<T: Real, L: Real, C: Real>(
     // The thread that wrote the target's element mends it, which spares every element a comparison.
     if has_target {
         let gap = if label.smoothing.is_some() {
-            (row_max - logit) * (one - smoothing) + (row_max - mean) * smoothing
+            (row_max - logit) * (one - smoothing) + mean_gap * smoothing
         } else {
             row_max - logit
         };

@@ -35,7 +35,7 @@ pub fn prune_fill<'a, T: Real, I: Integer>(
     base: IndexBase,
 ) -> Call<impl Kernel> {
     let tiling = if values.len() < x.len() / 4 { Tiling::of(x) } else { Tiling::of(x).without_bands() };
-    fill_spans(x, threshold, (starts, ends, marks), (columns, values), base, tiling)
+    fill_spans(x, threshold, (starts, ends, marks), columns, values, base, tiling)
 }
 
 /// `marks` has a byte for each thread of each tile. `totals` is cleared for the scan that follows.
@@ -86,7 +86,8 @@ fn fill_spans<T: Real, I: Integer>(
     x: In<T>,
     threshold: Val<T>,
     (starts, ends, marks): (In<I>, In<I>, Option<In<u8>>),
-    (columns, values): (Out<I>, Out<T>),
+    #[unaligned] columns: Out<I>,
+    #[unaligned] values: Out<T>,
     base: IndexBase,
     tiling: Tiling,
 ) -> Result<(), warploom::layout::Error> {

@@ -98,6 +98,18 @@ fn logits_may_be_huge_or_minus_infinity_and_anything_in_an_ignored_row() -> Resu
 }
 
 #[test]
+fn a_common_offset_does_not_change_a_smoothed_loss() -> Result<()> {
+    let device = &device();
+    for (len, offset) in [(1000, 1e6), (1000, -1e9), (3, 3e38), (1000, f32::MIN), (20_001, 1e9)] {
+        let (logits, mut loss) = (device.upload(&vec![offset; len], (1, len))?, device.uninit::<f32>(1)?);
+        CrossEntropy::new(&logits, &device.upload(&[0], 1)?, &mut loss).label_smoothing(0.1).launch(device)?;
+        let loss = device.download(&loss)?[0];
+        assert!((loss - (len as f32).ln()).abs() < 1e-5, "{loss} at {offset}");
+    }
+    Ok(())
+}
+
+#[test]
 fn the_gradient_is_the_slope_of_the_loss() -> Result<()> {
     let mut draw = Draw::new(0, true);
     let ((logits, values), device) = (draw.input::<f64>(&[3, 4]), &draw.device);
