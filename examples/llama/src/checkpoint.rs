@@ -18,6 +18,8 @@ use crate::config::{Config, end_tokens};
 use crate::model::Model;
 
 const GENERATION: &str = "generation_config.json";
+const EMBEDDINGS: &str = "model.embed_tokens.weight";
+const HEAD: &str = "lm_head.weight";
 
 pub enum Checkpoint {
     Folder(PathBuf),
@@ -82,7 +84,7 @@ impl Checkpoint {
         })
     }
 
-    pub fn load(&self, device: &Device, config: Config, is_int4: bool) -> Result<Model> {
+    pub fn load(&self, device: &Device, mut config: Config, is_int4: bool) -> Result<Model> {
         // SAFETY: nothing changes a model's files while it loads.
         let map = |path: &PathBuf| Ok(unsafe { Mmap::map(&File::open(path)?) }?);
         let files: Vec<Mmap> = self.weight_files()?.iter().map(map).collect::<Result<_>>()?;
@@ -90,12 +92,15 @@ impl Checkpoint {
         let shards = shards.context("a file of weights is damaged")?;
         let style = ProgressStyle::with_template("loading {wide_bar} {bytes}/{total_bytes}")?;
         let progress = ProgressBar::new(files.iter().map(|file| file.len() as u64).sum()).with_style(style);
-        let is_needed =
-            |name: &&str| !(name.ends_with("inv_freq") || config.ties_embeddings && *name == "lm_head.weight");
+        let stored = |name: &str| shards.iter().find_map(|shard| shard.tensor(name).ok());
+        // As in transformers, either name may hold a tied matrix, and two that differ are not tied.
+        config.ties_embeddings &= stored(HEAD).zip(stored(EMBEDDINGS)).is_none_or(|(head, table)| head == table);
+        let tied_head = stored(HEAD).filter(|_| config.ties_embeddings);
+        let is_needed = |name: &&str| !(name.ends_with("inv_freq") || tied_head.is_some() && *name == HEAD);
         let mut unread = BTreeSet::from_iter(shards.iter().flat_map(SafeTensors::names).filter(is_needed));
         let model = Model::new(device, config, is_int4, &mut |name, place| {
             unread.remove(name);
-            let tensor = shards.iter().find_map(|shard| shard.tensor(name).ok());
+            let tensor = stored(name).or(tied_head.clone().filter(|_| name == EMBEDDINGS));
             let tensor = tensor.with_context(|| format!("the weights have no {name}"))?;
             ensure!(
                 tensor.shape() == place.shape(),

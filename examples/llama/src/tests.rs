@@ -230,3 +230,14 @@ fn nothing_in_a_checkpoint_is_silently_ignored() {
     fs::write(folder.path().join("generation_config.json"), ends.to_string()).unwrap();
     assert_eq!(output(folder.path(), &options).unwrap(), "w1\n");
 }
+
+#[test]
+fn a_head_of_its_own_is_used_even_if_the_config_ties_it() {
+    let logits = [false, true].map(|ties| {
+        let (folder, mut config) = (tempfile::tempdir().unwrap(), tiny());
+        config["tie_word_embeddings"] = ties.into();
+        save(folder.path(), &config);
+        output(folder.path(), &["--prompt", "w7", "--tokens", "1", "--logits"]).unwrap()
+    });
+    assert_eq!(logits[0], logits[1]);
+}
