@@ -30,6 +30,10 @@ impl Format {
     }
 
     pub fn of_name(path: &Path) -> Option<Self> {
+        // As an operand, such a name means a tensor in that file.
+        if path.file_name()?.to_string_lossy().to_ascii_lowercase().contains(".safetensors:") {
+            return Some(Format::Foreign("safetensors"));
+        }
         let extension = path.extension()?;
         if extension.eq_ignore_ascii_case("mm") {
             return Some(Format::MatrixMarket);

@@ -90,7 +90,8 @@ impl Write for Interruptible<'_> {
 
 fn ensure_named_as(path: &Path, format: Format) -> Result<()> {
     if let Some(named) = Format::of_name(path).filter(|&named| !format.goes_by(named)) {
-        let better = path.with_extension(format.extension());
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy().replace(':', "-");
+        let better = path.with_file_name(format!("{stem}.{}", format.extension()));
         bail!("the name says {named}, but this command writes {format}; name the file {better:?}");
     }
     Ok(())

@@ -73,6 +73,7 @@ fn an_output_named_as_or_holding_another_format_is_refused() {
         (gemm, "picture", "it holds .svg data"),
         (gemm, "c.csv", "the name says .csv"),
         (gemm, "m.safetensors", "the name says .safetensors"),
+        (gemm, "m.safetensors:layer.0.weight", "the name says .safetensors"),
         (gemm, "model", "it holds .safetensors data"),
         (&["layout", "draw", "(2,2)"], "text", "it holds Matrix Market data"),
     ] {
