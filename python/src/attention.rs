@@ -37,7 +37,7 @@ fn survey<'a, T: Element>(
     q: &DeviceTensor<T>,
     k: &DeviceTensor<T>,
 ) -> Result<Option<BlockMask<'a>>> {
-    let Some(mask) = mask.filter(|mask| !mask.is_empty()) else { return Ok(None) };
+    let Some(mask) = mask.filter(|_| !q.is_empty() && !k.is_empty()) else { return Ok(None) };
     match *mask.shape() {
         [batch, heads, queries, keys] if [queries, keys] == [q.shape()[2], k.shape()[2]] => {
             BlockMask::new(device, is_set, [mask], [batch, heads, queries, keys]).map(Some)

@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -189,3 +190,22 @@ def test_mistakes_name_their_cause():
 
 def test_the_stubs_are_current():
     assert _native.type_stubs() in Path(_native.__file__).with_name("_native.pyi").read_text()
+
+
+def test_numpy_scalars_are_numbers(device):
+    q, scale = torch.randn(1, 2, 4, 16, device=device).half(), 1 / np.sqrt(4)
+    compiled = torch.compile(lambda q: wl.attention(q, q, q, scale=scale), fullgraph=True, backend="aot_eager")
+    assert torch.equal(compiled(q), wl.attention(q, q, q, scale=0.5))
+    assert torch.equal(*(wl.attention(q, q, q, dropout=0.5, seed=seed) for seed in (3, np.int64(3))))
+
+
+def test_a_gradient_that_has_no_memory_is_zero(device):
+    x = torch.randn(2, 8, device=device, requires_grad=True)
+    wl.softmax(x).sgn().sum().backward()
+    assert torch.equal(x.grad, torch.zeros_like(x))
+
+
+def test_a_mask_for_no_batch_is_refused(device):
+    q = torch.randn(1, 1, 4, 16, device=device).half()
+    with pytest.raises((ValueError, RuntimeError), match="mask"):
+        wl.attention(q, q, q, mask=torch.zeros(0, 1, 4, 4, dtype=torch.bool, device=device))

@@ -138,3 +138,17 @@ if __name__ == "__main__":
     if torch.distributed.get_rank() == 0:
         torch.save(gradients, Path(sys.argv[1]))
     torch.distributed.destroy_process_group()
+
+
+def test_hooks_and_replaced_modules_mean_what_they_did(device):
+    model = tiny().to(device)
+    first, second = model.model.layers
+    first.mlp.act_fn = torch.nn.ReLU()
+    first.post_attention_layernorm.register_forward_pre_hook(lambda _, inputs: (inputs[0] + 1,))
+    second.post_attention_layernorm = torch.nn.RMSNorm(64, device=device)
+    assert_as_close_as_stock(errors(model, input_ids=tokens(device), labels=tokens(device)))
+
+
+def test_the_weights_of_attention_are_refused_and_not_left_out(device):
+    with pytest.raises(ValueError, match="eager"):
+        llama.patch(tiny().to(device).bfloat16())(tokens(device), output_attentions=True)

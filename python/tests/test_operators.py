@@ -239,3 +239,21 @@ def test_a_failure_that_nobody_asked_about_is_printed_at_exit(gpu):
     program = "import torch, samples; torch.set_default_device('cuda'); x, i = torch.ones(2), torch.tensor([0, 2])\n"
     program += "samples.look_up(x, i * 0, 1); torch.cuda._sleep(100_000_000); samples.look_up(x, i, 1)"
     assert "look_up_elements" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+
+
+def test_no_way_of_calling_gets_past_the_refusal_of_a_wrong_derivative(device):
+    x = torch.randn(2, 3, device=device)
+    with pytest.raises(RuntimeError, match="writes in place"):
+        ops.axpy(x[0].clone().requires_grad_(), x[1])
+    with pytest.raises(RuntimeError, match="negated view"):
+        samples.axpy(x[0], torch.ones(3, dtype=torch.cfloat, device=device).conj().imag)
+
+    def nested(outer):
+        return torch.func.jvp(lambda inner: samples.affine(outer, outer)[0] * inner, (x,), (x,))[1]
+
+    for function in (nested, lambda x: ops.affine(x, x)[0]):
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            torch.func.jvp(function, (x,), (x,))
+    compiled = torch.compile(lambda x: samples.affine(x, x)[0], backend="aot_eager")
+    with pytest.raises(NotImplementedError, match="forward-mode"), forward_ad.dual_level():
+        compiled(forward_ad.make_dual(x, x))

@@ -104,7 +104,7 @@ def _options(
 def _seed(dropout: float, seed: int | None, q: Tensor) -> int:
     if dropout == 0 or seed is not None:
         # The dispatcher has only signed integers.
-        return (seed or 0) % 2**63
+        return int(seed or 0) % 2**63
     if q.is_cuda and torch.cuda.is_current_stream_capturing():
         raise RuntimeError("each replay of a CUDA graph would drop the same weights; pass `seed` if that is meant")
     return int(torch.randint(2**62, (), device="cpu"))

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface, masking_utils
+from transformers.activations import SiLUActivation
 from transformers.loss.loss_utils import ForCausalLMLoss
 from transformers.models.llama import modeling_llama as stock
 
@@ -22,9 +23,7 @@ def patch(model: Model) -> Model:
     Attention takes f16 or bf16, so a model in f32 must run under autocast.
     """
     parts = [it for it in model.modules() if type(it) in _REPLACEMENTS]
-    if not parts:
-        if any(type(it) in _REPLACEMENTS.values() for it in model.modules()):
-            return model
+    if not parts and not any(type(it) in _REPLACEMENTS.values() for it in model.modules()):
         raise TypeError(f"{type(model).__name__} has no Llama in it")
     for part in parts:
         if type(part) is stock.LlamaMLP and part.config.hidden_act not in ("silu", "swish"):
@@ -46,6 +45,12 @@ def patch(model: Model) -> Model:
     return model
 
 
+def _can_fuse(module: torch.nn.Module, *types: type) -> bool:
+    """Whether nothing would miss a call of the module: it is of one of these types, and has no hook."""
+    hooks = module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks
+    return type(module) in types and not any(hooks)
+
+
 class _RmsNorm(stock.LlamaRMSNorm):  # type: ignore[misc]
     def forward(self, hidden_states: Tensor, residual: Tensor | None = None) -> Any:
         """With a residual, it gives the sum and its norm."""
@@ -58,6 +63,8 @@ class _RmsNorm(stock.LlamaRMSNorm):  # type: ignore[misc]
 
 class _Mlp(stock.LlamaMLP):  # type: ignore[misc]
     def forward(self, x: Tensor) -> Any:
+        if not _can_fuse(self.act_fn, torch.nn.SiLU, SiLUActivation):
+            return super().forward(x)
         return self.down_proj(swiglu(self.gate_proj(x), self.up_proj(x)))
 
 
@@ -89,7 +96,11 @@ class _DecoderLayer(stock.LlamaDecoderLayer):  # type: ignore[misc]
     def forward(self, hidden_states: Tensor, attention_mask: Tensor | None = None, **options: Any) -> Any:
         normed = self.input_layernorm(hidden_states)
         attended, _ = self.self_attn(hidden_states=normed, attention_mask=attention_mask, **options)
-        hidden_states, normed = self.post_attention_layernorm(hidden_states, attended)
+        if _can_fuse(self.post_attention_layernorm, _RmsNorm):
+            hidden_states, normed = self.post_attention_layernorm(hidden_states, attended)
+        else:
+            hidden_states = hidden_states + attended
+            normed = self.post_attention_layernorm(hidden_states)
         return hidden_states + self.mlp(normed)
 
 
@@ -117,6 +128,8 @@ def _mask(q_length: int, kv_length: int, **options: Any) -> Any:
 def _attend(
     module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, scaling: float, **options: Any
 ) -> tuple[Tensor, None]:
+    if options.get("output_attentions"):
+        raise ValueError("this attention never forms its weights; call set_attn_implementation('eager') to get them")
     is_causal = module.is_causal if options.get("is_causal") is None else options["is_causal"]
     out = attention(q, k, v, causal=is_causal and mask is None, mask=mask, scale=scaling, dropout=dropout)
     return out.transpose(1, 2), None

@@ -25,6 +25,7 @@ _DISPATCHER_USERS = (
     torch._C._autograd._profiler_enabled,
 )
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
+_AUTOGRAD_KEYS = ("AutogradCPU", "AutogradCUDA", "AutogradMeta")
 # Dropping a library removes what it registered.
 _libraries: list[Any] = []
 
@@ -129,18 +130,15 @@ def _register(namespace: str, operator: Operator, functions: dict[str, Function]
     _libraries.append(library := torch.library.Library(namespace, "FRAGMENT"))
     for device, key in _AUTOCAST_KEYS.items():
         library.impl(op, functools.partial(_autocast, op, operator, device), key)
+    for key in _AUTOGRAD_KEYS:
+        guarded = functools.partial(_guard_autograd, name, operator, torch.library.get_kernel(op, key))
+        library.impl(op, guarded, key, with_keyset=True)
 
     def call(*arguments: Any, **named: Any) -> Any:
         given = (*arguments, *named.values()) if named else arguments
         if not is_compiling() and _is_plain(given):
             return run(*arguments, **named)
-        tensors = [it for it in given if isinstance(it, torch.Tensor)]
-        # For both of these, a custom op would silently give no gradient.
-        if mutated and torch.is_grad_enabled() and any(it.requires_grad for it in tensors):
-            raise RuntimeError(f"{name} writes in place, which autograd cannot follow; use torch.no_grad() or detach()")
-        if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(it).tangent is not None for it in tensors):
-            raise NotImplementedError(f"{name} has no forward-mode derivative")
-        return op(*arguments, **named)
+        return op(*map(_unboxed, arguments), **{name: _unboxed(it) for name, it in named.items()})
 
     # torch.compile counts recompilations for each code object.
     call.__code__ = call.__code__.replace(co_name=operator.name)
@@ -148,6 +146,25 @@ def _register(namespace: str, operator: Operator, functions: dict[str, Function]
     call.__doc__ = operator.doc
     vars(call)["__signature__"] = operator.signature()
     return call
+
+
+def _unboxed(argument: Any) -> Any:
+    """torch.compile makes an array of a NumPy scalar, which no scalar parameter takes."""
+    is_numpy = type(argument).__module__ == "numpy"
+    return argument.item() if is_numpy and argument.ndim == 0 else argument
+
+
+def _guard_autograd(name: str, operator: Operator, kernel: Any, keys: Any, *arguments: Any) -> Any:
+    """Refuses the calls for which a custom op would silently give no derivative."""
+    tensors = [it for it in arguments if isinstance(it, torch.Tensor)]
+    written = [it for parameter, it in zip(operator.parameters, arguments, strict=False) if parameter.is_mutated]
+    if written and torch.is_grad_enabled() and any(it.requires_grad for it in tensors):
+        raise RuntimeError(f"{name} writes in place, which autograd cannot follow; use torch.no_grad() or detach()")
+    if any(it is not None and it.is_neg() for it in written):
+        raise RuntimeError(f"{name} cannot write to a negated view; use resolve_neg()")
+    if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(it).tangent is not None for it in tensors):
+        raise NotImplementedError(f"{name} has no forward-mode derivative")
+    return kernel.call_boxed(keys, *arguments)
 
 
 def _is_plain(arguments: Sequence[Any]) -> bool:
@@ -184,7 +201,7 @@ def _register_autograd(custom: Any, operator: Operator, gradients: Gradients, fu
         for (kind, at), tensor, scalar in zip(gradients.sources, ctx.saved_tensors, ctx.scalars, strict=True):
             if kind != "gradient":
                 arguments.append(scalar if tensor is None else tensor)
-            elif d_results[at] is None and ctx.results[at] is not None:
+            elif (d_results[at] is None or d_results[at]._is_zerotensor()) and ctx.results[at] is not None:
                 shape, dtype, device = ctx.results[at]
                 arguments.append(torch.zeros(shape, dtype=dtype, device=device))
             else:
