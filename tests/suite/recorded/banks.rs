@@ -5,7 +5,7 @@ use warploom::__private::trace;
 use warploom::DType;
 
 use super::case::{self, Agreement, Case, noise};
-use super::raw::{self, MulticastGroup, SHARED, ids};
+use super::raw::{self, RawGroup, SHARED, ids};
 
 const SHARED_BYTES: u32 = 8192;
 
@@ -19,15 +19,15 @@ pub enum Instruction {
 
 impl Instruction {
     pub fn emit(self) {
-        let team = MulticastGroup::new(32, SHARED_BYTES);
-        let byte = team.own_word(SHARED_BYTES, 0);
+        let group = RawGroup::new(32, SHARED_BYTES);
+        let byte = group.own_word(SHARED_BYTES, 0);
         if let Instruction::Store(words) = self {
-            raw::store(SHARED, byte, &vec![team.thread.node(); words]);
+            raw::store(SHARED, byte, &vec![group.thread.node(); words]);
         } else {
-            team.fill(SHARED_BYTES);
+            group.fill(SHARED_BYTES);
         }
-        team.sync();
-        team.output(&match self {
+        group.sync();
+        group.output(&match self {
             Instruction::Load(words) | Instruction::Store(words) => raw::load_vector(SHARED, byte, words, DType::U32),
             Instruction::LoadMatrices => {
                 let results = raw::results(4, DType::U32);

@@ -5,7 +5,7 @@ use warploom::__private::trace::{self, Node};
 use warploom::DType;
 
 use super::case::{self, Agreement, Case, noise};
-use super::raw::{self, INPUT, MulticastGroup, OUTPUT};
+use super::raw::{self, INPUT, OUTPUT, RawGroup};
 
 const VALUES: u32 = 1024;
 
@@ -31,7 +31,7 @@ fn widened(value: Node) -> Node {
 
 impl Instruction {
     pub fn emit(self) {
-        let byte = MulticastGroup::new(VALUES, 16).thread * 8;
+        let byte = RawGroup::new(VALUES, 16).thread * 8;
         let load = |byte, ty: DType| {
             let bits = trace::pure(Scalar::Cast, unsigned(ty.bits()), &[raw::load::<u64>(INPUT, byte).node()]);
             trace::pure(Scalar::Bitcast, ty, &[bits])

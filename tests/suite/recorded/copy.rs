@@ -6,7 +6,7 @@ use warploom::DType;
 use warploom::prelude::*;
 
 use super::case::{self, Agreement, Case, elements, noise};
-use super::raw::{self, INPUT, MulticastGroup, OUTPUT, SHARED, id, word};
+use super::raw::{self, INPUT, OUTPUT, RawGroup, SHARED, id, word};
 
 const SHARED_BYTES: u32 = 4096;
 /// The tensor has rows of 256 bytes, in planes of 16 rows. The input goes on with where the box goes and comes from.
@@ -71,23 +71,29 @@ fn global(boxes: Option<Boxes>, buffer: BufferId) -> (BulkGlobal, u32) {
 
 impl Instruction {
     pub fn emit(self) {
-        let (team, cache) = (MulticastGroup::new(32, SHARED_BYTES), CacheHint::Normal);
-        team.fill(SHARED_BYTES);
+        let (group, cache) = (RawGroup::new(32, SHARED_BYTES), CacheHint::Normal);
+        group.fill(SHARED_BYTES);
         let (shared, mut result) = (raw::at(SHARED, argument(0)), word(0));
         match self {
             Instruction::Async { bytes } => {
-                let (shared, global) = (raw::at(SHARED, team.thread * 32), raw::at(INPUT, team.thread * 48 + 4096));
-                emit(CopyOp::Async { shared, global, bytes, source_bytes: Some(id(team.thread % (bytes + 1))), cache });
+                let (shared, global) = (raw::at(SHARED, group.thread * 32), raw::at(INPUT, group.thread * 48 + 4096));
+                emit(CopyOp::Async {
+                    shared,
+                    global,
+                    bytes,
+                    source_bytes: Some(id(group.thread % (bytes + 1))),
+                    cache,
+                });
                 emit(CopyOp::AsyncCommit);
                 emit(CopyOp::AsyncWait { pending: 0 });
-                team.sync();
+                group.sync();
             }
             Instruction::Load { boxes, multicast } => {
                 let rank = instr::cluster_rank(if multicast { 2 } else { 1 }).cast::<u32>();
                 instr::Mbarriers::new(1);
                 let (barrier, (global, bytes)) =
                     (raw::at(Memory::Shared(SharedId(1)), word(0)), global(boxes, BufferId(0)));
-                team.once(|| {
+                group.once(|| {
                     sync(SyncOp::MbarrierInit { barrier, arrivals: 1 });
                     sync(SyncOp::MbarrierInitFence);
                     sync(SyncOp::MbarrierArrive {
@@ -99,7 +105,7 @@ impl Instruction {
                 let meet = || [SyncOp::ClusterArrive { release: true }, SyncOp::ClusterWait].map(sync);
                 meet();
                 let multicast = multicast.then(|| id(Val::from(3u16)));
-                MulticastGroup::first(team.thread + rank, || {
+                RawGroup::first(group.thread + rank, || {
                     emit(CopyOp::BulkLoad { shared, global, barrier, multicast, cache })
                 });
                 sync(SyncOp::MbarrierWait { barrier, parity: id(word(0)), scope: ir::Scope::Block });
@@ -107,14 +113,14 @@ impl Instruction {
                 result = rank * SHARED_BYTES;
             }
             Instruction::Store { boxes, add } => {
-                return team.once(|| {
+                return group.once(|| {
                     emit(CopyOp::BulkStore { global: global(boxes, BufferId(1)).0, shared, add, cache });
                     emit(CopyOp::BulkCommit);
                     emit(CopyOp::BulkWait { pending: 0, reads_only: false });
                 });
             }
         }
-        team.copy((SHARED, word(0)), (OUTPUT, result), SHARED_BYTES);
+        group.copy((SHARED, word(0)), (OUTPUT, result), SHARED_BYTES);
     }
 
     fn case(self, name: String, ty: DType, shared_start: i32, corner: [i32; 3]) -> Case {

@@ -6,7 +6,7 @@ use warploom::DType;
 use warploom::prelude::*;
 
 use super::case::{self, Agreement, Case, elements, noise};
-use super::raw::{self, INPUT, MulticastGroup, OUTPUT, SHARED, id, ids, word};
+use super::raw::{self, INPUT, OUTPUT, RawGroup, SHARED, id, ids, word};
 
 /// What a wgmma finds in shared memory. The input goes on with five rows of registers, then the two descriptors.
 const IMAGE_BYTES: u32 = 48 << 10;
@@ -46,24 +46,24 @@ impl Instruction {
     pub fn emit(self) {
         match self {
             Instruction::Move { stores, count, transpose } => {
-                let team = MulticastGroup::new(32, 512);
-                team.fill(512);
-                let row = raw::at(SHARED, (team.thread * 13 + 5) % 32 * 16);
+                let group = RawGroup::new(32, 512);
+                group.fill(512);
+                let row = raw::at(SHARED, (group.thread * 13 + 5) % 32 * 16);
                 if stores {
-                    let values: Vec<_> = (0..count).map(|row| team.own_word(512, row as u32).node()).collect();
+                    let values: Vec<_> = (0..count).map(|row| group.own_word(512, row as u32).node()).collect();
                     emit(MatrixOp::Store { values: ids(&values), row, transpose });
-                    team.sync();
-                    team.copy((SHARED, word(0)), (OUTPUT, word(0)), 512);
+                    group.sync();
+                    group.copy((SHARED, word(0)), (OUTPUT, word(0)), 512);
                 } else {
                     let results = raw::results(count, DType::U32);
                     emit(MatrixOp::Load { results: ids(&results), row, transpose });
-                    team.output(&results);
+                    group.output(&results);
                 }
             }
             Instruction::Mma { ty: [a_type, b_type], k } => {
-                let (team, sum) = (MulticastGroup::new(32, 16), sum_type(a_type));
+                let (group, sum) = (RawGroup::new(32, 16), sum_type(a_type));
                 let rows = |first: u32, count: u32| {
-                    (first..first + count).map(|row| id(team.own_word(0, row))).collect::<ir::Operands>()
+                    (first..first + count).map(|row| id(group.own_word(0, row))).collect::<ir::Operands>()
                 };
                 let (a, b) = (rows(0, k * a_type.bits() / 64), rows(4, k * a_type.bits() / 128));
                 let c = [1.0, -2.0, 3.0, 4.0].map(|value| trace::constant(sum, sum.encode(value)));
@@ -78,7 +78,7 @@ impl Instruction {
                     d: ids(&d),
                     sparsity: None,
                 })));
-                team.output(&d);
+                group.output(&d);
             }
             Instruction::Wgmma(wgmma) => wgmma.emit(),
         }
@@ -88,8 +88,8 @@ impl Instruction {
 impl Wgmma {
     /// The same product twice: once to overwrite the accumulator, and once to add to it.
     fn emit(self) {
-        let team = MulticastGroup::new(128, IMAGE_BYTES);
-        team.fill(IMAGE_BYTES);
+        let group = RawGroup::new(128, IMAGE_BYTES);
+        group.fill(IMAGE_BYTES);
         let base =
             Val::<u64>::from_node(trace::input(ir::Input::SharedBase, DType::U64, ir::Facts::of_type(DType::U32)))
                 % (1 << 18)
@@ -97,7 +97,7 @@ impl Wgmma {
         let [a, b] = [0, 8].map(|byte| id(raw::load::<u64>(INPUT, word(DESCRIPTORS + byte)) + base));
         let (fragment, sums) =
             (trace::declare(None, DType::U32, 5), trace::declare(None, sum_type(self.ty[0]), self.n / 2));
-        (0..5).for_each(|row| fragment.write(row, team.own_word(IMAGE_BYTES, row).node()));
+        (0..5).for_each(|row| fragment.write(row, group.own_word(IMAGE_BYTES, row).node()));
         let sparsity = self.selector.map(|selector| (fragment.register(4), selector));
         emit(MatrixOp::WgmmaFence);
         for accumulate in [false, true] {
@@ -119,7 +119,7 @@ impl Wgmma {
         }
         emit(MatrixOp::WgmmaCommit);
         emit(MatrixOp::WgmmaWait { pending: 0 });
-        team.output(&(0..self.n / 2).map(|index| sums.read(index)).collect::<Vec<_>>());
+        group.output(&(0..self.n / 2).map(|index| sums.read(index)).collect::<Vec<_>>());
     }
 
     fn case(self, swizzle_bytes: u32, rounds: bool) -> Case {

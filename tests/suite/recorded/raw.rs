@@ -50,16 +50,16 @@ pub fn store(memory: Memory, byte: Val<u32>, values: &[Node]) {
 
 /// The threads of a probe's block, with the first piece of shared memory declared.
 #[derive(Clone, Copy)]
-pub struct MulticastGroup {
+pub struct RawGroup {
     pub thread: Val<u32>,
     size: u32,
 }
 
-impl MulticastGroup {
+impl RawGroup {
     pub fn new(size: u32, shared_bytes: u32) -> Self {
         let thread = instr::thread_index(size as usize).cast();
         smem::<u32>(Layout::row_major(shared_bytes as usize / 4));
-        MulticastGroup { thread, size }
+        RawGroup { thread, size }
     }
 
     /// Copies `bytes` between two places, each a memory and a byte in it.
@@ -94,7 +94,7 @@ impl MulticastGroup {
     }
 
     pub fn once(self, body: impl FnOnce()) {
-        MulticastGroup::first(self.thread, body);
+        RawGroup::first(self.thread, body);
     }
 
     /// Runs `body` where `index` is zero.
