@@ -1,9 +1,11 @@
 //! The assertions that guard a value, so that a loop need not count to a bound which they have refused.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 
 use super::{Builder, Node, with};
-use crate::ir::{Def, Input, ValueId};
+use crate::ir::{Def, Input, Scalar, ValueId};
 
 /// A longer expression is not looked into, which keeps tracing linear.
 const MAX_VISITS: usize = 256;
@@ -34,25 +36,36 @@ impl Builder {
         }
         None
     }
+
+    /// Each term of a conjunction counts by itself.
+    fn note_assertion(&mut self, ok: ValueId) {
+        let (mut terms, region) = (vec![ok], self.regions.current_id());
+        for _ in 0..MAX_VISITS {
+            let Some(ok) = terms.pop() else { return };
+            if let Def::Pure(Scalar::And, operands) = &self.values[ok].def {
+                terms.extend(operands.iter());
+            } else if let Some(sources) = self.sources(ok).filter(|sources| !sources.is_empty()) {
+                self.assertions.0.entry(sources[0]).or_default().push(Assertion { ok, region, sources });
+            }
+        }
+    }
 }
 
 /// Remembers that the `Bool` was asserted. An explicit kernel's branch may be a role, which must keep step with the others.
 pub fn note_assertion(ok: Node) {
     let ok = ok.id();
     with(|builder| {
-        let region = builder.regions.current_id();
-        let sources = builder.sources(ok).filter(|_| region == 0 || builder.declared.is_program).unwrap_or_default();
-        if let Some(&first) = sources.first() {
-            builder.assertions.0.entry(first).or_default().push(Assertion { ok, region, sources });
+        if builder.regions.current_id() == 0 || builder.declared.is_program {
+            builder.note_assertion(ok);
         }
     });
 }
 
-/// What was asserted on the way here of nothing but the value's own sources.
-pub fn assertions_about(value: Node) -> Vec<Node> {
-    let value = value.id();
+/// What was asserted on the way here of nothing but the sources of a loop's bounds.
+pub fn assertions_about(bounds: [Node; 2]) -> Vec<Node> {
+    let bounds = bounds.map(Node::id);
     let found: Vec<_> = with(|builder| {
-        let sources = builder.sources(value).unwrap_or_default();
+        let sources = BTreeSet::from_iter(bounds.into_iter().filter_map(|bound| builder.sources(bound)).flatten());
         let applies = |it: &&Assertion| {
             builder.regions.open_ids().any(|open| open == it.region) && it.sources.iter().all(|it| sources.contains(it))
         };

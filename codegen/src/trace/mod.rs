@@ -34,7 +34,7 @@ pub use replay::*;
 pub use scope::*;
 pub use timeline::{as_role, replace_span, with_timeline};
 
-use crate::ir::{Kernel, MemoryOp, Op, TensorMap, TensorMapId};
+use crate::ir::{BufferId, Kernel, MemoryOp, Op, TensorMap, TensorMapId};
 use crate::{Arch, Error};
 
 const MAX_STEPS: u32 = 1 << 22;
@@ -93,6 +93,11 @@ pub fn or_fail<T, E: std::fmt::Display>(result: Result<T, E>) -> T {
 /// The architecture that the kernel is being specialised for.
 pub fn arch() -> Arch {
     with(|builder| builder.kernel.arch)
+}
+
+/// Whether the kernel may write the tensor.
+pub fn is_writable(buffer: BufferId) -> bool {
+    with(|builder| builder.kernel[buffer].writable)
 }
 
 /// Where the next allocation of shared memory may start.

@@ -8,6 +8,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_codegen::ir::{self, BufferId, Def, Mention, Op, RegistersId, ValueId};
 use warploom_codegen::lang::untyped::AnyTensor;
+use warploom_codegen::trace;
 use warploom_codegen::trace::{Function, Node};
 
 use super::outline::{Access, Event, Outline, Position};
@@ -28,7 +29,10 @@ impl Dependence {
     /// Within `span`, on `seeds`, on tiles, on memory that the program writes, and on the variables that `span` changes
     /// but does not declare.
     pub(super) fn new(outline: &Outline, span: Range<Position>, seeds: &[ValueId]) -> Self {
-        let writes = outline.all_accesses().into_iter().filter(|&(_, _, access)| access != Access::Read);
+        // After an acquire, a tensor that is not only read may hold another kernel's writes.
+        let acquires = outline.acquires();
+        let is_written = |buffer, access| access != Access::Read || (acquires && trace::is_writable(buffer));
+        let writes = outline.all_accesses().into_iter().filter(|&(_, buffer, access)| is_written(buffer, access));
         let (values, written) = (seeds.iter().copied().collect(), writes.map(|(_, buffer, _)| buffer).collect());
         let mut this = Dependence {
             values,
@@ -47,12 +51,12 @@ impl Dependence {
                 _ => {}
             }
         }
-        while this.tv_layout(outline, span.clone()) {}
+        while this.propagate(outline, span.clone()) {}
         this
     }
 
     /// One pass in program order. It gives whether it found anything new.
-    fn tv_layout(&mut self, outline: &Outline, span: Range<Position>) -> bool {
+    fn propagate(&mut self, outline: &Outline, span: Range<Position>) -> bool {
         let size =
             |this: &Self| this.values.len() + this.registers.len() + this.statements.iter().filter(|&&is| is).count();
         let (before, mut known) = (size(self), FxHashMap::default());

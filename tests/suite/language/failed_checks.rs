@@ -201,9 +201,9 @@ fn a_loop_does_not_count_to_an_end_that_an_assertion_has_refused() {
     #[kernel]
     fn explicit(offsets: In<u32>, y: Out<u32>) {
         let (start, end) = (offsets[0], offsets[1]);
-        assert!(start <= end, "offsets must not decrease");
+        assert!(y.dim(0) > 0 && end - start < 100, "offsets must not decrease");
         let mut hash = 1u32;
-        for step in 0..end - start {
+        for step in end..start - 6 {
             hash = hash * 31 + step;
         }
         y[0] = hash;

@@ -65,3 +65,46 @@ fn tensor_memory_takes_stages_that_cp_async_fills_again() -> Result<()> {
     assert_eq!(device.download(&d)?, [k as f32; 128 * 128]);
     Ok(())
 }
+
+#[test]
+fn a_release_or_an_acquire_in_a_closure_counts_for_the_whole_block() -> Result<()> {
+    #[kernel(tiles)]
+    fn hand_over(partial: InOut<f32>, flags: InOut<u32>, d: Out<f32>) {
+        let block = grid(3);
+        if block > 0 {
+            store(partial.tile(2048, block - 1), 7.0);
+            arange(1).for_each(|[i], _| flags.atomic(block - 1 + i).ordered(Release, Scope::Device).store(1));
+        } else {
+            arange(2).for_each(|[i], _| while flags.atomic(i).ordered(Acquire, Scope::Device).load() == 0 {});
+            store(d.tile(4096, 0), load(partial.tile(4096, 0)));
+        }
+    }
+
+    for device in &devices() {
+        let (mut partial, mut flags, mut d) = (device.zeros(4096)?, device.zeros(2)?, device.zeros(4096)?);
+        hand_over(&mut partial, &mut flags, &mut d).launch(device)?;
+        assert_eq!(device.download(&d)?, [7.0; 4096]);
+    }
+    Ok(())
+}
+
+#[test]
+fn no_load_of_what_others_may_write_runs_ahead_of_an_acquire() -> Result<()> {
+    #[kernel(tiles)]
+    fn follow(a: InOut<f16>, flags: InOut<u32>, d: Out<f32>) {
+        let (i, mut acc) = (grid(1), zeros::<f32>((SIDE, SIDE)));
+        for step in 0..flags.dim(0) {
+            while flags.atomic(step).ordered(Acquire, Scope::Device).load() == 0 {}
+            let rows = load(a.tile((SIDE, SIDE), (i, step)));
+            acc += dot(&rows, rows.transposed());
+        }
+        store(d.tile((SIDE, SIDE), (i, 0)), acc);
+    }
+
+    let (mut a, mut d) = (Buffer::stand_in((SIDE, 4 * SIDE))?, Buffer::stand_in((SIDE, SIDE))?);
+    for arch in [Arch::Sm80, Arch::Sm90] {
+        let plan = follow(&mut a, &mut Buffer::stand_in(4)?, &mut d).explain(arch)?;
+        assert!(plan.contains("acquires what others write") && !plan.contains("stages"), "{plan}");
+    }
+    Ok(())
+}

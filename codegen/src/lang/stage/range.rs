@@ -150,7 +150,7 @@ impl<T: Integer> DeviceRange<T> {
     /// that, so they keep the grace that any loop has.
     #[track_caller]
     fn guarded(self, end: Val<T>) -> Val<T> {
-        let assertions = trace::assertions_about(end.node()).into_iter().map(Val::<bool>::from_node);
+        let assertions = trace::assertions_about([self.low.node(), end.node()]).into_iter().map(Val::<bool>::from_node);
         let is_long = end.node().facts().max - self.low.node().facts().min > GRACE_TURNS.into();
         let Some(holds) = is_long.then(|| assertions.reduce(|a, b| a & b)).flatten() else { return end };
         let is_program = trace::with(|builder| builder.declared.is_program);

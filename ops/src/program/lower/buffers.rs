@@ -24,9 +24,9 @@ impl Consumer<'_> {
     pub(super) fn open_buffers(&mut self, owner: Option<Position>) -> bool {
         let (plan, top) = (self.plan, trace::shared_top());
         for (number, store) in plan.store_buffers.iter().enumerate().filter(|(_, store)| store.owner == owner) {
-            let multicast = self.group.split(store.threads);
+            let sharers = self.group.split(store.threads);
             let uses_tma = plan.buffered_stores.values().any(|it| it.buffers == number && it.obstacle.is_none());
-            self.stores.insert(number, (multicast.clone(), TileStore::through(&multicast, &store.buffers, uses_tma)));
+            self.stores.insert(number, (sharers.clone(), TileStore::through(&sharers, &store.buffers, uses_tma)));
         }
         for (number, exchange) in plan.exchanges.iter().enumerate().filter(|(_, it)| Some(it.owner) == owner) {
             let all = untyped_smem(self.outline.tiles[exchange.tile].ty, exchange.layout.clone());

@@ -1,7 +1,6 @@
 //! The warps that hold the tiles. They replay the whole program: its scalars in every thread, and its effects in one.
 
 use std::rc::Rc;
-use std::sync::atomic::Ordering;
 
 use rustc_hash::FxHashMap;
 use warploom_codegen::ir::{Mention, Op, Statement};
@@ -22,7 +21,7 @@ use super::values::Value;
 use super::walk::Walk;
 use crate::group::WARP;
 use crate::held::{Held, Step, TvLayout, guarded};
-use crate::program::outline::{Event, Outline, Position, Variable, ordering};
+use crate::program::outline::{Event, Outline, Position, Variable};
 use crate::program::plan::Plan;
 use crate::record::Kind;
 use crate::{Group, PartialSums, Tile, TileStore, Turns};
@@ -119,6 +118,12 @@ impl Consumer<'_> {
             self.hazards.order(self.outline, position, self.group);
             match self.outline.places[position].event {
                 Event::Dead => {}
+                // What any thread releases or acquires in a closure, it does for all.
+                Event::Operation(_) if !self.outline.orderings(position).is_empty() => {
+                    self.group.sync();
+                    self.operation(position);
+                    self.group.sync();
+                }
                 Event::Operation(_) => self.operation(position),
                 Event::Read(variable, tile) => self.values[tile] = Some(Value::Variable(variable)),
                 Event::Write(variable, tile) => self.assign(variable, tile, position),
@@ -197,7 +202,7 @@ impl Consumer<'_> {
     /// Has one thread emit a statement, and tell the others its results.
     fn once(&mut self, position: Position) {
         let (statement, replay, group) = (self.outline.places[position].statement, self.walk.replay, self.group);
-        let is_ordered = ordering(&statement.op) != Ordering::Relaxed;
+        let is_ordered = !self.outline.orderings(position).is_empty();
         let mut results = Vec::new();
         statement.op.mentions(&mut |mention| {
             results.extend(if let Mention::Result(value) = mention { Some(value) } else { None })

@@ -135,14 +135,13 @@ impl Consumer<'_> {
     }
 
     fn store_in_pieces(&self, how: &BufferedStore, held: &Held, view: &InOut<Untyped>) {
-        let ((multicast, store), plan) = (&self.stores[&how.buffers], &self.plan.store_buffers[how.buffers]);
-        let multicasts = self.group.size() / plan.threads;
+        let ((sharers, store), plan) = (&self.stores[&how.buffers], &self.plan.store_buffers[how.buffers]);
+        let groups = self.group.size() / plan.threads;
         let [rows, columns] = [0, 1].map(|mode| plan.slab.shape[mode]);
-        for slab in 0..held.shape()[0] / (rows * multicasts) {
-            let own =
-                Held::new(multicast, plan.slab.clone(), &held.part([rows * multicasts, columns], [slab, 0]).values);
+        for slab in 0..held.shape()[0] / (rows * groups) {
+            let own = Held::new(sharers, plan.slab.clone(), &held.part([rows * groups, columns], [slab, 0]).values);
             let (own, place) =
-                (Tile::<Untyped>::from(own), view.tile((rows, columns), (multicast.index() + slab * multicasts, 0)));
+                (Tile::<Untyped>::from(own), view.tile((rows, columns), (sharers.index() + slab * groups, 0)));
             if how.obstacle.is_none() { store.store(&own, &place) } else { store.store_without_tma(&own, &place) }
         }
     }

@@ -36,7 +36,7 @@ fn of_scalar(op: &Op, found: &mut Vec<(BufferId, Access)>) {
 }
 
 /// That of a fence or an atomic. Any other operation's is relaxed.
-pub(crate) fn ordering(op: &Op) -> Ordering {
+fn ordering(op: &Op) -> Ordering {
     match op {
         Op::Memory(
             MemoryOp::Load { access, .. } | MemoryOp::Store { access, .. } | MemoryOp::Atomic { access, .. },
@@ -47,17 +47,25 @@ pub(crate) fn ordering(op: &Op) -> Ordering {
 }
 
 impl Outline<'_> {
-    /// Whether the program may tell another block that its writes are done.
-    pub(crate) fn publishes(&self) -> bool {
-        let mut found = false;
-        let mut note = |op: &Op| found |= !matches!(ordering(op), Ordering::Relaxed | Ordering::Acquire);
-        for position in self.positions() {
-            match self.kind(position) {
-                Kind::Map { function, .. } => ir::walk(function.body(), &mut |statement| note(&statement.op)),
-                _ => note(self.op(position)),
-            }
+    /// Those that are not relaxed, of the statement or of its closure.
+    pub(crate) fn orderings(&self, position: Position) -> Vec<Ordering> {
+        let mut found = Vec::new();
+        let mut note = |op: &Op| found.extend(Some(ordering(op)).filter(|&it| it != Ordering::Relaxed));
+        match self.kind(position) {
+            Kind::Map { function, .. } => ir::walk(function.body(), &mut |statement| note(&statement.op)),
+            _ => note(self.op(position)),
         }
         found
+    }
+
+    /// Whether the program may tell others that its writes are done.
+    pub(crate) fn releases(&self) -> bool {
+        self.positions().flat_map(|position| self.orderings(position)).any(|it| it != Ordering::Acquire)
+    }
+
+    /// Whether it may wait for the writes of others.
+    pub(crate) fn acquires(&self) -> bool {
+        self.positions().flat_map(|position| self.orderings(position)).any(|it| it != Ordering::Release)
     }
 
     /// Those of the statement itself, without any that are nested in it.

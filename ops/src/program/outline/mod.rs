@@ -7,7 +7,7 @@ mod tile_loop;
 
 use std::ops::Range;
 
-pub(super) use access::{Access, ordering};
+pub(super) use access::Access;
 use rustc_hash::FxHashMap;
 pub(super) use tile_loop::TileLoop;
 use warploom_codegen::ir::{Label, Op, RegistersId, Statement, Tentative};

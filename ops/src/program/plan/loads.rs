@@ -195,7 +195,7 @@ impl Staging {
                 (Node::as_constant(*fill) != Some(0), "its fill is not zero"),
                 (ty.bits() < 8 || ty == DType::Bool, "its elements are not whole bytes; load them as `u8`"),
                 (!has_tma && indexed_mode.is_some() && dependence.has_load(outline, position), INDICES_DEPEND),
-                (dependence.is_written(view), "the program writes this tensor"),
+                (dependence.is_written(view), "the program writes this tensor, or acquires what others write to it"),
                 (
                     has_tma && dependence.has_load(outline, position),
                     "its place depends on a reduction, a tile variable or memory that the program writes",

@@ -54,7 +54,7 @@ pub(super) fn buffered(
     all_threads: usize,
     economy: Economy,
 ) -> (FxHashMap<Position, BufferedStore>, Vec<StoreBuffers>) {
-    let (accesses, publishes, mut all) = (outline.all_accesses(), outline.publishes(), Vec::new());
+    let (accesses, releases, mut all) = (outline.all_accesses(), outline.releases(), Vec::new());
     let plan_one = |position: Position| {
         let Kind::Store { view, write, indexed_mode: None } = outline.kind(position) else { return None };
         let owner = outline.outermost_loop_round(position);
@@ -92,7 +92,7 @@ pub(super) fn buffered(
         let (global, shared): (InOut<Untyped>, Shared<Untyped>) =
             (view.retyped(), stand_in_smem(view.dtype(), &buffers.layout));
         let obstacle = (!is_alone).then_some("the program has other uses of this tensor");
-        let obstacle = obstacle.or(publishes.then_some("the program has a fence, or an atomic that releases"));
+        let obstacle = obstacle.or(releases.then_some("the program has a fence, or an atomic that releases"));
         let obstacle = obstacle.or_else(|| global.tile(part, (0, 0)).tma_obstacle(&shared.slice((.., .., 0, 0)), true));
         (owner.is_none() || (obstacle.is_none() && global.can_tma_reduce_add())).then_some(())?;
         let bytes = buffers.layout.layout().size() * view.dtype().bits() as usize / 8 * (all_threads / threads);
