@@ -31,7 +31,7 @@ impl Format {
 
     pub fn of_name(path: &Path) -> Option<Self> {
         // As an operand, such a name means a tensor in that file.
-        if path.file_name()?.to_string_lossy().to_ascii_lowercase().contains(".safetensors:") {
+        if file_and_tensor(&path.file_name()?.to_string_lossy()).is_some() {
             return Some(Format::Foreign("safetensors"));
         }
         let extension = path.extension()?;
@@ -72,4 +72,11 @@ impl fmt::Display for Format {
             other => write!(f, ".{}", other.extension()),
         }
     }
+}
+
+/// The two parts of `FILE.safetensors:TENSOR`. A tensor's name may hold colons too, as in `dense/kernel:0`.
+pub(super) fn file_and_tensor(operand: &str) -> Option<(&str, &str)> {
+    const JOINT: &str = ".safetensors:";
+    let tensor_start = operand.to_ascii_lowercase().find(JOINT)? + JOINT.len();
+    Some((&operand[..tensor_start - 1], &operand[tensor_start..]))
 }

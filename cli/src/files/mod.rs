@@ -58,13 +58,10 @@ pub struct Matrix {
 impl Matrix {
     /// Reads `FILE.npy`, `FILE.mtx` or `FILE.safetensors:TENSOR`.
     pub fn read(operand: &Path) -> Result<Self> {
-        const SUFFIX: &str = ".safetensors";
         let text = operand.to_string_lossy();
-        // A tensor's name may hold colons too, as in `dense/kernel:0`.
-        let lowercase = text.to_ascii_lowercase();
-        let matrix = match lowercase.find(&format!("{SUFFIX}:")).filter(|_| !operand.is_file()) {
-            Some(at) => safetensors::read(Path::new(&text[..at + SUFFIX.len()]), &text[at + SUFFIX.len() + 1..]),
-            None if lowercase.ends_with(SUFFIX) => safetensors::read(operand, ""),
+        let matrix = match format::file_and_tensor(&text).filter(|_| !operand.is_file()) {
+            Some((file, tensor)) => safetensors::read(Path::new(file), tensor),
+            None if text.to_ascii_lowercase().ends_with(".safetensors") => safetensors::read(operand, ""),
             None => Matrix::read_whole_file(operand),
         };
         matrix.with_context(|| format!("cannot read {operand:?}"))

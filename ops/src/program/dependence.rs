@@ -8,8 +8,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_codegen::ir::{self, BufferId, Def, Mention, Op, RegistersId, ValueId};
 use warploom_codegen::lang::untyped::AnyTensor;
-use warploom_codegen::trace;
-use warploom_codegen::trace::{Function, Node};
+use warploom_codegen::trace::{self, Function, Node};
 
 use super::outline::{Access, Event, Outline, Position};
 use crate::record::Kind;

@@ -150,9 +150,11 @@ impl<T: Integer> DeviceRange<T> {
     /// that, so they keep the grace that any loop has.
     #[track_caller]
     fn guarded(self, end: Val<T>) -> Val<T> {
+        if end.node().facts().max - self.low.node().facts().min <= GRACE_TURNS.into() {
+            return end;
+        }
         let assertions = trace::assertions_about([self.low.node(), end.node()]).into_iter().map(Val::<bool>::from_node);
-        let is_long = end.node().facts().max - self.low.node().facts().min > GRACE_TURNS.into();
-        let Some(holds) = is_long.then(|| assertions.reduce(|a, b| a & b)).flatten() else { return end };
+        let Some(holds) = assertions.reduce(|a, b| a & b) else { return end };
         let is_program = trace::with(|builder| builder.declared.is_program);
         let near = if is_program { self.low } else { self.low.saturating_add(T::from_raw(GRACE_TURNS)) };
         holds.select(end, end.min(near))

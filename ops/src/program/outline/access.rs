@@ -47,14 +47,20 @@ fn ordering(op: &Op) -> Ordering {
 }
 
 impl Outline<'_> {
+    /// Visits the statement's own operation, or those of its closure.
+    fn for_each_op(&self, position: Position, mut visit: impl FnMut(&Op)) {
+        match self.kind(position) {
+            Kind::Map { function, .. }
+            | Kind::Reduce { combine: function, .. }
+            | Kind::Scan { combine: function, .. } => ir::walk(function.body(), &mut |statement| visit(&statement.op)),
+            _ => visit(self.op(position)),
+        }
+    }
+
     /// Those that are not relaxed, of the statement or of its closure.
     pub(crate) fn orderings(&self, position: Position) -> Vec<Ordering> {
         let mut found = Vec::new();
-        let mut note = |op: &Op| found.extend(Some(ordering(op)).filter(|&it| it != Ordering::Relaxed));
-        match self.kind(position) {
-            Kind::Map { function, .. } => ir::walk(function.body(), &mut |statement| note(&statement.op)),
-            _ => note(self.op(position)),
-        }
+        self.for_each_op(position, |op| found.extend(Some(ordering(op)).filter(|&it| it != Ordering::Relaxed)));
         found
     }
 
@@ -80,12 +86,7 @@ impl Outline<'_> {
                     _ => {}
                 }
             }
-            Kind::Map { function, .. }
-            | Kind::Reduce { combine: function, .. }
-            | Kind::Scan { combine: function, .. } => {
-                ir::walk(function.body(), &mut |statement| of_scalar(&statement.op, &mut found));
-            }
-            _ => of_scalar(self.op(position), &mut found),
+            _ => self.for_each_op(position, |op| of_scalar(op, &mut found)),
         }
         found
     }
