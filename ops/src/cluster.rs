@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::rc::Rc;
 
-use warploom_codegen::lang::{Fragment, Val, instr, require, smem};
+use warploom_codegen::lang::instr::{Mbarrier, Mbarriers};
+use warploom_codegen::lang::stage::Named;
+use warploom_codegen::lang::{Fragment, Shared, Val, instr, require, smem};
 use warploom_codegen::trace;
 use warploom_layout::{Element, Layout};
 
@@ -45,6 +47,11 @@ impl Cluster {
     /// The block as a cluster of its own, whatever cluster it is launched in.
     pub(crate) fn of_one(block: &Group) -> Self {
         Cluster { block: block.clone(), size: 1, rank: 0.into(), down: 1, waits_before_leaving: Rc::default() }
+    }
+
+    /// All the cluster's threads. Such a group can hold tiles, and reduce and convert them, but has no parts.
+    pub(crate) fn threads(&self) -> Group {
+        Group::of_blocks(self.rank * self.block.size() + self.block.thread(), self.block.size(), self.size)
     }
 
     /// The number of blocks.
@@ -134,18 +141,31 @@ impl Cluster {
         values: [Val<T>; N],
         combine: impl Fn([Val<T>; N], [Val<T>; N]) -> [Val<T>; N],
     ) -> [Val<T>; N] {
-        self.announce().reduce(values, combine)
+        self.announce_with(0).reduce(values, combine)
     }
 
     /// The first half of [`Cluster::reduce`], which tells the other blocks that this one has started. Called early, it costs
-    /// no time. No other barrier of the cluster may come before the second half.
+    /// no time, and outside loops and branches it spares the second half a fence. No other barrier of the cluster may come between them.
     #[track_caller]
     pub fn announce(&self) -> Announced {
+        self.announce_with(usize::from(trace::is_top_level()))
+    }
+
+    /// With so many mbarriers for `st.async`.
+    #[track_caller]
+    pub(crate) fn announce_with(&self, mailboxes: usize) -> Announced {
         let _call = enter();
+        let mut all = Vec::new();
+        if self.size > 1 && mailboxes > 0 {
+            let received = Mbarriers::new(mailboxes);
+            received.name("received");
+            trace::when(self.block.thread().eq(0).node(), || received.init(1));
+            all.extend((0..mailboxes).rev().map(|number| received.at(number)));
+        }
         if self.size > 1 {
             instr::cluster_arrive_relaxed();
         }
-        Announced(self.clone())
+        Announced { cluster: self.clone(), mailboxes: all.into() }
     }
 
     /// Has [`Cluster::leave`] run `wait`, for arrivals from other blocks that its barrier could overtake.
@@ -169,7 +189,11 @@ impl Cluster {
 
 /// A cluster whose blocks have told each other that they run. See [`Cluster::announce`].
 #[must_use = "every thread must go on to `reduce`"]
-pub struct Announced(Cluster);
+pub struct Announced {
+    cluster: Cluster,
+    /// Each serves one exchange.
+    mailboxes: RefCell<Vec<Mbarrier>>,
+}
 
 impl Announced {
     /// The second half of [`Cluster::reduce`]. Call it once.
@@ -179,7 +203,7 @@ impl Announced {
         values: [Val<T>; N],
         combine: impl Fn([Val<T>; N], [Val<T>; N]) -> [Val<T>; N],
     ) -> [Val<T>; N] {
-        let (_call, cluster @ Cluster { block, size, .. }) = (enter(), &self.0);
+        let (_call, cluster @ Cluster { block, size, .. }) = (enter(), &self.cluster);
         if *size == 1 {
             return values;
         }
@@ -189,19 +213,40 @@ impl Announced {
         let padded = varying.iter().map(|&n| values[n]).chain(std::iter::repeat(T::default().into())).take(len);
         let (posted, own) = (smem::<T>(Layout::col_major((len, *size))), Fragment::from_values(padded));
         // Each block writes to all. Had they read each other, none could end without another barrier.
+        let to_each = |write: &dyn Fn(&Shared<T>)| {
+            for rank in (0..*size).step_by(block.size()).map(|first| block.thread() + first) {
+                trace::when(rank.lt(*size).node(), || write(&posted.of_block(rank).slice((.., cluster.rank))));
+            }
+        };
         instr::cluster_wait();
-        for rank in (0..*size).step_by(block.size()).map(|first| block.thread() + first) {
-            trace::when(rank.lt(*size).node(), || posted.of_block(rank).slice((.., cluster.rank)).store(&own));
+        let send = |mailbox: &Mbarrier| to_each(&|place| instr::store_async(place, &own, mailbox));
+        if !(len * T::DTYPE.bits() as usize >= 32
+            && T::DTYPE.bits() >= 16
+            && self.exchange(len * size * size_of::<T>(), send))
+        {
+            to_each(&|place| place.store(&own));
+            cluster.sync();
         }
-        cluster.sync();
         (0..*size)
             .map(|rank| posted.slice((.., rank)).load())
             .map(|theirs| std::array::from_fn(|n| varying.binary_search(&n).map_or(values[n], |at| theirs.get(at))))
             .reduce(combine)
             .unwrap_or(values)
     }
+
+    /// Has `send` start stores that bring `bytes` to each block, and waits for this block's. With no mbarrier left, it does
+    /// nothing and gives false.
+    pub(crate) fn exchange(&self, bytes: usize, send: impl FnOnce(&Mbarrier)) -> bool {
+        let Some(mailbox) = self.mailboxes.borrow_mut().pop() else { return false };
+        trace::when(self.cluster.block.thread().eq(0).node(), || mailbox.arrive_expecting(bytes));
+        send(&mailbox);
+        mailbox.with_cluster_scope().wait(0u32);
+        true
+    }
 }
 
 // As for a group.
 impl UnwindSafe for Cluster {}
 impl RefUnwindSafe for Cluster {}
+impl UnwindSafe for Announced {}
+impl RefUnwindSafe for Announced {}

@@ -35,6 +35,8 @@ struct Family {
     size: usize,
     members: usize,
     is_block: bool,
+    /// More than one for a whole cluster.
+    blocks: usize,
     barriers: OnceCell<NamedBarriers>,
     parts: RefCell<BTreeMap<usize, Rc<Family>>>,
     /// Tells it from the kernel's other families.
@@ -52,15 +54,29 @@ pub fn threads(count: usize) -> Group {
 }
 
 impl Family {
-    fn new(size: usize, members: usize, is_block: bool) -> Rc<Self> {
+    fn new(size: usize, members: usize, is_block: bool) -> Self {
         let ((barriers, parts, temporaries, allocates_alone), number) = (Default::default(), trace::label().index());
-        Rc::new(Family { size, members, is_block, barriers, parts, number, temporaries, allocates_alone })
+        Family { size, members, is_block, blocks: 1, barriers, parts, number, temporaries, allocates_alone }
     }
 }
 
 impl Group {
     pub(crate) fn alone(thread: Val<usize>, size: usize, is_block: bool) -> Self {
-        Group { thread, index: 0.into(), family: Family::new(size, 1, is_block), member: 0.into() }
+        Group { thread, index: 0.into(), family: Family::new(size, 1, is_block).into(), member: 0.into() }
+    }
+
+    pub(crate) fn of_blocks(thread: Val<usize>, size: usize, blocks: usize) -> Self {
+        let family = Family { blocks, ..Family::new(size * blocks, 1, false) }.into();
+        Group { thread, index: 0.into(), family, member: 0.into() }
+    }
+
+    /// What each of the group's blocks has of a tensor in shared memory.
+    #[track_caller]
+    pub(crate) fn copies_of(&self, tensor: &Shared<Untyped>) -> Vec<Shared<Untyped>> {
+        match self.family.blocks {
+            1 => vec![tensor.clone()],
+            blocks => (0..blocks).map(|rank| tensor.of_block(rank)).collect(),
+        }
     }
 
     /// The number of threads.
@@ -107,7 +123,8 @@ impl Group {
             return Group { index: 0.into(), ..self.clone() };
         }
         let mut parts = self.family.parts.borrow_mut();
-        let family = parts.entry(size).or_insert_with(|| Family::new(size, self.family.members * count, false)).clone();
+        let family =
+            parts.entry(size).or_insert_with(|| Family::new(size, self.family.members * count, false).into()).clone();
         let index = if self.family.is_block && size > WARP { self.uniform_part(size) } else { self.thread / size };
         Group { thread: self.thread % size, index, family, member: self.member * count + index }
     }
@@ -121,7 +138,9 @@ impl Group {
     #[track_caller]
     pub(crate) fn enter(&self) -> trace::Call {
         let call = enter();
-        trace::require_whole("the group", self.size(), Some(self.thread.node()));
+        if self.family.blocks == 1 {
+            trace::require_whole("the group", self.size(), Some(self.thread.node()));
+        }
         call
     }
 
@@ -131,6 +150,10 @@ impl Group {
         let _call = self.enter();
         match &*self.family {
             Family { is_block: true, .. } => instr::sync_block(),
+            Family { blocks: 2.., .. } => {
+                instr::cluster_arrive();
+                instr::cluster_wait();
+            }
             Family { size: WARP, .. } => instr::sync_warp(),
             family => family.barriers.get_or_init(|| NamedBarriers::new(family.members, family.size)).sync(self.member),
         }

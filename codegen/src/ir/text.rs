@@ -257,6 +257,9 @@ impl Text<'_> {
             CopyOp::AsyncArrive { barrier, counts } => {
                 format!("async_arrive {}{}", self.address(barrier), flag(*counts, "counting"))
             }
+            CopyOp::StoreAsync { values, shared, barrier } => {
+                format!("async_store {} to {} on {}", self.values(values), self.address(shared), self.address(barrier))
+            }
             CopyOp::BulkLoad { shared, global, barrier, multicast, cache } => {
                 let (to, on, blocks) =
                     (self.address(shared), self.address(barrier), self.option("multicast", multicast));

@@ -115,9 +115,7 @@ pub fn grid<Shape: GridShape>(shape: Shape) -> Shape::Position {
     // Capping each factor keeps the product from wrapping, and zero still wins.
     let capped = |count: Val<usize>| count.min(MAX_BLOCKS + 1);
     let blocks = extents.iter().fold(Val::from(cluster), |blocks, &extent| capped(blocks) * capped(extent));
-    let id = from_host(blocks, "the grid");
-    require(blocks.le(MAX_BLOCKS), format_args!("the grid has more than {MAX_BLOCKS} blocks"));
-    trace::with(|builder| builder.kernel.launch.blocks = id);
+    set_blocks(blocks);
     let mut rest = block_index() / cluster;
     let position = extents.iter().enumerate().map(|(mode, &extent)| {
         let divisor = capped(extent).max(1);
@@ -127,6 +125,22 @@ pub fn grid<Shape: GridShape>(shape: Shape) -> Shape::Position {
         unsafe { index.assume_below(extent) }
     });
     Shape::position(&position.collect::<Vec<_>>())
+}
+
+#[track_caller]
+fn set_blocks(blocks: Val<usize>) {
+    let id = from_host(blocks, "the grid");
+    require(blocks.le(MAX_BLOCKS), format_args!("the grid has more than {MAX_BLOCKS} blocks"));
+    trace::with(|builder| builder.kernel.launch.blocks = id);
+}
+
+/// Gives each block of a recorded program's grid a cluster of its own. It returns how many they were, and what stands for the
+/// index of one.
+#[track_caller]
+pub fn grid_of_clusters() -> [Val<usize>; 2] {
+    let recorded = Val::from_node(trace::Node::of(trace::with(|builder| builder.kernel.launch.blocks)));
+    set_blocks(recorded * cluster_size());
+    [recorded, block_index()]
 }
 
 fn block_index() -> Val<usize> {
@@ -157,7 +171,8 @@ pub fn cluster_rank(size: usize) -> Val<usize> {
     trace::refuse_in_program("a cluster of its own");
     declare("the cluster", |builder| &mut builder.declared.cluster);
     require((1..=MAX_CLUSTER).contains(&size), format_args!("a cluster has 1 to {MAX_CLUSTER} blocks, not {size}"));
-    require(trace::with(|builder| !builder.declared.grid), "the cluster must be declared before the grid");
+    let is_in_order = trace::with(|builder| !builder.declared.grid || builder.declared.is_rehearsal);
+    require(is_in_order, "the cluster must be declared before the grid");
     if size > 1 {
         instr::require_feature(Feature::Clusters, "a cluster");
     }

@@ -17,6 +17,8 @@ mod view;
 
 pub use derivative::{derivative, value_and_derivative};
 pub use inline_ptx::{PtxValues, ptx, ptx_with_model};
+#[doc(hidden)]
+pub use launch::grid_of_clusters;
 pub use launch::{
     GridShape, blocks_per_sm, grid, hint, require, resident_clusters, sm_count, target, wait_for_previous_kernel,
 };

@@ -118,7 +118,7 @@ fn summary(kernel: &Kernel, block: &[Statement]) -> Summary {
             Op::Sync(_)
             | Op::Matrix(_)
             | Op::Tmem(_)
-            | Op::Copy(CopyOp::BulkLoad { .. } | CopyOp::AsyncArrive { .. }) => {
+            | Op::Copy(CopyOp::BulkLoad { .. } | CopyOp::AsyncArrive { .. } | CopyOp::StoreAsync { .. }) => {
                 summary.is_coupled |= voters.is_none();
                 summary.arrives |= matches!(op, Op::Sync(SyncOp::Named { wait: false, .. }));
             }

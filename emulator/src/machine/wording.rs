@@ -119,6 +119,7 @@ impl Turn<'_, '_> {
             }
             (Disorder::Unpublished, ..) => "between blocks, both the arrival and the wait need cluster scope",
             (_, Act::BulkLoadWrite, Act::BulkLoadWrite) => "refill a stage only after its readers have released it",
+            (_, Act::AsyncStore, _) => "wait for the store's mbarrier, in the right phase, first",
             (_, Act::BulkLoadWrite | Act::BulkLoadRead, _) => "wait for the load's mbarrier, in the right phase, first",
             (_, Act::WgmmaRead, _) => "commit the wgmma and wait for it before releasing or overwriting its operands",
             (_, Act::TmemProduct, _) => "release the operands of a tcgen05.mma with a commit, and wait for that",

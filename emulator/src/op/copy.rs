@@ -1,4 +1,4 @@
-//! `cp.async`, and the groups in which it and bulk stores are waited for.
+//! `cp.async` and `st.async`, and the groups in which `cp.async` and bulk stores are waited for.
 
 use warploom_codegen::ir::{Address, BulkGlobal, CopyOp, ValueId};
 
@@ -24,6 +24,9 @@ impl Turn<'_, '_> {
             }
             CopyOp::AsyncArrive { ref barrier, counts } => {
                 self.arrive_after_copies(barrier, self.program.agents.queue(Work::Copies, self.index), counts)?
+            }
+            CopyOp::StoreAsync { ref values, ref shared, ref barrier } => {
+                lanes::each(self.lanes).try_for_each(|lane| self.store_async(values, shared, barrier, lane))?;
             }
             CopyOp::BulkLoad { ref shared, ref global, ref barrier, multicast, .. } => {
                 lanes::each(self.lanes)
@@ -65,6 +68,24 @@ impl Turn<'_, '_> {
     pub(super) fn queued_stamp(&self, work: Work, act: Act, lane: usize) -> Stamp {
         let stamp = self.stamp(act, 1 << lane);
         Stamp { agent: self.program.agents.queue(work, self.index).unwrap_or(stamp.agent), ..stamp }
+    }
+
+    /// Like a bulk load, it ends with the barrier's phase, and publishes no other write.
+    fn store_async(
+        &mut self,
+        values: &[ValueId],
+        shared: &Address,
+        barrier: &Address,
+        lane: usize,
+    ) -> Result<(), Finding> {
+        let (target, at, id) =
+            (self.place(shared, lane)?, self.position(shared, lane), self.find_barrier(barrier, lane, None)?);
+        let data = Vec::from_iter(values.iter().flat_map(|&value| (self.value(value)[lane] as u32).to_le_bytes()));
+        let (bytes, stamp) = (data.len() as u64, self.phase_stamp(id, Act::AsyncStore, lane));
+        self.reach(target, at, bytes, stamp, &self.warp().clocks.joined(1 << lane))?;
+        self.bytes(target, at, bytes).copy_from_slice(&data);
+        let issued = self.warp_mut().release(1 << lane).without_writes();
+        self.end_copy(id, lane, bytes, &issued)
     }
 
     fn copy_async(

@@ -29,6 +29,8 @@ pub enum Act {
     /// The two sides of a `cp.async`.
     CopyRead,
     CopyWrite,
+    /// An `st.async`.
+    AsyncStore,
     BulkLoadRead,
     BulkLoadWrite,
     BulkStoreRead,
@@ -47,7 +49,17 @@ pub enum Act {
 impl Act {
     pub fn writes(self) -> bool {
         use Act::*;
-        matches!(self, Store | AtomicStore(_) | AtomicUpdate(_) | CopyWrite | BulkLoadWrite | BulkStoreWrite | BulkAdd)
+        matches!(
+            self,
+            Store
+                | AtomicStore(_)
+                | AtomicUpdate(_)
+                | CopyWrite
+                | AsyncStore
+                | BulkLoadWrite
+                | BulkStoreWrite
+                | BulkAdd
+        )
     }
 
     pub fn needs_contents(self) -> bool {
@@ -65,7 +77,7 @@ impl Act {
     }
 
     pub fn is_async(self) -> bool {
-        self.uses_async_proxy() || matches!(self, Act::CopyRead | Act::CopyWrite)
+        self.uses_async_proxy() || matches!(self, Act::CopyRead | Act::CopyWrite | Act::AsyncStore)
     }
 
     pub fn atomic_scope(self) -> Option<Scope> {
@@ -76,9 +88,9 @@ impl Act {
         }
     }
 
-    /// What a later access must know of this one. A bulk load's data has landed once its phase is over.
+    /// What a later access must know of this one. What signals an mbarrier has landed once its phase is over.
     pub fn awaited_fact(self) -> Fact {
-        if (self.writes() && self != Act::BulkLoadWrite) || self == Act::RemoteLoad {
+        if (self.writes() && !matches!(self, Act::BulkLoadWrite | Act::AsyncStore)) || self == Act::RemoteLoad {
             Fact::Visible
         } else {
             Fact::Done
@@ -94,6 +106,7 @@ impl Act {
             Act::AtomicStore(_) | Act::AtomicUpdate(_) => "written atomically by",
             Act::CopyRead => "read by a cp.async from",
             Act::CopyWrite => "written by a cp.async from",
+            Act::AsyncStore => "written by an st.async from",
             Act::BulkLoadRead => "read by a TMA load from",
             Act::BulkLoadWrite => "written by a TMA load from",
             Act::BulkStoreRead => "read by a TMA store from",

@@ -131,7 +131,10 @@ impl Held {
         for (start, shape) in windows(&self.tv_layout, wanted, window_bytes() * 8 / ty.bits() as usize) {
             group.with_temporary(ty, conflict_free(ty, &shape, wanted.fastest_mode()).into(), |buffer| {
                 let from: Vec<_> = origin.iter().zip(&start).map(|(origin, start)| origin + start).collect();
-                self.write_window(&buffer.untyped(), &from, Write::Overwrite);
+                group
+                    .copies_of(buffer)
+                    .iter()
+                    .for_each(|copy| self.write_window(&copy.untyped(), &from, Write::Overwrite));
                 group.sync();
                 Held::read_window(group, wanted, &buffer.untyped(), &start, &mut values);
             });

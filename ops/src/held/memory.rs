@@ -5,8 +5,9 @@
 
 use rustc_hash::FxHashMap;
 use warploom_codegen::ir::Scalar;
+use warploom_codegen::lang::instr::Mbarrier;
 use warploom_codegen::lang::untyped::{AnyTensor, Untyped};
-use warploom_codegen::lang::{Shared, Tensor, Val, instr, target};
+use warploom_codegen::lang::{Fragment, Shared, Tensor, Val, instr, target};
 use warploom_codegen::trace::Node;
 use warploom_codegen::{Feature, trace};
 use warploom_layout::DType;
@@ -30,7 +31,7 @@ struct Matrices {
 
 /// How `ldmatrix` and `stmatrix` would move a tile with this TV layout, if they can.
 fn matrices(group: &Group, tv_layout: &TvLayout, tensor: &AnyTensor) -> Option<Matrices> {
-    let (shared, bits) = (tensor.in_shared()?, tensor.dtype().bits() as usize);
+    let (shared, bits) = (tensor.in_own_shared()?, tensor.dtype().bits() as usize);
     let packed = Some(32 / bits).filter(|&packed| packed * bits == 32 && tensor.dtype() != DType::Bool)?;
     let (lanes, warps) = split_steps(&tv_layout.threads, WARP)?;
     let (register, rest) = split_steps(&tv_layout.values, packed)?;
@@ -243,6 +244,19 @@ impl Held {
             Some(window) => window.write(tensor, write, None),
             None => self.write_runs(runs(&self.group, &self.tv_layout, tensor, origin, None), write),
         }
+    }
+
+    /// Starts writing the tile to `buffer` in each of the group's blocks, whose `mailbox` counts the bytes.
+    pub(crate) fn send(&self, buffer: &Shared<Untyped>, mailbox: &Mbarrier) {
+        let (values, origin) = (self.values.nodes(), vec![0; self.shape().len()]);
+        trace::when(self.tv_layout.is_first_holder(&self.group).node(), || {
+            for copy in self.group.copies_of(buffer) {
+                for run in runs(&self.group, &self.tv_layout, &copy.untyped(), &origin, None) {
+                    let own = Fragment::of_nodes(self.ty(), &values[run.values]).reshape(run.view.extents());
+                    instr::store_async(&run.view.retyped(), &own, mailbox);
+                }
+            }
+        });
     }
 
     fn write_runs(&self, runs: Vec<Run>, write: Write) {

@@ -72,14 +72,33 @@ pub(super) fn tiles_of(model: &Held, tv_layout: &TvLayout, tuples: &[Vec<Node>])
 impl Held {
     /// Every thread that held an element of a line gets its result.
     pub(crate) fn reduce(tiles: &[Held], mode: usize, combine: Combine) -> Vec<Held> {
-        let partial = Held::reduce_in_warps(&Held::reduce_in_threads(tiles, mode, combine), mode, combine);
+        Held::reduce_with(tiles, mode, combine, |partial, lines| {
+            partial.iter().map(|tile| tile.arranged(lines)).collect()
+        })
+    }
+
+    /// [`Held::reduce`] where `arrange` gives the warps' results another TV layout.
+    pub(crate) fn reduce_with(
+        tiles: &[Held],
+        mode: usize,
+        combine: Combine,
+        arrange: impl FnOnce(&[Held], &TvLayout) -> Vec<Held>,
+    ) -> Vec<Held> {
+        let in_warps = |tiles: &[Held], combine: Combine| {
+            Held::reduce_in_warps(&Held::reduce_in_threads(tiles, mode, combine), mode, combine)
+        };
+        let partial = in_warps(tiles, combine);
         let tv_layout = &partial[0].tv_layout;
         if !tv_layout.threads.iter().any(|step| step.is_along(mode)) {
             return partial;
         }
-        let values = tv_layout.values.iter().copied().chain([Step::new(tv_layout.shape[mode], mode, 1)]);
-        let lines = TvLayout::new(tv_layout.shape.clone(), tv_layout.collapsed(mode).threads, values);
-        Held::reduce_in_threads(&partial.iter().map(|tile| tile.arranged(&lines)).collect::<Vec<_>>(), mode, combine)
+        let (threads, count) = (tv_layout.collapsed(mode).threads, tv_layout.shape[mode]);
+        // The lanes share a long line of results, if they all need the same.
+        let warps = split_steps(&threads, WARP).filter(|(lanes, _)| count >= WARP && *lanes == [Step::repeating(WARP)]);
+        let lanes = if warps.is_some() { WARP } else { 1 };
+        let threads = [Step::new(lanes, mode, 1)].into_iter().chain(warps.map_or(threads, |(_, warps)| warps));
+        let values = tv_layout.values.iter().copied().chain([Step::new(count.div_ceil(lanes), mode, lanes)]);
+        in_warps(&arrange(&partial, &TvLayout::new(tv_layout.shape.clone(), threads, values)), combine)
     }
 
     pub(crate) fn reduce_in_threads(tiles: &[Held], mode: usize, combine: Combine) -> Vec<Held> {

@@ -197,3 +197,33 @@ fn add_in_place(x: In<u32>, y: InOut<u32>, bug: Bug) {
 fn nor_may_its_stores() {
     planted!("copies.rs", add_in_place, |i| i, ["shared fence" => MissingProxyFence]);
 }
+
+/// Each block of a pair sends its half to the other, which sends it on to memory.
+#[kernel]
+fn swap_halves(x: In<u32>, y: InOut<u32>, bug: Bug) {
+    let (thread, rank) = (thread_index(128), cluster_rank(2));
+    let (inbox, full) = (smem::<u32>(Layout::row_major(128)), Mbarriers::new(1));
+    if thread == 0 {
+        full.init(1);
+        full.at(0).arrive_expecting(bug.swaps("too few bytes", 512u32, 256));
+    }
+    cluster_arrive_relaxed();
+    cluster_wait();
+    let own = x.tile(1, 128 * rank + thread).load();
+    store_async(&inbox.of_block(1 - rank).tile(1, thread), &own, &full.at(0)); // <- no wait, too few bytes
+    if bug.is("no wait") {
+        cluster_arrive();
+        cluster_wait();
+    } else {
+        full.at(0).with_cluster_scope().wait(0);
+    }
+    y[128 * rank + thread] = inbox[thread]; // <- no wait
+}
+
+#[test]
+fn st_async_ends_with_its_mbarrier_alone() {
+    planted!("copies.rs", swap_halves, |i| i ^ 128, [
+        "no wait" => AsyncHazard,
+        "too few bytes" => BarrierCount,
+    ]);
+}

@@ -138,6 +138,14 @@ fn copies(arch: Arch) {
             cache,
         }));
     }
+    if arch.has(Feature::Clusters) {
+        let shared = Address { block_rank: Some(loaded(U32)), ..shared };
+        ops.extend([1, 2, 4].map(|len| CopyOp::StoreAsync {
+            values: several(len, || loaded(U32)),
+            shared,
+            barrier: shared,
+        }));
+    }
     if arch.has(Feature::Tma) {
         let boxes = (1..=5)
             .map(|rank| BulkGlobal::Tensor { map: tensor_map(rank), coordinates: several(rank, || loaded(I32)) });

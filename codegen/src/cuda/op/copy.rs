@@ -54,6 +54,21 @@ impl Printer<'_> {
                 };
                 self.helpers.ptx(name).input("barrier", U32, self.shared_address(barrier)).call(Effect::Memory, text)
             }
+            CopyOp::StoreAsync { values, shared, barrier } => {
+                let (shape, words) = if values.len() > 1 {
+                    (format!(".v{}", values.len()), "{$word}")
+                } else {
+                    (String::new(), "$word")
+                };
+                let template = format!(
+                    "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes{shape}.b32 [$place], {words}, [$barrier];"
+                );
+                let ptx = self.helpers.ptx(format!("store_async_{}", values.len()));
+                ptx.input("place", U32, self.shared_address(shared))
+                    .inputs("word", U32, values.iter().map(|&value| self.bare(value)))
+                    .input("barrier", U32, self.shared_address(barrier))
+                    .call(Effect::Memory, &template)
+            }
             CopyOp::BulkLoad { shared, global, barrier, multicast, cache } => {
                 self.bulk_load(shared, global, barrier, *multicast, *cache)
             }

@@ -1,4 +1,4 @@
-//! Asynchronous copies: `cp.async`, bulk copies and TMA.
+//! Asynchronous copies: `cp.async`, `st.async`, bulk copies and TMA.
 
 use super::{Address, CacheHint, Mention, Mentions};
 use crate::ir::{Operands, TensorMapId, ValueId};
@@ -32,6 +32,12 @@ pub enum CopyOp {
     AsyncArrive {
         barrier: Address,
         counts: bool,
+    },
+    /// `st.async` of 1, 2 or 4 `U32`s to a block of the cluster. It completes its bytes on `barrier`, in that block.
+    StoreAsync {
+        values: Operands,
+        shared: Address,
+        barrier: Address,
     },
     /// Completes its bytes on `barrier`. With `multicast` (a `U16` mask of ranks) it does both in each of those blocks.
     BulkLoad {
@@ -75,6 +81,7 @@ impl CopyOp {
                 m.address(shared).address(global).operands(source_bytes)
             }
             CopyOp::AsyncArrive { barrier, .. } => m.address(barrier),
+            CopyOp::StoreAsync { values, shared, barrier } => m.operands(values).address(shared).address(barrier),
             CopyOp::BulkLoad { shared, global, barrier, multicast, .. } => {
                 global.mentions(m).address(shared).address(barrier).operands(multicast)
             }

@@ -171,6 +171,12 @@ impl Verifier<'_> {
                 self.shared(shared).and(self.global(global)).and(self.typed(source_bytes, U32))
             }
             AsyncArrive { barrier, .. } => self.shared(barrier),
+            StoreAsync { values, shared, barrier } => {
+                ensure!(matches!(values.len(), 1 | 2 | 4), "st.async moves 1, 2 or 4 words, not {}", values.len());
+                let is_together = shared.block_rank.is_some() && shared.block_rank == barrier.block_rank;
+                ensure!(is_together, "st.async needs a place and an mbarrier in one named block");
+                self.typed(values, U32).and(self.shared(shared)).and(self.shared(barrier))
+            }
             BulkLoad { shared, global, barrier, multicast, .. } => {
                 self.shared(shared).and(self.shared(barrier)).and(self.bulk(global)).and(self.typed(multicast, U16))
             }

@@ -1,12 +1,12 @@
-//! `cp.async` and plain bulk copies, and the waits of all asynchronous copies.
+//! `cp.async`, `st.async` and plain bulk copies, and the waits of all asynchronous copies.
 
-use warploom_layout::generic::Leaf;
+use warploom_layout::generic::{self, Leaf, Scaled};
 use warploom_layout::{Element, Gmem};
 
 use super::{Mbarrier, require_feature};
 use crate::ir::{Address, BulkGlobal, CopyOp, Op};
-use crate::lang::view::View;
-use crate::lang::{Readable, Shared, Tensor, Val, Writable, require};
+use crate::lang::view::{Index, View};
+use crate::lang::{Fragment, Readable, Shared, Tensor, Val, Writable, require};
 use crate::trace;
 use crate::{Error, Feature};
 
@@ -98,11 +98,23 @@ pub fn cp_async_hold(barrier: &Mbarrier) {
     emit(CopyOp::AsyncArrive { barrier: barrier.address(), counts: false });
 }
 
-/// Whether the view has one mode, whose elements are neighbours.
+/// Starts writing `values` to a block of the cluster, which `destination` names by [`Shared::of_block`], with `st.async`.
+/// Their bytes complete on that block's `barrier`, so neither side needs a fence. They must lie in aligned runs of 4 bytes or more.
+#[track_caller]
+pub fn store_async<T>(destination: &Shared<T>, values: &Fragment<T>, barrier: &Mbarrier) {
+    let _call = trace::enter();
+    require_feature(Feature::Clusters, "st.async");
+    destination.view.require_same_shape(&values.view);
+    destination.view.store_async(&values.nodes(), barrier.address());
+}
+
+/// Whether the elements are neighbours.
+fn is_flat(layout: &generic::Layout<Scaled<Index>>) -> bool {
+    layout.coalesce().is_ok_and(|layout| layout.as_leaf().is_some_and(|leaf| leaf.stride.value().is(1)))
+}
+
 fn is_run(view: &View) -> bool {
-    let is_flat =
-        view.layout.coalesce().is_ok_and(|layout| layout.as_leaf().is_some_and(|leaf| leaf.stride.value().is(1)));
-    view.layout.rank() == 1 && is_flat
+    view.layout.rank() == 1 && is_flat(&view.layout)
 }
 
 /// Where a run of global memory starts, and how much of it is not masked.
@@ -154,18 +166,26 @@ pub fn bulk_store<T: Element, A: Writable>(source: &Shared<T>, destination: &Ten
     });
 }
 
+impl<T, S, A> Tensor<T, S, A> {
+    /// Whether [`bulk_prefetch`] takes a line along `mode`.
+    #[doc(hidden)]
+    pub fn can_prefetch(&self, mode: usize) -> bool {
+        let is_plain = self.view.as_global().is_some_and(|global| global.gathers.iter().all(Option::is_none));
+        is_plain && is_flat(self.view.mode(mode)) && !self.view.is_padded()
+    }
+}
+
 /// Starts bringing one contiguous mode into L2, up to its edge, but for what lies outside aligned runs of 16 bytes. Like
 /// [`tma_prefetch`](super::tma_prefetch), it may come before the wait for the previous kernel.
 #[track_caller]
-pub fn bulk_prefetch<T: Element, A: Readable>(source: &Tensor<T, Gmem, A>) {
+pub fn bulk_prefetch<T, A: Readable>(source: &Tensor<T, Gmem, A>) {
     let _call = trace::enter();
     require_feature(Feature::Tma, "cp.async.bulk");
-    let is_gathered = source.view.as_global().is_some_and(|global| global.gathers.iter().any(Option::is_some));
     require(
-        is_run(&source.view) && !source.view.is_padded() && !is_gathered,
+        source.rank() == 1 && source.can_prefetch(0),
         "a bulk prefetch needs one contiguous mode that is neither padded nor gathered",
     );
-    let aligned = source.skip(0, source.distance_to_alignment());
+    let aligned = source.skip(0, source.view.distance_to_alignment());
     let (address, bytes) = unmasked_bytes(&aligned.view);
     let bytes = bytes / 16 * 16;
     let op = CopyOp::BulkPrefetch(BulkGlobal::Bytes { address, bytes: bytes.node().id() });

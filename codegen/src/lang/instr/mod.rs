@@ -20,7 +20,7 @@ mod wgmma;
 pub use atomic::{Atomic, fence, proxy_fence, proxy_fence_global};
 pub use copy::{
     bulk_commit, bulk_load, bulk_prefetch, bulk_store, bulk_wait, bulk_wait_for_reads, cp_async, cp_async_arrive,
-    cp_async_commit, cp_async_hold, cp_async_if, cp_async_wait,
+    cp_async_commit, cp_async_hold, cp_async_if, cp_async_wait, store_async,
 };
 pub use matrix::{ldmatrix, stmatrix};
 pub use mbarrier::{Mbarrier, Mbarriers};

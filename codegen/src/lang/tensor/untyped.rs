@@ -7,9 +7,9 @@ use warploom_layout::generic::Leaf;
 use warploom_layout::{Gmem, Layout, SwizzledLayout};
 
 use super::{Coordinate, Fragment, Shared, Tensor};
-use crate::ir::{BufferId, DType, SharedId};
+use crate::ir::{BufferId, DType, Scalar, SharedId};
 use crate::lang::Val;
-use crate::lang::view::{Index, Root, SharedRoot, View};
+use crate::lang::view::{Index, Root, SharedRoot, View, unsigned};
 use crate::trace::{self, Node, Registers};
 
 /// Stands for an element type, or a memory space, that only the view knows.
@@ -39,8 +39,8 @@ impl<T, S, A> Tensor<T, S, A> {
         self.retyped()
     }
 
-    pub fn in_shared(&self) -> Option<Shared<Untyped>> {
-        matches!(*self.view.root, Root::Shared(_)).then(|| self.retyped())
+    pub fn in_own_shared(&self) -> Option<Shared<Untyped>> {
+        matches!(*self.view.root, Root::Shared(SharedRoot { block_rank: None, .. })).then(|| self.retyped())
     }
 
     pub fn in_global(&self) -> Option<Tensor<Untyped, Gmem>> {
@@ -146,6 +146,30 @@ pub fn from_byte(ty: DType, element: Node) -> Node {
         DType::Bool => Val::<u8>::from_node(element).ne(0).node(),
         _ if ty.bits() < 8 => crate::lang::view::field_from_bits(ty, Val::<u8>::from_node(element).cast()),
         _ => element,
+    }
+}
+
+/// A narrow element in the low bits of a `U32`. Others stay as they are.
+#[track_caller]
+pub fn to_word(element: Node) -> Node {
+    let element = to_byte(element);
+    match element.ty().bits() {
+        bits @ ..32 => {
+            trace::pure(Scalar::Cast, DType::U32, &[trace::pure(Scalar::Bitcast, unsigned(bits), &[element])])
+        }
+        _ => element,
+    }
+}
+
+/// The reverse of [`to_word`].
+#[track_caller]
+pub fn from_word(ty: DType, word: Node) -> Node {
+    match ty.bits() {
+        bits @ (8 | 16) if ty != DType::Bool => {
+            trace::pure(Scalar::Bitcast, ty, &[trace::pure(Scalar::Cast, unsigned(bits), &[word])])
+        }
+        ..32 => from_byte(ty, trace::pure(Scalar::Cast, DType::U8, &[word])),
+        _ => word,
     }
 }
 

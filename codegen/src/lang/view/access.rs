@@ -7,8 +7,8 @@ use super::address::Place;
 use super::registers::{field_from_bits, field_to_bits};
 use super::vector::MAX_VECTOR_BITS;
 use super::{Index, Position, Root, View};
-use crate::ir::{Access, Address, Atomic, Atomicity, DType, MemoryOp, Op, Scalar};
-use crate::lang::Val;
+use crate::ir::{Access, Address, Atomic, Atomicity, CopyOp, DType, MemoryOp, Op, Scalar};
+use crate::lang::{Val, require};
 use crate::trace::{self, Node, ids};
 use crate::{Error, Feature};
 
@@ -77,22 +77,51 @@ impl View {
 
     #[track_caller]
     fn store_runs(&self, len: usize, elements: &[Node]) {
-        let mut locator = self.locator();
         if !(len as u32 * self.ty.bits()).is_multiple_of(8) {
             let cause = format!("this store of {} would rewrite a byte that holds other elements too", self.ty);
             trace::fail(Error::new(cause).with_help("let each thread store a tile of whole, aligned bytes"));
         }
+        self.for_each_run(len, elements, |place, lanes| {
+            if self.ty.bits().is_power_of_two() {
+                let values = ids(&pack_words(self.ty, lanes));
+                trace::emit(Op::Memory(MemoryOp::Store { values, access: self.access(place, None) }));
+            } else {
+                self.store_bytes(place, lanes);
+            }
+        });
+    }
+
+    /// Shows `visit` the place of each run of `len`, and its own of `elements`.
+    #[track_caller]
+    fn for_each_run(&self, len: usize, elements: &[Node], visit: impl Fn(&Place, &[Node])) {
+        let mut locator = self.locator();
         for run in self.runs(len) {
             let mut lanes = vec![elements[0]; len];
             run.members.iter().for_each(|&(element, lane)| lanes[lane] = elements[element]);
-            let place = locator.place(&run.step);
-            if self.ty.bits().is_power_of_two() {
-                let values = ids(&pack_words(self.ty, &lanes));
-                trace::emit(Op::Memory(MemoryOp::Store { values, access: self.access(&place, None) }));
-            } else {
-                self.store_bytes(&place, &lanes);
-            }
+            visit(&locator.place(&run.step), &lanes);
         }
+    }
+
+    /// [`View::store`] to another block, whose `barrier` counts the bytes.
+    #[track_caller]
+    pub(crate) fn store_async(&self, elements: &[Node], barrier: Address) {
+        let len = self.vector_len(&self.layout);
+        let are_words = self.ty.bits().is_power_of_two() && len as u32 * self.ty.bits() >= 32;
+        require(are_words, format_args!("st.async moves whole words, and this view has runs of {len} {}", self.ty));
+        self.for_each_run(len, elements, |place, lanes| {
+            let (shared, block_rank) = (place.address, place.address.block_rank);
+            require(block_rank.is_some(), "st.async needs a view of a block that `of_block` names");
+            let halves = |word: Node| match word.ty().bits() {
+                64 => {
+                    let bits = Val::<u64>::from_node(trace::pure(Scalar::Bitcast, DType::U64, &[word]));
+                    [bits, bits >> 32u32].map(|half| half.cast::<u32>().node()).to_vec()
+                }
+                _ => vec![trace::pure(Scalar::Bitcast, DType::U32, &[word])],
+            };
+            let words = Vec::from_iter(pack_words(self.ty, lanes).into_iter().flat_map(halves));
+            let op = CopyOp::StoreAsync { values: ids(&words), shared, barrier: Address { block_rank, ..barrier } };
+            trace::when(place.guard.node(), || trace::emit(Op::Copy(op)));
+        });
     }
 
     /// Adds to every element that is not masked.

@@ -26,7 +26,7 @@ pub(crate) use access::{pack_words, unpack_words};
 pub(crate) use cut::check_below;
 pub use index::Index;
 use padding::Padding;
-pub(crate) use registers::{field_from_bits, field_to_bits, word_type};
+pub(crate) use registers::{field_from_bits, field_to_bits, unsigned, word_type};
 
 use super::Val;
 use crate::Error;

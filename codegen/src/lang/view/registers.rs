@@ -19,7 +19,7 @@ fn is_packed(ty: DType) -> bool {
     ty.bits() < 32 && ty != DType::Bool
 }
 
-pub(super) fn unsigned(bits: u32) -> DType {
+pub(crate) fn unsigned(bits: u32) -> DType {
     let types = [DType::U1, DType::U2, DType::U4, DType::U6, DType::U8, DType::U16, DType::U32];
     types.into_iter().find(|ty| ty.bits() == bits).unwrap_or(DType::U64)
 }
