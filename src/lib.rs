@@ -29,6 +29,7 @@
 //! The root has what all levels share: values, tensors, devices and launches. [`prelude`] has the commonest names, and [`layout`]
 //! the algebra that says where data lives.
 
+pub mod cost;
 pub mod group;
 pub mod tile;
 

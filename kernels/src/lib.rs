@@ -33,10 +33,10 @@ pub use elementwise::elementwise;
 pub use embedding::embedding;
 pub use experts::Routing;
 pub use gemm::{
-    AwqTensors, Engine, Epilogue, EpilogueFn, GateFn, Gemm, GemmConfig, GptqTensors, QuantizedGemm, QuantizedWeights,
-    Scales, WeightFormat, cost, epilogues, gemm, quantize_rows,
+    AwqTensors, Engine, Epilogue, EpilogueFn, GateFn, Gemm, GemmConfig, GptqTensors, Projection, ProjectionWeights,
+    QuantizedGemm, QuantizedWeights, Scales, WeightFormat, cost, epilogues, gemm, quantize_rows,
 };
-pub use rope::{PADDING_POSITION, RopeConfig, rope, rope_append, rope_backward};
+pub use rope::{PADDING_POSITION, RopeCache, RopeCacheArgs, RopeConfig, rope, rope_append, rope_backward};
 pub use rows::{
     CrossEntropy, add_layer_norm, add_rms_norm, layer_norm, layer_norm_backward, rms_norm, rms_norm_backward, softmax,
     softmax_backward,
@@ -65,8 +65,8 @@ pub mod raw {
     pub use crate::pointwise::PointwiseTile;
     pub use crate::rope::rope_tiles;
     pub use crate::rows::{
-        Norm, RowConfig, RowTile, cross_entropy_rows, norm_backward_rows, normalize_rows, softmax_backward_rows,
-        softmax_rows,
+        LogitsTile, Norm, RowConfig, RowTile, cross_entropy_rows, norm_backward_rows, normalize_rows,
+        softmax_backward_rows, softmax_rows,
     };
     pub use crate::sparse::csr::{prune_count, prune_fill};
     pub use crate::sparse::ell::{EllOperand, EllOperandArgs, ell_gather, ell_rows, ell_stream};

@@ -9,6 +9,7 @@ mod cluster;
 mod collective;
 mod copy;
 mod copy_ring;
+pub mod cost;
 mod ell;
 mod gemm;
 mod group;

@@ -80,6 +80,7 @@ impl Replay<'_> {
                 Def::Statement if self.is_in_place => Ok(Node::of(id)),
                 Def::Statement => Ok(self.find(&|replay| replay.values.borrow().get(&id).copied())),
                 Def::Pure(op, operands) if !Node::of(id).is_from_host() => Err((op, operands)),
+                Def::Input(_) => Ok(self.outer.map_or(Node::of(id), |outer| outer.value(id))),
                 _ => Ok(Node::of(id)),
             },
         };

@@ -11,8 +11,8 @@ const RUN_WORDS: usize = VECTOR_BITS / 32;
 /// A weight and a bias of this size fit on every target.
 const MAX_STAGED_BYTES: usize = 48 << 10;
 
-pub(super) struct Columns<'a, T> {
-    row: &'a Row<T>,
+pub(super) struct Columns<'a, T, Y> {
+    row: &'a Row<T, Y>,
     vector: &'a In<T>,
     staged: Option<(Shared<T>, DisplacedChunk)>,
 }
@@ -32,9 +32,9 @@ fn run_of<T: Element>() -> usize {
 }
 
 #[device]
-impl<'a, T: Element> Columns<'a, T> {
+impl<'a, T: Element, Y: Element> Columns<'a, T, Y> {
     /// Starts fetching the block's part, which [`Columns::wait`] completes.
-    pub(super) fn fetch(row: &'a Row<T>, vector: &'a In<T>) -> Self {
+    pub(super) fn fetch(row: &'a Row<T, Y>, vector: &'a In<T>) -> Self {
         require(vector.rank() == 1 && vector.dim(0) == row.len(), "the weight and the bias must be as long as a row");
         let (block, run) = (&row.block, run_of::<T>());
         let is_aligned = vector.narrow(0, 0, vector.dim(0) / run * run).vector_len(0) == run;

@@ -72,13 +72,13 @@ pub(super) fn require_row_long(name: &str, shape: &[usize], len: usize) -> Resul
     (shape == [len]).then_some(()).ok_or_else(refusal)
 }
 
-fn normalize<T: Element>(
+pub(crate) fn normalize<T: Element, Y: Element>(
     device: &Device,
     x: &DeviceTensor<T>,
     added: Option<(&DeviceTensor<T>, &mut DeviceTensor<T>)>,
     (weight, bias): (&DeviceTensor<T>, Option<&DeviceTensor<T>>),
     epsilon: f32,
-    y: &mut DeviceTensor<T>,
+    y: &mut DeviceTensor<Y>,
     norm: Norm,
 ) -> Result<()> {
     let (residual, sum) = added.as_ref().map_or((x, x), |(residual, sum)| (residual, sum));

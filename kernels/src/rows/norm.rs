@@ -20,19 +20,19 @@ pub enum Norm {
 
 #[kernel]
 #[allow(clippy::too_many_arguments, reason = "they are the operands of the formula")]
-pub(super) fn normalize_rows<T: Element>(
+pub(super) fn normalize_rows<T: Element, Y: Element>(
     x: In<T>,
     residual: Option<In<T>>,
     weight: In<T>,
     bias: Option<In<T>>,
     epsilon: Val<f32>,
     sum: Option<Out<T>>,
-    y: Out<T>,
+    y: Out<Y>,
     measure: Measure,
     config: RowConfig,
 ) {
     require(T::DTYPE.is_float(), format!("a norm takes floats, not {}", T::DTYPE));
-    let row = Row::new(&x, Some(&y), 0.0, config);
+    let row = Row::new(&x, &y, 0.0, config);
     let row = host!(residual.iter().zip(&sum).fold(row, |row, (residual, sum)| {
         require_same_shape(&x, residual);
         require_same_shape(&x, sum);
@@ -44,16 +44,16 @@ pub(super) fn normalize_rows<T: Element>(
     }
     measure.require_epsilon::<T>(epsilon);
     match T::DTYPE {
-        DType::F64 => normalize::<T, f64>(&row, (&weight, bias.as_ref()), epsilon as f64, measure),
-        _ => normalize::<T, f32>(&row, (&weight, bias.as_ref()), epsilon, measure),
+        DType::F64 => normalize::<T, Y, f64>(&row, (&weight, bias.as_ref()), epsilon as f64, measure),
+        _ => normalize::<T, Y, f32>(&row, (&weight, bias.as_ref()), epsilon, measure),
     }
 }
 
 /// Computes in `C`.
 #[device]
-fn normalize<T: Element, C: Real>(
-    row: &Row<T>,
-    (weight, bias): (&Columns<T>, Option<&Columns<T>>),
+fn normalize<T: Element, Y: Element, C: Real>(
+    row: &Row<T, Y>,
+    (weight, bias): (&Columns<T, Y>, Option<&Columns<T, Y>>),
     epsilon: Val<C>,
     measure: Measure,
 ) {
@@ -69,7 +69,7 @@ fn normalize<T: Element, C: Real>(
     let factor = variance.is_nan().select(variance, factor);
     [weight].into_iter().chain(bias).for_each(Columns::wait);
     row.write(|part, values: Fragment<C>| {
-        let of_part = |vector: &Columns<T>| vector.load(part).cast::<C>();
+        let of_part = |vector: &Columns<T, Y>| vector.load(part).cast::<C>();
         let normalized = |x: Val<C>| match measure.norm {
             Norm::Rms if measure.grows => x * scale * factor,
             Norm::Rms => x * (scale * factor),
@@ -82,7 +82,7 @@ fn normalize<T: Element, C: Real>(
 
 /// The moments of the row's threads in this block. The mean of the first, which has the most elements, is their base.
 #[device]
-fn joined_in_block<T: Element, C: Real>(row: &Row<T>, mine: Moments<C>, measure: Measure) -> Moments<C> {
+fn joined_in_block<T: Element, Y: Element, C: Real>(row: &Row<T, Y>, mine: Moments<C>, measure: Measure) -> Moments<C> {
     let ([own_scale, count, own_base, own_offset, squares], zero) = (mine, Val::from(C::default()));
     let scale = row.reduce(own_scale, Val::min);
     let (ratio, total) = (measure.ratio_of(scale, own_scale), |x: Val<C>| row.reduce(x, |a, b| a + b));

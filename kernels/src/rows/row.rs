@@ -1,7 +1,7 @@
 //! How threads share a row. It is read once and kept in the registers of a block or a cluster; one too long for that is
 //! read again, from L2.
 //!
-//! Scheduled by hand, since a cluster's blocks share a long row, which is 1.4 times as fast as a tile program.
+//! Scheduled by hand, since it is 1.1 times as fast as a tile program on long rows, and 1.4 times where they are not aligned.
 
 use std::cell::OnceCell;
 use std::ops::RangeInclusive;
@@ -49,11 +49,7 @@ impl RowConfig {
 
     /// A good config for rows of `len`.
     pub fn for_length(len: usize) -> Self {
-        RowConfig::holding(len, if len.is_multiple_of(VECTOR) { MAX_ELEMENTS } else { MAX_UNALIGNED_ELEMENTS })
-    }
-
-    /// The same for a kernel whose threads can each hold `most` elements.
-    pub(super) fn holding(len: usize, most: usize) -> Self {
+        let most = if len.is_multiple_of(VECTOR) { MAX_ELEMENTS } else { MAX_UNALIGNED_ELEMENTS };
         let threads_with = |elements: usize| len.div_ceil(elements).next_power_of_two();
         let (blocks, threads) = match len {
             // Enough lanes share a short row for their accesses to fill sectors.
@@ -89,7 +85,7 @@ pub(super) struct DisplacedChunk {
 }
 
 /// One thread's view of its row of the input and of the output.
-pub(super) struct Row<T> {
+pub(super) struct Row<T, Y = T> {
     pub(super) block: Group,
     cluster: Cluster,
     announced: Announced,
@@ -97,7 +93,7 @@ pub(super) struct Row<T> {
     rows: Tiling,
     number: Val<usize>,
     x: In<T>,
-    y: Option<Out<T>>,
+    y: Out<Y>,
     /// What is added to the input, and where the sum goes.
     residual: Option<(In<T>, Out<T>)>,
     /// How many elements precede the first aligned run, if the row has ends.
@@ -105,19 +101,19 @@ pub(super) struct Row<T> {
     /// `(thread, value)` to a position in a chunk of the row.
     shares: Layout,
     /// How many neighbours a thread takes together.
-    pub(super) run: usize,
+    run: usize,
     fill: Val<T>,
     /// Loaded at the first reading, so that a kernel can start other fetches before it.
     held: OnceCell<Vec<(Part, Fragment<T>)>>,
 }
 
 #[device]
-impl<T: Element> Row<T> {
+impl<T: Element, Y: Element> Row<T, Y> {
     /// Declares the launch. Past its end, the row reads as `fill`.
-    pub(super) fn new(x: &In<T>, y: Option<&Out<T>>, fill: f32, config: RowConfig) -> Self {
+    pub(super) fn new(x: &In<T>, y: &Out<Y>, fill: f32, config: RowConfig) -> Self {
         let holders = config.holders.filter(|&blocks| blocks == 1 || target().has(Feature::Clusters));
         let (config, sharers, elements) = (RowConfig { holders, ..config }, config.threads, config.elements);
-        y.into_iter().for_each(|y| require_same_shape(x, y));
+        require_same_shape(x, y);
         let rows = Tiling::of_rows(x, &[]);
         let is_valid = sharers.is_power_of_two() && elements.is_multiple_of(VECTOR);
         require(
@@ -140,12 +136,11 @@ impl<T: Element> Row<T> {
         }
         let announced = cluster.announce();
         wait_for_previous_kernel();
-        let (x, y) = (rows.tile(x, number), y.map(|y| rows.tile(y, number)));
+        let (x, y) = (rows.tile(x, number), rows.tile(y, number));
         let widest = (VECTOR_BITS / T::DTYPE.bits() as usize).min(VECTOR);
-        let (unit_mode, vector) =
-            y.as_ref().map_or((x.contiguous_mode(), x.vector_len(0)), |y| (y.contiguous_mode(), y.vector_len(0)));
-        let has_head = sharers >= MIN_THREADS_FOR_HEAD && unit_mode.is_some() && vector < widest;
-        let head = has_head.then(|| y.as_ref().map_or_else(|| x.distance_to_alignment(), Out::distance_to_alignment));
+        let vector = y.vector_len(0);
+        let has_head = sharers >= MIN_THREADS_FOR_HEAD && y.contiguous_mode().is_some() && vector < widest;
+        let head = has_head.then(|| y.distance_to_alignment());
         let run = if has_head { widest } else { x.vector_len(0).max(vector).min(VECTOR) };
         let shares = layout!((sharers, (run, elements / run)):(run, (1, run * sharers)));
         let (fill, held) = (Val::from(fill).cast(), OnceCell::new());
@@ -163,12 +158,7 @@ impl<T: Element> Row<T> {
 
     /// The row of `x + residual`, rounded to `T`, which reading also writes to `sum`.
     pub(super) fn plus(self, residual: &In<T>, sum: &Out<T>) -> Self {
-        Row { residual: Some((self.of(residual), self.of(sum))), ..self }
-    }
-
-    /// This row of another tensor with the input's leading modes and one more.
-    pub(super) fn of<U, A>(&self, tensor: &Tensor<U, Gmem, A>) -> Tensor<U, Gmem, A> {
-        self.rows.tile(tensor, self.number)
+        Row { residual: Some((self.rows.tile(residual, self.number), self.rows.tile(sum, self.number))), ..self }
     }
 
     fn load(&self, part: Part, cache: CacheHint) -> Fragment<T> {
@@ -191,7 +181,7 @@ impl<T: Element> Row<T> {
     }
 
     /// This thread's elements of a part of anything as long as the row.
-    pub(super) fn share<A>(&self, vector: &Tensor<T, Gmem, A>, part: Part) -> Tensor<T, Gmem, A> {
+    pub(super) fn share<U, A>(&self, vector: &Tensor<U, Gmem, A>, part: Part) -> Tensor<U, Gmem, A> {
         match part {
             Part::Ends => {
                 let skipped = if self.thread() < self.head.unwrap_or(0.into()) { 0 } else { self.chunked_len() };
@@ -206,7 +196,7 @@ impl<T: Element> Row<T> {
         }
     }
 
-    pub(super) fn share_of_chunk<S, A>(&self, vector: &Tensor<T, S, A>, chunk: Val<usize>) -> Tensor<T, S, A> {
+    pub(super) fn share_of_chunk<U, S, A>(&self, vector: &Tensor<U, S, A>, chunk: Val<usize>) -> Tensor<U, S, A> {
         let RowConfig { threads, elements, .. } = self.config;
         vector.tile(threads * elements, chunk).partition(&self.shares, self.thread()).reshape(elements)
     }
@@ -226,26 +216,9 @@ impl<T: Element> Row<T> {
         self.chunked_len().saturating_sub(rank * size).min(size) + ends
     }
 
-    /// How many elements each thread holds, if registers hold the row and it comes in whole vectors.
-    pub(super) fn held_in_vectors(&self) -> Option<usize> {
-        let is_aligned = self.x.vector_len(0) * T::DTYPE.bits() as usize == VECTOR_BITS;
-        (self.config.holders.is_some() && is_aligned).then_some(self.config.elements)
-    }
-
     /// Among those that share the row.
     pub(super) fn thread(&self) -> Val<usize> {
         self.block.thread() % self.config.threads
-    }
-
-    /// Whether this is the thread that reads and writes `column`.
-    pub(super) fn has(&self, column: Val<usize>) -> Val<bool> {
-        let (head, rank) = (self.head.unwrap_or(0.into()), self.cluster.rank());
-        let (position, RowConfig { threads, elements, .. }) = (column.saturating_sub(head), self.config);
-        let is_in_block = (position / (threads * elements) == rank) | (self.cluster.size() == 1);
-        let in_chunk = is_in_block & (position / self.run % threads == self.thread());
-        let is_end = ((column < head) | (position >= self.chunked_len())) & self.head.is_some();
-        let among_ends = (column < head).select(column, column - self.chunked_len());
-        is_end.select((rank == 0) & (among_ends == self.thread()), in_chunk)
     }
 
     /// How many of this thread's elements of a part exist. They are its first.
@@ -291,14 +264,12 @@ impl<T: Element> Row<T> {
         });
     }
 
-    /// Writes what `convert` makes of each part, if there is an output. Nothing reads the row after this.
+    /// Writes what `convert` makes of each part. Nothing reads the row after this.
     pub(super) fn write<C: Element>(&self, convert: impl Fn(Part, Fragment<C>) -> Fragment<C>) {
-        if let Some(y) = &self.y {
-            let y = if self.config.holders.is_some() { y.clone() } else { y.with_cache(CacheHint::Streaming) };
-            self.for_each_part(CacheHint::Streaming, |part, values| {
-                self.share(&y, part).store(&convert(part, values.cast()).cast())
-            });
-        }
+        let y = if self.config.holders.is_some() { self.y.clone() } else { self.y.with_cache(CacheHint::Streaming) };
+        self.for_each_part(CacheHint::Streaming, |part, values| {
+            self.share(&y, part).store(&convert(part, values.cast()).cast())
+        });
     }
 
     /// What each of the row's blocks has found, combined. A kernel calls it once.

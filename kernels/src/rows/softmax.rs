@@ -12,11 +12,11 @@ pub(super) fn weight<C: Real>(x: Val<C>, row_max: Val<C>) -> Val<C> {
 }
 
 /// The greatest of some elements, and the sum of their weights beside it.
-pub(super) type Weights<C> = [Val<C>; 2];
+type Weights<C> = [Val<C>; 2];
 
 /// Those of the row's threads in this block.
 #[device]
-pub(super) fn joined_in_block<T: Element, C: Real>(row: &Row<T>, [row_max, sum]: Weights<C>) -> Weights<C> {
+fn joined_in_block<T: Element, C: Real>(row: &Row<T>, [row_max, sum]: Weights<C>) -> Weights<C> {
     let block_max = row.reduce(row_max, Val::max);
     let block_sum = row.reduce(sum * weight(row_max, block_max), |a, b| a + b);
     [block_max, block_sum]
@@ -24,7 +24,7 @@ pub(super) fn joined_in_block<T: Element, C: Real>(row: &Row<T>, [row_max, sum]:
 
 /// Those of two sets together.
 #[device]
-pub(super) fn joined<C: Real>([our_max, ours]: Weights<C>, [their_max, theirs]: Weights<C>) -> Weights<C> {
+fn joined<C: Real>([our_max, ours]: Weights<C>, [their_max, theirs]: Weights<C>) -> Weights<C> {
     let row_max = our_max.max(their_max);
     [row_max, ours * weight(our_max, row_max) + theirs * weight(their_max, row_max)]
 }
@@ -36,7 +36,7 @@ pub fn softmax_rows<T: Element>(x: In<T>, y: Out<T>, config: RowConfig) {
         T::DTYPE.is_float() && T::DTYPE.bits() >= 16,
         format!("softmax takes floats of 16 bits or more, not {}", T::DTYPE),
     );
-    let row = Row::new(&x, Some(&y), f32::NEG_INFINITY, config);
+    let row = Row::new(&x, &y, f32::NEG_INFINITY, config);
     if target().has(Feature::Clusters) {
         row.limit_registers(896);
     }

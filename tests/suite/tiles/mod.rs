@@ -3,6 +3,7 @@
 mod examples;
 mod exchanges;
 mod hints;
+mod long_rows;
 mod mistakes;
 mod ordering;
 mod overlap;

@@ -1,10 +1,9 @@
 //! The loss of random targets and its gradient. A set is the logits and the gradient.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use warploom::prelude::*;
 use warploom::{DType, Float};
 use warploom_kernels::CrossEntropy;
-use warploom_kernels::raw::{RowConfig, cross_entropy_rows};
 
 use super::{Run, Step};
 use crate::bench::data::{fresh_seed, poison, relative_error, rounding_error};
@@ -28,16 +27,10 @@ impl Loss {
 impl<T: Real> Step<T> for Loss {
     const MATRICES: usize = 2;
 
-    /// `--tile` gives the threads of a row and the elements of each.
     fn run(&mut self, device: &Device, set: &mut DeviceTensor<T>, config: Config) -> Result<()> {
         let (Loss { targets, losses }, [logits, gradient]) = (self, &mut set.view_mut().unbind(0)?);
-        Ok(match config.tile {
-            None => CrossEntropy::new(logits, targets, losses).gradient(gradient, None).launch(device),
-            Some([threads, elements, _]) => {
-                let config = RowConfig::new(logits.shape()[1], threads, elements);
-                cross_entropy_rows(logits, targets, -100, None, losses, Some(gradient), None, config).launch(device)
-            }
-        }?)
+        ensure!(config == Config::default(), "cross-entropy has no config");
+        Ok(CrossEntropy::new(logits, targets, losses).gradient(gradient, None).launch(device)?)
     }
 
     fn check(&mut self, device: &Device, set: &mut DeviceTensor<T>, run: Run<Self, T>) -> Result<f64> {

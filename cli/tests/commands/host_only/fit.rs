@@ -32,3 +32,16 @@ fn measuring_and_refitting_give_one_table_that_the_benchmarks_take() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_fit_to_real_times_picks_better_on_shapes_that_it_never_saw() {
+    let (folder, times) =
+        (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/measurements/h200.json"));
+    let output = warploom(&["fit", "-o", "costs.tsv", "--from", times]).current_dir(&folder).output().unwrap();
+    let report = String::from_utf8(output.stderr).unwrap();
+    let losses = Vec::from_iter(report.split_whitespace().filter_map(|it| it.strip_suffix('%')?.parse::<f32>().ok()));
+    assert!(
+        output.status.success() && matches!(losses[..], [fitted, shipped] if fitted < 3.0 && fitted < shipped),
+        "{report}"
+    );
+}

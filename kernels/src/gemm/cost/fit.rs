@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::terms::{NAMES, Terms};
+use warploom::cost::{CostTable, TERM_NAMES, Terms};
+
 use super::{Candidate, CostModel, formula};
 
 /// The candidates of one product that were timed.
@@ -52,18 +53,19 @@ impl CostModel {
 
     /// This model, moved towards the times of each product's candidates. A family that has none keeps its terms.
     pub fn fitted(&self, products: &[Timed]) -> Self {
-        CostModel(std::array::from_fn(|family| {
+        CostModel(CostTable(std::array::from_fn(|family| {
             let is_own = |product: &&Timed| product.first().is_some_and(|it| it.0.workload.family as usize == family);
-            self.fitted_terms(self.0[family], &Vec::from_iter(products.iter().filter(is_own)))
-        }))
+            self.fitted_terms(self.0.0[family], &Vec::from_iter(products.iter().filter(is_own)))
+        })))
     }
 
     fn fitted_terms(&self, start: Terms, products: &[&Timed]) -> Terms {
         // A term that is zero takes its size from the other families.
-        let largest = |term: usize| self.0.iter().map(|terms| terms.values()[term]).fold(f32::MIN_POSITIVE, f32::max);
+        let largest = |term: usize| self.0.0.iter().map(|terms| terms.values()[term]).fold(f32::MIN_POSITIVE, f32::max);
         let first = start.values();
-        let sizes =
-            Vec::from_iter((0..NAMES.len()).map(|term| if first[term] > 0.0 { first[term] } else { largest(term) }));
+        let sizes = Vec::from_iter(
+            (0..TERM_NAMES.len()).map(|term| if first[term] > 0.0 { first[term] } else { largest(term) }),
+        );
         let loss = |terms: &Terms| {
             let moves = terms
                 .values()
@@ -77,7 +79,7 @@ impl CostModel {
         for stride in STRIDES {
             for _ in 0..MAX_SWEEPS {
                 let before = least_loss;
-                for (term, sign) in (0..NAMES.len()).flat_map(|term| [(term, 1.0), (term, -1.0)]) {
+                for (term, sign) in (0..TERM_NAMES.len()).flat_map(|term| [(term, 1.0), (term, -1.0)]) {
                     let mut moved = best;
                     *moved.values_mut()[term] = (best.values()[term] + sign * stride * sizes[term]).max(0.0);
                     let loss = loss(&moved);

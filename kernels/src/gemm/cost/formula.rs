@@ -1,13 +1,12 @@
 //! The nanoseconds that a GEMM takes, by the terms of its family. They only have to rank configs.
 
-use super::terms::Terms;
+use warploom::cost::{Step, Terms, soft_max};
+
 use super::workload::{Waves, Workload};
 use crate::GemmConfig;
 use crate::gemm::config::WARPGROUP_ROWS;
 use crate::gemm::repack::LINE_BYTES;
 
-/// The K of one instruction.
-const INSTRUCTION_BYTES: f32 = 32.0;
 const SECTOR_BYTES: usize = 32;
 const MAX_TILE_SIDE: f32 = 256.0;
 const MAX_UNSPILLED_ACC_REGISTERS: usize = 96;
@@ -20,12 +19,6 @@ fn when(condition: bool, cost: f32) -> f32 {
 /// The fraction of rows with this alignment that straddle two lines.
 fn straddlers(align_bytes: usize) -> f32 {
     1.0 - align_bytes as f32 / LINE_BYTES as f32
-}
-
-/// A soft maximum.
-fn norm(bounds: &[f32], power: f32) -> f32 {
-    let (greatest, power) = (bounds.iter().copied().fold(f32::MIN_POSITIVE, f32::max), power.max(1.0));
-    greatest * bounds.iter().map(|bound| (bound / greatest).powf(power)).sum::<f32>().powf(power.recip())
 }
 
 pub(super) fn time(terms: &Terms, work: &Workload, config: GemmConfig) -> f32 {
@@ -54,7 +47,7 @@ impl Run<'_> {
         let [m, n, k] = self.matrix_sizes();
         let contention = (terms.contention + terms.contention_of_result * m * n / ((m + n) * k + m * n)) * requests;
         let memory = work.batches as f32 * memory;
-        let together = norm(&[working, memory], terms.memory_norm) + terms.memory_unhidden * working.min(memory);
+        let together = soft_max(&[working, memory], terms.memory_norm) + terms.memory_unhidden * working.min(memory);
         self.start() + together + contention + when(*splits > 1, self.reduction())
     }
 
@@ -93,14 +86,13 @@ impl Run<'_> {
         }
         let (blocks, busy) = (blocks_per_sm.ceil().min(config.blocks_per_sm as f32), blocks_per_sm.min(1.0));
         let warpgroups = blocks * m / WARPGROUP_ROWS as f32;
-        let instruction = (terms.product + terms.product_per_column * n).max(terms.feed + terms.feed_per_column * n)
-            + when(warpgroups <= 1.0, terms.lone_warpgroup);
-        let instructions = warpgroups * k * work.operand_bytes[1] / INSTRUCTION_BYTES;
-        let multiplying = instructions * instruction * (1.0 + terms.throttling * busy * useful) + terms.step;
-        let (loading, requests) =
-            (blocks * delivered * terms.line_delivery, blocks_per_sm * requested * terms.line_request);
-        let bounds = [multiplying, loading, requests, terms.latency / (config.stages - 1) as f32];
-        [norm(&bounds, terms.step_norm) + terms.step_unhidden * multiplying.min(loading), requests]
+        let step = Step {
+            products: terms.products(warpgroups, n, k * work.operand_bytes[1])
+                * (1.0 + terms.throttling * busy * useful),
+            loading: blocks * delivered * terms.line_delivery,
+            requests: blocks_per_sm * requested * terms.line_request,
+        };
+        [terms.step_time(step, config.stages), step.requests]
     }
 
     fn write_weight(&self) -> f32 {

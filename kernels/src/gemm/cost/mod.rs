@@ -17,21 +17,36 @@
 
 mod fit;
 mod formula;
-mod table;
-mod terms;
 mod workload;
 
+use std::fmt;
+use std::str::FromStr;
 use std::sync::OnceLock;
 
-use terms::Terms;
+use warploom::cost::CostTable;
+pub(crate) use warploom::cost::Family;
 use warploom::{Error, Result};
-pub(crate) use workload::{Family, Workload};
+pub(crate) use workload::Workload;
 
 use super::GemmConfig;
 
-/// The terms of every family. Its text is a table with a row for each term, and its default was fitted to an H100.
-#[derive(Clone, Debug, PartialEq)]
-pub struct CostModel([Terms; Family::NAMES.len()]);
+/// A [`CostTable`] as it ranks GEMMs. It has the table's text and its default.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CostModel(CostTable);
+
+impl fmt::Display for CostModel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for CostModel {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.parse().map(CostModel).map_err(Error::argument)
+    }
+}
 
 /// A config, with the product that it is for.
 #[derive(Clone, Copy, Debug)]
@@ -47,23 +62,24 @@ impl Candidate {
     }
 }
 
-static INSTALLED: OnceLock<CostModel> = OnceLock::new();
-
 impl CostModel {
-    /// Has every GEMM of this process choose by this model. Choices are remembered, so it must come before the first.
+    /// Has every GEMM and every plan of this process choose by this model. Choices are remembered, so it must come before the first.
     pub fn install(self) -> Result<()> {
-        INSTALLED
-            .set(self)
-            .map_err(|_| Error::argument("a cost model is installed once, before any GEMM chooses a config"))
+        self.0.install().map_err(|_| {
+            Error::argument(
+                "a cost model is installed once, before any GEMM chooses a config or any product is planned",
+            )
+        })
     }
 
     pub(crate) fn installed() -> &'static Self {
-        INSTALLED.get_or_init(Self::default)
+        static INSTALLED: OnceLock<CostModel> = OnceLock::new();
+        INSTALLED.get_or_init(|| CostModel(CostTable::installed().clone()))
     }
 
     /// The candidate's time. It leaves out what all configs of a product have in common.
     pub fn nanoseconds(&self, candidate: &Candidate) -> f32 {
-        formula::time(&self.0[candidate.workload.family as usize], &candidate.workload, candidate.config)
+        formula::time(self.0.of(candidate.workload.family), &candidate.workload, candidate.config)
     }
 
     /// The candidates, fastest first.

@@ -1,21 +1,8 @@
 //! What the cost model knows of a product, and how a config cuts it into waves.
 
+use warploom::cost::Family;
+
 use crate::GemmConfig;
-
-/// The kernels that share one set of terms.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Family {
-    Wgmma,
-    FourBit,
-    MmaSync,
-    Fma,
-    TensorMemory,
-}
-
-impl Family {
-    /// In the order of the variants.
-    pub(super) const NAMES: [&str; 5] = ["wgmma", "4-bit", "mma.sync", "fma", "tensor-memory"];
-}
 
 /// A product as its kernel computes it, which may be with the operands swapped. Pairs are for A and B.
 #[derive(Clone, Copy, Debug)]

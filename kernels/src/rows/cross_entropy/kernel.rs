@@ -1,32 +1,41 @@
-//! No tile program: that is one block, whose registers cannot hold the 250 KB of a row as a cluster's can.
-//!
 //! With `q` for the target's smoothed probabilities, the loss is `-Σ q * ln(softmax)` and its gradient `softmax - q`.
 
 use warploom::prelude::*;
-use warploom::{DType, blocks_per_sm, target};
+use warploom::{CacheHint, DType};
 
-use crate::modes::require_same_modes;
-use crate::rows::moments::share_of_each;
-use crate::rows::row::{Row, RowConfig};
-use crate::rows::softmax::{joined, joined_in_block, weight};
+use crate::modes::{Tiling, require_same_modes, require_same_shape};
+use crate::rows::softmax::weight;
 
-/// Logits of 16 bits stay in pairs, so this many take half of a thread's registers.
-const PAIRED_ELEMENTS: usize = 64;
+/// What the registers of a block hold of a row, and those of a cluster, in the type that it is computed in.
+const BLOCK_BYTES: usize = 64 << 10;
+const CLUSTER_BYTES: usize = 1 << 20;
+const MIN_WIDTH: usize = 32;
+/// From one power of two to the next there are half as many widths, so that little of a tile is padding.
+const WIDTH_STEPS: usize = 8;
 
-/// Enough that some blocks of a multiprocessor are always loading. Blackwell's code would spill with 1,024.
-fn threads_per_sm() -> usize {
-    if target() == Arch::Sm90 { 1024 } else { 768 }
+/// How many logits [`cross_entropy_rows`] holds at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LogitsTile {
+    width: usize,
+    /// Whether a row fits, and so is read once.
+    is_whole: bool,
 }
 
-impl RowConfig {
-    /// A good config for [`cross_entropy_rows`].
-    pub fn for_logits<T: Real>(vocabulary: usize) -> Self {
-        if size_of::<T>() == 2 { Self::holding(vocabulary, PAIRED_ELEMENTS) } else { Self::for_length(vocabulary) }
+impl LogitsTile {
+    /// For rows of `vocabulary` logits of `T`.
+    pub fn new<T: Real>(vocabulary: usize, arch: Arch) -> Self {
+        let bytes = size_of::<T>().max(size_of::<f32>());
+        let most = if arch.has(Feature::Clusters) { CLUSTER_BYTES } else { BLOCK_BYTES } / bytes;
+        if vocabulary > most {
+            return LogitsTile { width: BLOCK_BYTES / bytes / 2, is_whole: false };
+        }
+        let step = (vocabulary.next_power_of_two() / WIDTH_STEPS).max(MIN_WIDTH);
+        LogitsTile { width: vocabulary.max(1).next_multiple_of(step), is_whole: true }
     }
 }
 
 /// The kernel of [`CrossEntropy`](super::CrossEntropy).
-#[kernel]
+#[kernel(tiles)]
 #[allow(clippy::too_many_arguments, reason = "they are the operands of the formula")]
 pub fn cross_entropy_rows<T: Real, L: Real>(
     logits: In<T>,
@@ -36,12 +45,13 @@ pub fn cross_entropy_rows<T: Real, L: Real>(
     losses: Out<L>,
     gradient: Option<Out<T>>,
     scale: Option<In<L>>,
-    config: RowConfig,
+    tile: LogitsTile,
 ) {
-    let (row, modes) = (Row::new(&logits, gradient.as_ref(), f32::NEG_INFINITY, config), logits.rank() - 1);
+    let (rows, modes) = (Tiling::of_rows(&logits, &[]), logits.rank() - 1);
     require([targets.rank(), losses.rank()] == [modes; 2], "each row must have a target and a loss");
     require_same_modes(&logits, &targets, modes);
     require_same_modes(&logits, &losses, modes);
+    gradient.iter().for_each(|gradient| require_same_shape(&logits, gradient));
     if let Some(scale) = &scale {
         require(scale.rank() == modes, "each row must have a scale");
         require_same_modes(&logits, scale, modes);
@@ -49,21 +59,21 @@ pub fn cross_entropy_rows<T: Real, L: Real>(
     if let Some(smoothing) = smoothing {
         require((0.0..=1.0).contains(&smoothing), "label smoothing must be from 0 to 1");
     }
-    if size_of::<T>() == 2 && row.held_in_vectors().is_some_and(|elements| elements <= PAIRED_ELEMENTS) {
-        blocks_per_sm(usize::max(threads_per_sm() / row.block.size(), 1));
-    }
+    require(logits.dim(modes).le(tile.width) | !tile.is_whole, "the tile was made for shorter rows");
+
+    let row = grid(rows.count());
     let label = Label {
-        target: row.of(&targets.broadcast(modes, 1)).load_or(ignore_index).get(0),
+        target: rows.tile(&targets.broadcast(modes, 1), row)[0],
         ignore_index,
         smoothing,
-        scale: scale.map(|scale| row.of(&scale.broadcast(modes, 1)).load().get(0)),
+        scale: scale.map(|scale| rows.tile(&scale.broadcast(modes, 1), row)[0]),
     };
-    let (logits, loss) = (row.of(&logits), row.of(&losses.broadcast(modes, 1)));
-    let outputs = (&loss, gradient.map(|gradient| row.of(&gradient)));
+    let (logits, loss) = (rows.tile(&logits, row), rows.tile(&losses.broadcast(modes, 1), row));
+    let outputs = (&loss, gradient.map(|gradient| rows.tile(&gradient, row)));
     // A finite start keeps −∞ from being subtracted from itself.
     match T::DTYPE {
-        DType::F64 => score(&row, &logits, &label, outputs, f64::MIN),
-        _ => score(&row, &logits, &label, outputs, f32::MIN),
+        DType::F64 => score(&logits, &label, outputs, tile, f64::MIN),
+        _ => score(&logits, &label, outputs, tile, f32::MIN),
     }
 }
 
@@ -75,86 +85,67 @@ struct Label<L> {
     scale: Option<Val<L>>,
 }
 
-/// What a `fraction` of a row adds to its mean distance below `new_max`, given that below `old_max`. The mean of the logits
-/// themselves would lose it to their common offset.
-#[device]
-fn gap_below<C: Real>(new_max: Val<C>, old_max: Val<C>, [gap, fraction]: [Val<C>; 2]) -> Val<C> {
-    (fraction > C::default()).select((new_max - old_max).mul_add(fraction, gap), gap)
-}
-
 /// Computes in the type of `least`.
 #[device]
 fn score<T: Real, L: Real, C: Real>(
-    row: &Row<T>,
     logits: &In<T>,
     label: &Label<L>,
     (loss, gradient): (&Out<L>, Option<Out<T>>),
+    LogitsTile { width, is_whole }: LogitsTile,
     least: C,
 ) {
-    let (zero, one) = (Val::from(C::default()), Val::from(C::from_f32(1.0)));
-    let share = share_of_each(row.len() as C);
-    let mut row_max = Val::from(least);
-    let mut sum = zero;
-    let mut spread = [zero; 2];
-    row.read(|part, values: Fragment<T>| {
-        let new_max = (values.reduce_all(Val::max) as C).max(row_max);
-        sum = sum * weight(row_max, new_max) + values.map(|x| weight(x as C, new_max)).reduce_all(|a, b| a + b);
-        if label.smoothing.is_some() {
-            let mut gap = gap_below(new_max, row_max, spread);
-            for (run, exists) in values.values().chunks(row.run).zip(row.exists(part).values().chunks(row.run)) {
-                gap += exists[0].select(run.iter().fold(zero, |gap, &x| (new_max - x as C).mul_add(share, gap)), zero);
-            }
-            spread = [gap, spread[1] + row.count(part) as C * share];
+    let (zero, one, len) = (Val::from(C::default()), Val::from(C::from_f32(1.0)), logits.dim(0));
+    let share = (len.max(1) as C).recip();
+    let read = |logits: &In<T>, chunk: Val<usize>| load_or(logits.tile(width, chunk), f32::NEG_INFINITY);
+    // Of the chunks so far: their maximum, their weights beside it, and what they add to the row's mean distance below it.
+    // The mean of the logits themselves would lose that distance to their common offset.
+    let add = |[old_max, total, gap]: [Val<C>; 3], chunk: Val<usize>, values: &Tile<T>| {
+        let row_max = (values.max_all() as C).max(old_max);
+        let (weights, total) = (values.map(|x| weight(x as C, row_max)), total * weight(old_max, row_max));
+        if label.smoothing.is_none() {
+            return [row_max, total + weights.sum_all(), gap];
         }
-        row_max = new_max;
-    });
+        let gaps = values.map_indexed(|[at], x| (chunk * width + at < len).select((row_max - x as C) * share, zero));
+        let (sum, more) = (&weights, &gaps).reduce(0, |a, b| (a.0 + b.0, a.1 + b.1));
+        let gap = (chunk > 0).select((row_max - old_max).mul_add((chunk * width) as C * share, gap), zero);
+        [row_max, total + sum.item(), gap + more.item()]
+    };
+    let (last, mut earlier) = (len.saturating_sub(1) / width * usize::from(!is_whole), [Val::from(least), zero, zero]);
+    if !is_whole {
+        for chunk in 0..last {
+            earlier = add(earlier, chunk, &read(logits, chunk));
+        }
+    }
+    let held = read(logits, last);
+    let [row_max, total, mean_gap] = add(earlier, last, &held);
 
     let counts = label.target != label.ignore_index;
     let column = counts.select(label.target as usize, 0usize);
-    assert!(!counts | (column < row.len()), "a target is out of range of the vocabulary");
-    let has_target = row.has(column);
-    let logit = logits.tile(1, column).masked(has_target).load().get(0) as C;
-
-    let [block_max, sum] = joined_in_block(row, [row_max, sum]);
-    let [gap, fraction] = if label.smoothing.is_some() {
-        [row.reduce(gap_below(block_max, row_max, spread), |a, b| a + b), row.len_in_block() as C * share]
-    } else {
-        [zero; 2]
-    };
-    let [row_max, total, mean_gap, _] = row.join([block_max, sum, gap, fraction], |ours, theirs| {
-        let [row_max, sum] = joined([ours[0], ours[1]], [theirs[0], theirs[1]]);
-        let gaps = [ours, theirs].map(|[own_max, _, gap, fraction]| gap_below(row_max, own_max, [gap, fraction]));
-        [row_max, sum, gaps[0] + gaps[1], ours[3] + theirs[3]]
-    });
-
+    assert!(!counts | (column < len), "a target is out of range of the vocabulary");
     let smoothing = label.smoothing.map_or(zero, |smoothing| smoothing as C);
-    let scale = label.scale.map_or(one, |scale| scale as C);
-    let [row_max, factor, smoothing_term] =
-        [row_max, scale * total.recip(), scale * smoothing * share].map(|x| counts.select(x, zero));
-    let slope = |x: Val<T>| weight(x as C, row_max).mul_add(factor, -smoothing_term);
-    row.write(|_, values: Fragment<T>| zero_unless(counts, &values).map(|x| slope(x) as T));
-
-    // The thread that wrote the target's element mends it, which spares every element a comparison.
-    if has_target {
-        let gap = if label.smoothing.is_some() {
-            (row_max - logit) * (one - smoothing) + mean_gap * smoothing
-        } else {
-            row_max - logit
+    if let Some(gradient) = &gradient {
+        let scale = label.scale.map_or(one, |scale| scale as C);
+        let [row_max, factor, for_each, for_target] =
+            [row_max, scale * total.recip(), scale * smoothing * share, scale * (one - smoothing)]
+                .map(|x| counts.select(x, zero));
+        let write = |values: &Tile<T>, chunk: Val<usize>| {
+            let own = column.wrapping_sub(chunk * width).min(width) as u32;
+            // The selection also has the weights made again from the narrow logits, which take half their registers.
+            let slope = |[at]: [Val<usize>; 1], x: Val<T>| {
+                let weight = weight(counts.select(x, T::default()) as C, row_max);
+                weight.mul_add(factor, -(at as u32 == own).select(for_each + for_target, for_each))
+            };
+            store(gradient.tile(width, chunk), values.map_indexed(slope));
         };
-        loss.fill(counts.select(gap + total.ln(), zero) as L);
-        if let Some(gradient) = &gradient {
-            gradient.tile(1, column).masked(counts).fill((slope(logit as T) - scale * (one - smoothing)) as T);
+        write(&held, last);
+        if !is_whole {
+            // The last chunks are the likeliest to be in the cache still.
+            for chunk in (0..last).rev() {
+                write(&read(&logits.with_cache(CacheHint::Streaming), chunk), chunk);
+            }
         }
     }
-}
-
-/// It selects pairs as one. Each use of the logits then widens them anew, where the compiler would otherwise keep them
-/// widened, in twice the registers.
-#[device]
-fn zero_unless<T: Real>(condition: Val<bool>, values: &Fragment<T>) -> Fragment<T> {
-    if size_of::<T>() == 2 && values.values().len().is_multiple_of(2) {
-        values.recast::<u32>().map(|word| condition.select(word, 0u32)).recast()
-    } else {
-        values.map(|x| condition.select(x, T::default()))
-    }
+    let gap = row_max - logits.tile(1, column)[0] as C;
+    let gap = if label.smoothing.is_some() { gap * (one - smoothing) + mean_gap * smoothing } else { gap };
+    loss[0] = counts.select(gap + total.ln(), zero) as L;
 }

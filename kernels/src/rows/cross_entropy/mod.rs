@@ -2,11 +2,10 @@
 
 mod kernel;
 
-pub use kernel::cross_entropy_rows;
+pub use kernel::{LogitsTile, cross_entropy_rows};
 use warploom::prelude::*;
 use warploom::{Error, Result};
 
-use super::RowConfig;
 use crate::modes::{MergedModes, rows_of};
 
 /// The loss of each row of logits against its target class, as PyTorch's `cross_entropy` with no reduction.
@@ -82,10 +81,10 @@ impl<'a, T: Real, L: Real> CrossEntropy<'a, T, L> {
         let (logits, targets, mut losses) = (modes.view(logits)?, modes.view(targets)?, modes.view_mut(losses)?);
         let mut gradient = gradient.map(|gradient| modes.view_mut(gradient)).transpose()?;
         let scale = scale.as_deref().map(|scale| modes.view(scale)).transpose()?;
-        let (smoothing, config) =
-            ((label_smoothing != 0.0).then_some(label_smoothing), RowConfig::for_logits::<T>(vocabulary));
+        let (smoothing, tile) =
+            ((label_smoothing != 0.0).then_some(label_smoothing), LogitsTile::new::<T>(vocabulary, device.arch()));
         let (gradient, scale) = (gradient.as_deref_mut(), scale.as_deref());
-        cross_entropy_rows(&logits, &targets, ignore_index, smoothing, &mut losses, gradient, scale, config)
+        cross_entropy_rows(&logits, &targets, ignore_index, smoothing, &mut losses, gradient, scale, tile)
             .launch(device)
     }
 }

@@ -3,8 +3,8 @@
 use warploom::prelude::*;
 use warploom::{Call, Kernel, Result};
 use warploom_kernels::raw::{
-    Norm, PointwiseTile, RowConfig, RowTile, cross_entropy_rows, norm_backward_rows, rope_tiles, softmax_backward_rows,
-    swiglu_backward_tiles, swiglu_tiles,
+    LogitsTile, Norm, PointwiseTile, RowTile, cross_entropy_rows, norm_backward_rows, rope_tiles,
+    softmax_backward_rows, swiglu_backward_tiles, swiglu_tiles,
 };
 use warploom_kernels::rope_append;
 
@@ -31,11 +31,12 @@ fn rope_compiles_for_every_architecture() -> Result<()> {
 fn the_training_kernels_compile_for_every_architecture() -> Result<()> {
     let matrix = |len: usize| Buffer::<bf16>::stand_in((64, len));
     let (x, mut y, mut z, weight) = (matrix(4096)?, matrix(4096)?, matrix(4096)?, Buffer::stand_in(4096)?);
-    let (logits, mut gradient, config) = (matrix(128_256)?, matrix(128_256)?, RowConfig::for_logits::<bf16>(128_256));
+    let (logits, mut gradient) = (matrix(128_256)?, matrix(128_256)?);
     let (targets, mut losses) = (Buffer::stand_in(64)?, Buffer::<f32>::stand_in(64)?);
     let (mut sums, tile) = (Buffer::<f32>::stand_in((2, 8, 4096))?, PointwiseTile::for_shape(x.shape()));
     for &arch in Arch::ALL {
-        check(cross_entropy_rows(&logits, &targets, -100, None, &mut losses, Some(&mut gradient), None, config), arch);
+        let row = LogitsTile::new::<bf16>(128_256, arch);
+        check(cross_entropy_rows(&logits, &targets, -100, None, &mut losses, Some(&mut gradient), None, row), arch);
         check(norm_backward_rows([&x, &weight, &x], 1e-5, None, &mut y, &mut sums, Norm::Layer), arch);
         check(softmax_backward_rows(&x, &x, &mut y, RowTile::for_length::<bf16>(4096)), arch);
         check(rope_tiles([&x, &x], &x, &x, [&mut y, &mut z], tile), arch);

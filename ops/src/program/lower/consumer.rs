@@ -16,6 +16,7 @@ use super::hazards::Hazards;
 use super::overlap::Postponed;
 use super::products::InFlight;
 use super::rotation::Copies;
+use super::spread::{Spread, reduces_once};
 use super::tensor_memory::TensorMemory;
 use super::values::Value;
 use super::walk::Walk;
@@ -73,6 +74,7 @@ fn note_line(operation: &str, tile: &Held, mode: usize) {
 impl Consumer<'_> {
     pub(super) fn run(context: Context, group: &Group) {
         let (Context { outline, plan, .. }, replay) = (context, Replay::default());
+        context.spread.iter().for_each(|spread| spread.bind(&replay));
         let walk = Rc::new(Walk::new(context, &replay));
         let partial_sums = plan.split.as_ref().zip(context.schedule.works()).map(|(split, works)| {
             let acc = Held::unwritten(group, plan.tv_layouts.of_variable(split.sum).clone(), DType::F32);
@@ -104,7 +106,10 @@ impl Consumer<'_> {
         group.allocate_alone();
         this.shared_base = trace::shared_top();
         walk.program(|body| {
-            this.block(body);
+            match context.spread {
+                Some(_) => Spread::start(outline, body, |part| this.block(part)),
+                None => this.block(body),
+            }
             this.retire();
         });
         this.close_buffers(None);
@@ -249,10 +254,10 @@ impl Consumer<'_> {
                 note_line(if matches!(kind, Kind::Reduce { .. }) { "reduce" } else { "scan" }, &first, *mode);
                 let tiles: Vec<_> = inputs.iter().map(|&input| self.held_as(input, &first.tv_layout)).collect();
                 let combine = &mut |both: &[Node]| combine.call(replay, both);
-                if matches!(kind, Kind::Reduce { .. }) {
-                    Held::reduce(&tiles, *mode, combine)
-                } else {
-                    Held::scan(&tiles, *mode, combine)
+                match self.walk.context.spread.filter(|_| reduces_once(outline, position)) {
+                    Some(spread) => Held::reduce_with(&tiles, *mode, combine, |all, lines| spread.gathered(all, lines)),
+                    None if matches!(kind, Kind::Reduce { .. }) => Held::reduce(&tiles, *mode, combine),
+                    None => Held::scan(&tiles, *mode, combine),
                 }
             }
             Kind::Sort { mode } => {

@@ -11,6 +11,7 @@ mod products;
 mod rotation;
 mod runs;
 mod schedule;
+mod spread;
 mod stages;
 mod tensor_memory;
 mod values;
@@ -19,6 +20,7 @@ mod walk;
 use consumer::Consumer;
 use producer::Producer;
 use schedule::Schedule;
+use spread::Spread;
 use stages::Rings;
 use warploom_codegen::lang::{TmemTensor, blocks_per_sm, wait_for_previous_kernel};
 use warploom_codegen::trace;
@@ -36,6 +38,7 @@ struct Context<'a> {
     plan: &'a Plan,
     schedule: &'a Schedule,
     rings: &'a Rings,
+    spread: Option<&'a Spread>,
     tensor_memory: Option<&'a TmemTensor<f32>>,
 }
 
@@ -45,9 +48,11 @@ pub(super) fn kernel(outline: &Outline, plan: &Plan) {
         blocks_per_sm(plan.blocks_per_sm);
     }
     describe(outline, plan);
+    let spread = (plan.holders > 1).then(|| Spread::new(outline, plan, &block));
     let schedule = Schedule::new(outline, plan, &block);
     let rings = Rings::new(outline, plan, &schedule.cluster);
-    let context = Context { outline, plan, schedule: &schedule, rings: &rings, tensor_memory: None };
+    let context =
+        Context { outline, plan, schedule: &schedule, rings: &rings, spread: spread.as_ref(), tensor_memory: None };
     match tensor_memory::columns(outline, plan) {
         Some(columns) => {
             block.with_tmem(columns, |all| run_roles(Context { tensor_memory: Some(all), ..context }, &block))
@@ -61,7 +66,7 @@ fn run_roles(context: Context, block: &Group) {
     let plan = context.plan;
     if plan.rings.is_empty() {
         wait_for_previous_kernel();
-        return Consumer::run(context, block);
+        return Consumer::run(context, context.spread.map_or(block, |spread| &spread.group));
     }
     block.roles(|roles| {
         roles.loader(plan.loader_registers, |group| Producer::run(context, &group));
@@ -74,6 +79,7 @@ fn run_roles(context: Context, block: &Group) {
 
 fn describe(outline: &Outline, plan: &Plan) {
     let loaders = match () {
+        _ if plan.holders > 1 => &format!(" in each of {} blocks, which hold the tiles together", plan.holders),
         _ if plan.rings.is_empty() => "",
         _ if plan.staging.takes_warpgroup() => ", and 4 more load ahead",
         _ => ", and one more thread loads ahead",

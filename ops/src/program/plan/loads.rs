@@ -26,7 +26,7 @@ const INDICES_DEPEND: &str = "its indices are not made element by element from `
 /// From a warp's lanes down to the lines of a swizzle.
 const RUN_LENS: [usize; 3] = [32, 16, SHORTEST_RUN];
 pub(crate) const SHORTEST_RUN: usize = 8;
-const MAX_CLUSTER: usize = 8;
+pub(super) const MAX_CLUSTER: usize = 8;
 const BAND_ROWS: usize = 16;
 const VECTOR_BITS: usize = 128;
 const STAGE_ALIGN_BITS: usize = 1024;

@@ -1,4 +1,4 @@
-//! The plan: every choice that lowering a program takes, as a function of its outline, the target and the hints.
+//! The plan: every choice that lowering a program takes, as a function of its outline, the target, its costs and the hints.
 
 mod exchanges;
 mod loads;
@@ -6,6 +6,8 @@ mod overlap;
 mod products;
 mod rings;
 mod split;
+mod spread;
+mod stages;
 mod stores;
 mod tv_layouts;
 
@@ -31,8 +33,6 @@ use crate::record::TileId;
 
 const MAX_WARPS: usize = 28;
 const MAX_STAGES: usize = 16;
-/// Stages are added until they hold about this much, which hides the latency of memory.
-const BYTES_IN_FLIGHT: usize = 192 << 10;
 const ENOUGH_STAGES: usize = 3;
 /// For mbarriers and alignment.
 const SPARE_BYTES: usize = 1 << 10;
@@ -65,6 +65,8 @@ pub(super) struct Plan {
     pub(super) loader_registers: usize,
     pub(super) blocks_per_sm: usize,
     pub(super) cluster: usize,
+    /// How many blocks hold each tile together. They are a cluster, which shares no loads.
+    pub(super) holders: usize,
     /// How many rows of `tiles_of` the blocks walk down before they move across.
     pub(super) band_rows: usize,
     /// Of each ring that is filled more than once.
@@ -115,10 +117,11 @@ impl Plan {
         let mut staging =
             Staging::new(outline, &dependence, can_use(hints, Feature::Tma), economy.spares_stages, &mut obstacles);
         let (warps, sums_per_thread) = products::warps(outline, &staging, hints, economy);
+        let (holders, warps) = spread::blocks_and_warps(outline, hints).unwrap_or((1, warps));
         let products = products::choose(outline, &staging, warps, hints, economy, &mut obstacles);
-        let cluster = staging.share_in_cluster(outline, hints.cluster);
+        let cluster = staging.share_in_cluster(outline, hints.cluster.filter(|_| holders == 1));
         let rotations = rings::rotations(outline, &staging, &mut obstacles);
-        let tv_layouts = TvLayouts::new(outline, &staging, &products, warps * WARP);
+        let tv_layouts = TvLayouts::new(outline, &staging, &products, holders * warps * WARP);
         let homes = products::homes(outline, &products, &tv_layouts);
         let has_roles = staging.has_tma && !staging.loads.is_empty();
         let (buffered_stores, store_buffers) =
@@ -147,6 +150,7 @@ impl Plan {
             loader_registers,
             blocks_per_sm: 1,
             cluster,
+            holders,
             band_rows: hints.band_rows.unwrap_or_else(|| staging.band_rows(outline)),
             stages: 1,
             staging,
@@ -175,6 +179,9 @@ impl Plan {
         // What a loop has for itself is free afterwards.
         plan.coalesces_stores |= plan.has_add_buffers() || !plan.exchanges.is_empty();
         plan.fill_shared_memory(sums_per_thread);
+        if holders > 1 {
+            plan.blocks_per_sm = spread::blocks_per_sm(warps, plan.tv_layouts.registers_kept(outline));
+        }
         // A long loop gains more from another stage than its end does from buffers.
         let has_long_loop = plan.batches.iter().any(|batch| outline.sequential_loop_round(batch.start()).is_some());
         let is_short = plan.stages < ENOUGH_STAGES && plan.overlaps.is_empty() && economy.max_stages.is_none();
@@ -213,7 +220,7 @@ impl Plan {
     /// A few warps leave room for a second block, whose arithmetic then overlaps their products.
     fn fill_shared_memory(&mut self, sums_per_thread: usize) {
         let ((stage_bytes, other_bytes), whole) = (self.bytes(), target().max_shared_bytes());
-        let fitting = |bytes: usize| bytes.saturating_sub(other_bytes).min(BYTES_IN_FLIGHT) / stage_bytes.max(1);
+        let fitting = |bytes: usize| bytes.saturating_sub(other_bytes) / stage_bytes.max(1);
         let half = target().shared_bytes_per_sm() / 2 - (target().shared_bytes_per_sm() - whole);
         let is_small = self.warps * WARP <= WARPGROUP && !self.hints.tensor_memory;
         let has_roles = !self.rings.is_empty();
@@ -224,7 +231,7 @@ impl Plan {
         // Loads that are needed one after the other hide each other's latency with one stage.
         let fewest =
             if is_one_of_two && !has_roles && self.rotations.iter().all(|it| it.phases.len() > 1) { 1 } else { 2 };
-        let stages = fitting(if is_one_of_two { half } else { whole }).clamp(fewest, if has_roles { 8 } else { 4 });
+        let stages = fitting(if is_one_of_two { half } else { whole }).min(self.useful_stages(stage_bytes)).max(fewest);
         self.stages = self.hints.stages.unwrap_or(stages.min(self.economy.max_stages.unwrap_or(stages)));
         self.blocks_per_sm = if is_one_of_two && has_roles && fitting(half) >= self.stages { 2 } else { 1 };
     }

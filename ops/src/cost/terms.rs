@@ -1,22 +1,26 @@
-//! The named terms of the cost model. Each is in nanoseconds unless it says otherwise, and none is negative.
+//! The named terms of the cost model.
 
 macro_rules! terms {
     ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// Those of one [`Family`](super::workload::Family).
+        /// The costs of one [`Family`](super::Family). Each is in nanoseconds unless it says otherwise, and none is negative.
         #[derive(Clone, Copy, Debug, Default, PartialEq)]
-        pub(super) struct Terms {
-            $($(#[$doc])* pub(super) $name: f32,)*
+        #[non_exhaustive]
+        #[allow(missing_docs, reason = "one line describes each run of related terms")]
+        pub struct Terms {
+            $($(#[$doc])* pub $name: f32,)*
         }
 
-        pub(super) const NAMES: &[&str] = &[$(stringify!($name)),*];
+        /// The names of the fields of [`Terms`].
+        pub const TERM_NAMES: &[&str] = &[$(stringify!($name)),*];
 
         impl Terms {
-            /// In the order of [`NAMES`].
-            pub(super) fn values_mut(&mut self) -> [&mut f32; NAMES.len()] {
+            /// In the order of [`TERM_NAMES`].
+            pub fn values_mut(&mut self) -> [&mut f32; TERM_NAMES.len()] {
                 [$(&mut self.$name),*]
             }
 
-            pub(super) fn values(&self) -> [f32; NAMES.len()] {
+            /// In the same order.
+            pub fn values(&self) -> [f32; TERM_NAMES.len()] {
                 [$(self.$name),*]
             }
         }
