@@ -97,12 +97,12 @@ impl Classifier<'_> {
         joined
     }
 
-    /// The lines of arithmetic are too finely mixed to be told apart.
+    /// The lines of arithmetic are too finely mixed to be told apart, and loads in a row are in flight together.
     fn are_alike(&self, a: &Stretch, b: &Stretch) -> bool {
         let key = |it: &Activity| {
             let site = &self.kernel[it.site];
-            let line =
-                (it.kind != ActivityKind::Compute).then(|| site.location()).map(|at: &Location| (at.file(), at.line()));
+            let has_line = !matches!(it.kind, ActivityKind::Compute | ActivityKind::Load);
+            let line = has_line.then(|| site.location()).map(|at: &Location| (at.file(), at.line()));
             (it.kind, it.role, site.span, line)
         };
         a.activity.is_some() && a.activity.as_ref().map(key) == b.activity.as_ref().map(key)

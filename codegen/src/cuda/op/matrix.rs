@@ -44,7 +44,8 @@ impl Printer<'_> {
             MatrixOp::Mma(mma) => self.define_all(&mma.d, "product", self.mma(mma)),
             MatrixOp::Wgmma(wgmma) => self.perform(self.wgmma(wgmma)),
             MatrixOp::WgmmaFence => {
-                let next_fence = next_after(&plan.wgmma_fences, position);
+                let next_wgmma = plan.registers.iter().map(|registers| next_after(&registers.wgmmas, position)).min();
+                let next_fence = next_after(&plan.wgmma_fences, next_wgmma.unwrap_or(position));
                 self.pin(|registers| registers.is_assigned && any_between(&registers.wgmmas, position, next_fence));
                 self.perform(self.instruction("wgmma_fence", "wgmma.fence.sync.aligned;"));
             }
