@@ -11,6 +11,10 @@ use super::{Fusion, GemmConfig, TileOrigin};
 /// More take bandwidth from the kernel before, and hold up the first real loads.
 pub(super) const PREFETCHED_STEPS: usize = 2;
 
+/// The steps whose scales for blocks are loaded together, if a thread has only a few for each.
+const SCALE_STEPS: usize = 4;
+const FEW_SCALES: usize = 4;
+
 /// The stages of both operands, and the pipeline over them. A is `(M, K)` and B is `(N, K)`.
 pub struct MainLoop<A, B> {
     config: GemmConfig,
@@ -197,19 +201,35 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
     fn promote(&self, steps: Val<usize>, meanwhile: impl Fn(), load_scales: impl Fn(Val<usize>) -> Vec<Tile<f32>>) {
         let product = self.warpgroup.accumulator(self.acc.shape().into());
         self.acc.fill(0.0);
-        // Scales come a step ahead, or each product would wait for a load from global memory.
-        let ahead = load_scales(0.into());
-        for step in 0..steps {
-            let scale = product_of_scales(&self.acc, &ahead);
-            self.start(&product, false.into());
-            ahead.iter().zip(load_scales(step + 1)).for_each(|(ahead, next)| ahead.assign(&next));
-            meanwhile();
-            self.warpgroup.wait_gemm(0);
-            self.main_loop.pipeline.release_if(self.releases());
-            self.acc.assign(&match &scale {
-                Some(scale) => self.acc.zip_all([&product, scale], |sum, [term, scale]| term.mul_add(scale, sum)),
-                None => &self.acc + &product,
-            });
+        // Scales come some steps ahead, or each product would wait for a load from global memory.
+        let words: usize = load_scales(0.into()).iter().map(|scales| scales.fragment().values().len()).sum();
+        let depth = if (1..=FEW_SCALES).contains(&words) { SCALE_STEPS } else { 1 };
+        let load_run = |run: Val<usize>| Vec::from_iter((0..depth).map(|turn| load_scales(run * depth + turn)));
+        let ahead = load_run(0.into());
+        for run in 0..steps.div_ceil(depth) {
+            let own = ahead.clone();
+            for (turn, scales) in own.iter().enumerate() {
+                if turn == 0 || run * depth + turn < steps {
+                    self.start(&product, false.into());
+                    if turn == 0 {
+                        ahead
+                            .iter()
+                            .flatten()
+                            .zip(load_run(run + 1).concat())
+                            .for_each(|(ahead, next)| ahead.assign(&next));
+                    }
+                    meanwhile();
+                    let scale = product_of_scales(&self.acc, scales);
+                    self.warpgroup.wait_gemm(0);
+                    self.main_loop.pipeline.release_if(self.releases());
+                    self.acc.assign(&match &scale {
+                        Some(scale) => {
+                            self.acc.zip_all([&product, scale], |sum, [term, scale]| term.mul_add(scale, sum))
+                        }
+                        None => &self.acc + &product,
+                    });
+                }
+            }
         }
         self.end_turn();
     }

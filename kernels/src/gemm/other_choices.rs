@@ -26,8 +26,9 @@ const MAX_SPLITS: usize = 8;
 pub(super) fn candidates(shape: &Shape) -> Vec<Candidate> {
     let (sm_count, mut all) = (shape.sm_count, Vec::new());
     for [m, n] in TILES {
-        // The widest swizzle, if there is room. The CUDA cores take long enough over half of that.
-        let step_bytes = if shape.engine == Engine::Fma { &[64][..] } else { &[128, 64] };
+        // The widest swizzle, if there is room. The CUDA cores gain less from it than from a second block.
+        let has_room = 2 * (MIN_STAGES * (m + n) * 128 + RESERVED_BYTES) <= shape.arch.shared_bytes_per_sm();
+        let step_bytes = if shape.engine == Engine::Fma && !has_room { &[64][..] } else { &[128, 64] };
         let config_for = |bytes: &usize| config_for(shape, [m, n, bytes / shape.operand_bytes]);
         let Some(config) = step_bytes.iter().find_map(config_for) else { continue };
         let tiles = shape.batches * shape.sizes[0].div_ceil(m) * shape.sizes[1].div_ceil(n);
