@@ -8,6 +8,7 @@ mod merge;
 mod pages;
 
 pub use config::DecodeConfig;
+use config::max_blocks_per_sm;
 use merge::merge_parts;
 use pages::attend_pages;
 use warploom::prelude::*;
@@ -18,8 +19,6 @@ use super::{KvCache, PagedCacheArgs, ScoreArgs};
 
 /// Each part keeps its `row_max`, which may be beyond f32, and its total weight under that.
 const STATISTICS: usize = 2;
-/// Any more blocks on an SM would only make more parts to merge.
-const MAX_BLOCKS_PER_SM: usize = 3;
 
 /// Decode attention, with the memory in which its two kernels meet. One serves every layer, on one stream at a time.
 ///
@@ -44,6 +43,8 @@ pub struct PagedAttention {
     config: DecodeConfig,
     /// The most that there is room for.
     shares: usize,
+    /// Of the largest batch, so that a smaller one needs no other kernel.
+    heads_per_sm: usize,
     /// `(parts, tokens, heads, head size)`. A share that reaches into a sequence is part number `share + sequence`.
     means: Buffer<f32>,
     /// `(parts, tokens, heads, STATISTICS)`.
@@ -70,11 +71,18 @@ impl PagedAttention {
         if heads == 0 || !heads.is_multiple_of(kv_heads) {
             return Err(Error::argument(format!("{heads} heads are no positive multiple of {kv_heads} KV heads")));
         }
-        let shares = (sm_count * MAX_BLOCKS_PER_SM / kv_heads).max(1);
+        let shares = (sm_count * max_blocks_per_sm(device.arch()) / kv_heads).max(1);
         let parts = shares.saturating_add(batch);
         let (means, statistics) =
             (device.uninit((parts, tokens, heads, head_size))?, device.uninit((parts, tokens, heads, STATISTICS))?);
-        Ok(PagedAttention { config, shares, means, statistics, spans: device.uninit((batch, 2))? })
+        Ok(PagedAttention {
+            config,
+            shares,
+            heads_per_sm: batch.saturating_mul(kv_heads) / sm_count,
+            means,
+            statistics,
+            spans: device.uninit((batch, 2))?,
+        })
     }
 
     /// Queues `out = softmax(score(q * keysᵀ)) * values`. `q` is `(batch, heads, head size)` or `(batch, tokens, heads, head
@@ -162,7 +170,7 @@ impl PagedAttention {
             [size, value_size],
             cache.latent_size.is_some(),
             size_of::<C>(),
-            [group, tokens],
+            [group, tokens, self.heads_per_sm],
         );
         // Few sequences have many parts each, and a warp that takes few columns loads those at once.
         let merged = match self.shares / self.spans.shape()[0].max(1) {

@@ -5,10 +5,10 @@
 use warploom::group::for_each_piece;
 use warploom::layout::Gmem;
 use warploom::prelude::*;
-use warploom::{Tensor, blocks_per_sm, resident_clusters, target};
+use warploom::{CacheHint, Tensor, blocks_per_sm, resident_clusters, target};
 
+use super::STATISTICS;
 use super::config::Plan;
-use super::{MAX_BLOCKS_PER_SM, STATISTICS};
 use crate::attention::batch::{require_heads, require_rows};
 use crate::attention::cache::Pages;
 use crate::attention::repair::{Repair, spoilt_rows};
@@ -65,7 +65,9 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
     plan: Plan,
 ) {
     let Plan { widths: widths @ [width, value_width], keys, queries: shape @ [heads, tile_tokens], .. } = plan;
-    let ([k, v], (means_out, statistics)) = (cache, parts);
+    // A latent key is read by the blocks of many heads, and any other once.
+    let reuse = host!(if plan.is_latent { CacheHint::Normal } else { CacheHint::Streaming });
+    let ([k, v], (means_out, statistics)) = (cache.map(|half| half.with_cache(reuse)), parts);
     let (tokens, kv_heads, group, size) = (q.dim(1), q.dim(2), q.dim(3), q.dim(4));
     require(
         (16..=256).contains(&keys) && keys.is_multiple_of(16),
@@ -82,7 +84,7 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
     hint(plan.hints);
     if !target().has(Feature::Tma) {
         // With no bound, ptxas spills to make room for blocks that shared memory does not allow.
-        blocks_per_sm(if width <= 128 { MAX_BLOCKS_PER_SM } else { 1 });
+        blocks_per_sm(plan.blocks_per_sm);
     }
 
     let (queries, head_tiles, token_tiles) = (heads * tile_tokens, group.div_ceil(heads), tokens.div_ceil(tile_tokens));
