@@ -3,26 +3,14 @@
 use warploom::Result;
 use warploom::prelude::*;
 use warploom_kernels::{
-    Attention, Epilogue, PagedAttention, PagedCacheArgs, Sampler, Sampling, ScoreArgs, elementwise, embedding,
-    epilogues, gemm, rope_append,
+    Attention, Epilogue, PagedAttention, PagedCacheArgs, Projection, RopeCacheArgs, RopeConfig, Sampler, Sampling,
+    ScoreArgs, elementwise, embedding, epilogues,
 };
 
 use crate::config::Config;
 use crate::model::{Layer, Model};
 
 const PAGE_SIZE: usize = 64;
-
-/// Adds `update` to the residual `stream`, and writes its RMSNorm. A stream in f32 halves the error of the logits.
-#[kernel(tiles)]
-fn add_and_norm(stream: InOut<f32>, update: In<bf16>, weight: In<bf16>, epsilon: Val<f32>, x: Out<bf16>, width: usize) {
-    hint(Hints::new().warps(width.div_ceil(256).next_power_of_two().min(16)));
-    let row = (grid(x.dim(0)), ..);
-    let [update, weight] = [update.slice(row), weight].map(|vector| load(vector.tile(width, 0)).cast::<f32>());
-    let sum = load(stream.slice(row).tile(width, 0)) + update;
-    let scale = ((&sum * &sum).sum_all() / width as f32 + epsilon).sqrt().recip();
-    store(x.slice(row).tile(width, 0), &sum * scale * weight);
-    store(stream.slice(row).tile(width, 0), sum);
-}
 
 pub struct Batch<'m> {
     model: &'m Model,
@@ -98,55 +86,59 @@ impl<'m> Batch<'m> {
         self.choose(device, &last)
     }
 
-    fn embed(&self, device: &Device, tokens: &DeviceTensor<u32>) -> Result<Buffer<bf16>> {
-        let mut rows = device.uninit((tokens.len(), self.model.config.width))?;
-        embedding(device, &self.model.embeddings, tokens, &mut rows).map(|()| rows)
+    /// The start of the residual stream, which in f32 halves the error of the logits.
+    fn embed(&self, device: &Device, tokens: &DeviceTensor<u32>) -> Result<Buffer<f32>> {
+        let shape = (tokens.len(), self.model.config.width);
+        let (mut rows, mut stream) = (device.uninit(shape)?, device.uninit(shape)?);
+        embedding(device, &self.model.embeddings, tokens, &mut rows)?;
+        elementwise(device, [&rows], &mut stream, |[x]| x.cast()).map(|()| stream)
     }
 
-    fn choose(&mut self, device: &Device, last: &DeviceTensor<bf16>) -> Result<()> {
-        gemm(device, last, &self.model.head().transposed(), &mut self.logits)?;
+    fn choose(&mut self, device: &Device, last: &DeviceTensor<f32>) -> Result<()> {
+        let head = Projection::new(last, self.model.head().transposed(), &mut self.logits);
+        head.rms_norm(&self.model.norm, self.model.config.epsilon).launch(device)?;
         self.sampler.sample(device, &self.logits, &mut self.tokens)
     }
 
-    /// The layers and the last norm, on a row of `update` for each token. `prompts` has each token's pages, and each prompt's offset.
+    /// The layers, on a row of `stream` for each token. `prompts` has each token's pages, and each prompt's offset.
     fn transform(
         &mut self,
         device: &Device,
-        mut update: Buffer<bf16>,
+        mut stream: Buffer<f32>,
         positions: &DeviceTensor<i32>,
         prompts: Option<(&DeviceTensor<i32>, &DeviceTensor<i32>)>,
-    ) -> Result<Buffer<bf16>> {
-        let Config { width, hidden, heads, kv_heads, head_size, epsilon, .. } = self.model.config;
-        let (model, tokens, all_heads) = (self.model, positions.len(), heads + 2 * kv_heads);
+    ) -> Result<Buffer<f32>> {
+        let Config { hidden, heads, kv_heads, head_size, epsilon, .. } = self.model.config;
+        let (tokens, all_heads, config) =
+            (positions.len(), heads + 2 * kv_heads, RopeConfig::new(head_size).interleaved());
         let matrix = |columns: usize| device.uninit::<bf16>((tokens, columns));
-        let (mut x, mut stream) = (matrix(width)?, device.zeros((tokens, width))?);
         let (mut qkv, mut mixed, mut gated) =
             (matrix(all_heads * head_size)?, matrix(heads * head_size)?, matrix(hidden)?);
-        let mut add_and_norm =
-            |update: &DeviceTensor<bf16>, weight: &DeviceTensor<bf16>, x: &mut DeviceTensor<bf16>| {
-                add_and_norm(&mut stream, update, weight, epsilon, x, width).launch(device)
-            };
+        let (angles, page_table) = (&*self.angles, prompts.map_or(&*self.page_table, |(pages, _)| pages));
+        let residual = Epilogue::default().accumulate(1.0);
 
         for (layer, [keys, values]) in &mut self.layers {
-            add_and_norm(&update, &layer.attention_norm, &mut x)?;
-            layer.qkv.apply(device, &x, &mut qkv, Epilogue::default())?;
-            let (mut q, kv) = qkv.view_mut().reshape((tokens, all_heads, head_size))?.split_at(1, heads)?;
-            let (mut k, v) = kv.split_at(1, kv_heads)?;
-            let pages = prompts.map_or(&*self.page_table, |(pages, _)| pages);
-            rope_append(&mut q, &mut k, &v, &self.angles, positions, pages, keys, values, head_size).launch(device)?;
-            let mut by_head = mixed.view_mut().reshape((tokens, heads, head_size))?;
+            Projection::new(&stream, layer.qkv.weights(), &mut qkv)
+                .rms_norm(&layer.attention_norm, epsilon)
+                .rope_append(RopeCacheArgs { angles, positions, page_table, keys, values, config })
+                .launch(device)?;
+            let all = qkv.reshape((tokens, all_heads, head_size))?;
+            let (q, mut by_head) = (all.narrow(1, 0, heads)?, mixed.view_mut().reshape((tokens, heads, head_size))?);
             if let Some((_, offsets)) = prompts {
+                let (k, v) = (all.narrow(1, heads, kv_heads)?, all.narrow(1, heads + kv_heads, kv_heads)?);
                 Attention::ragged(&q, &k, &v, [offsets; 2], ScoreArgs::causal()).forward(device, &mut by_head, None)?;
             } else {
-                let cache = PagedCacheArgs { keys, values, page_table: &self.page_table, lengths: &self.lengths };
+                let cache = PagedCacheArgs { keys, values, page_table, lengths: &self.lengths };
                 self.decode.launch(device, &q, cache, &mut by_head, ScoreArgs::full())?;
             }
-            layer.out.apply(device, &mixed, &mut update, Epilogue::default())?;
+            Projection::new(&mixed, layer.out.weights(), &mut stream).epilogue(residual).launch(device)?;
 
-            add_and_norm(&update, &layer.mlp_norm, &mut x)?;
-            layer.gate_up.apply(device, &x, &mut gated, Epilogue::default().gated(epilogues::swiglu))?;
-            layer.down.apply(device, &gated, &mut update, Epilogue::default())?;
+            Projection::new(&stream, layer.gate_up.weights(), &mut gated)
+                .rms_norm(&layer.mlp_norm, epsilon)
+                .epilogue(Epilogue::default().gated(epilogues::swiglu))
+                .launch(device)?;
+            Projection::new(&gated, layer.down.weights(), &mut stream).epilogue(residual).launch(device)?;
         }
-        add_and_norm(&update, &model.norm, &mut x).map(|()| x)
+        Ok(stream)
     }
 }

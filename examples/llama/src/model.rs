@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use warploom::prelude::*;
-use warploom_kernels::{Epilogue, Gemm, QuantizedGemm, QuantizedWeights, WeightFormat};
+use warploom_kernels::{ProjectionWeights, QuantizedWeights, WeightFormat, elementwise};
 
 use crate::config::Config;
 
@@ -15,15 +15,16 @@ pub struct Model {
     pub config: Config,
     pub embeddings: Buffer<bf16>,
     pub layers: Vec<Layer>,
-    pub norm: Buffer<bf16>,
+    pub norm: Buffer<f32>,
     head: Option<Buffer<bf16>>,
 }
 
 pub struct Layer {
-    pub attention_norm: Buffer<bf16>,
+    pub attention_norm: Buffer<f32>,
+    /// The two halves of each head of queries and of keys take turns, so that RoPE's pairs are neighbours.
     pub qkv: Linear,
     pub out: Linear,
-    pub mlp_norm: Buffer<bf16>,
+    pub mlp_norm: Buffer<f32>,
     /// The outputs of the gate and of `up` take turns, as a gated epilogue needs.
     pub gate_up: Linear,
     pub down: Linear,
@@ -36,16 +37,10 @@ pub enum Linear {
 }
 
 impl Linear {
-    pub fn apply(
-        &self,
-        device: &Device,
-        x: &DeviceTensor<bf16>,
-        y: &mut DeviceTensor<bf16>,
-        epilogue: Epilogue<bf16>,
-    ) -> warploom::Result<()> {
+    pub fn weights(&self) -> ProjectionWeights<'_, bf16> {
         match self {
-            Linear::Dense(weights) => Gemm::new(x, &weights.transposed(), y).epilogue(epilogue).launch(device),
-            Linear::Int4(weights) => QuantizedGemm::new(x, weights, y).epilogue(epilogue).launch(device),
+            Linear::Dense(weights) => weights.transposed().into(),
+            Linear::Int4(weights) => (&**weights).into(),
         }
     }
 }
@@ -58,6 +53,10 @@ impl Model {
             let mut tensor = device.uninit(shape)?;
             read(&format!("{name}.weight"), &mut tensor).map(|()| tensor)
         };
+        let norm = |read: &mut Source, name: &str| -> Result<_> {
+            let mut wide = device.uninit(width)?;
+            Ok(elementwise(device, [&tensor(read, name, &[width])?], &mut wide, |[x]| x.cast()).map(|()| wide)?)
+        };
         let linear = |weights: Buffer<bf16>| -> Result<Linear> {
             let int4 = || QuantizedWeights::quantize(device, &weights.transposed(), WeightFormat::Int4, GROUP_SIZE);
             Ok(if is_int4 { Linear::Int4(Box::new(int4()?)) } else { Linear::Dense(weights) })
@@ -65,8 +64,12 @@ impl Model {
         let mut layer = |number: usize| {
             let name = |part: &str| format!("model.layers.{number}.{part}");
             let (mut qkv, mut first) = (device.uninit(((heads + 2 * kv_heads) * head_size, width))?, 0);
-            for (part, rows) in [("q", heads * head_size), ("k", kv_heads * head_size), ("v", kv_heads * head_size)] {
-                read(&name(&format!("self_attn.{part}_proj.weight")), &mut qkv.view_mut().narrow(0, first, rows)?)?;
+            for (part, count, halves) in [("q", heads, 2), ("k", kv_heads, 2), ("v", kv_heads, 1)] {
+                let (rows, half) = (count * head_size, head_size / halves);
+                let stored = tensor(read, &name(&format!("self_attn.{part}_proj")), &[rows, width])?;
+                let mut place = qkv.view_mut().narrow(0, first, rows)?.reshape((count, half, halves, width))?;
+                let in_turns = stored.reshape((count, halves, half, width))?.permuted((0, 2, 1, 3))?;
+                elementwise(device, [&in_turns], &mut place, |[x]| x)?;
                 first += rows;
             }
             let mut gate_up = device.uninit((2 * hidden, width))?;
@@ -76,10 +79,10 @@ impl Model {
                 read(&name(&format!("mlp.{part}_proj.weight")), &mut rows)?;
             }
             Ok(Layer {
-                attention_norm: tensor(read, &name("input_layernorm"), &[width])?,
+                attention_norm: norm(read, &name("input_layernorm"))?,
                 qkv: linear(qkv)?,
                 out: linear(tensor(read, &name("self_attn.o_proj"), &[width, heads * head_size])?)?,
-                mlp_norm: tensor(read, &name("post_attention_layernorm"), &[width])?,
+                mlp_norm: norm(read, &name("post_attention_layernorm"))?,
                 gate_up: linear(gate_up)?,
                 down: linear(tensor(read, &name("mlp.down_proj"), &[width, hidden])?)?,
             })
@@ -87,7 +90,7 @@ impl Model {
         let layers = (0..config.layers).map(&mut layer).collect::<Result<_>>()?;
         let head = (!config.ties_embeddings).then(|| tensor(read, "lm_head", &[vocabulary, width])).transpose()?;
         let embeddings = tensor(read, "model.embed_tokens", &[vocabulary, width])?;
-        Ok(Model { config, embeddings, layers, norm: tensor(read, "model.norm", &[width])?, head })
+        Ok(Model { config, embeddings, layers, norm: norm(read, "model.norm")?, head })
     }
 
     /// Tokens by the width.

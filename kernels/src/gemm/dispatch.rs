@@ -5,12 +5,10 @@ use warploom::{Result, View, ViewMut};
 
 use super::choice::{self, Choice};
 use super::engine::Operands;
-use super::gemv::gemv;
-use super::palette;
 use super::repack::Packed;
 use super::shape::Shape;
 use super::{Engine, Epilogue, FusionArgs, GemmConfig};
-use super::{grouped_gemm, hopper_byte_gemm, hopper_gemm, multistage_gemm, tmem_gemm};
+use super::{gemv, grouped_gemm, hopper_byte_gemm, hopper_gemm, multistage_gemm, palette, tmem_gemm};
 
 /// A product whose shapes agree, with no size zero. `a` is M by K and `b` is K by N; each has two modes, or three
 /// like `d`. With `counts`, `b` has three and the others two.
@@ -35,9 +33,7 @@ impl<A: Element, B: Element, D: Element, const N: usize> Problem<'_, A, B, D, N>
             (Packed::new(device, a, !shape.is_k_major[0])?, Packed::new(device, b.transposed(), !shape.is_k_major[1])?);
         let (a, b) = (a.view()?, b.view()?);
         if matches!(choice, Choice::Modelled) && shape.sizes[0] == 1 && palette::serves(&shape) && d.rank() == 2 {
-            let settled = device.settled(&b);
-            let fusion = FusionArgs { has_settled_weights: Some(settled.is_some()), ..epilogue.args() };
-            return gemv(&a, &settled.unwrap_or(b).transposed(), &mut d, fusion).launch(device);
+            return gemv::launch(device, (&a, &b.transposed()), &mut d, epilogue, None);
         }
         choice::run(device, choice, shape, &mut |device, config| match counts {
             Some(counts) => {

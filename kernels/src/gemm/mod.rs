@@ -22,6 +22,7 @@ mod other_choices;
 mod output;
 mod palette;
 mod program;
+mod projection;
 mod quantize;
 mod quantized;
 mod repack;
@@ -39,6 +40,7 @@ pub use hopper::hopper_gemm;
 pub use main_loop::{Consumer, MainLoop};
 pub use output::Output;
 pub use program::{grouped_gemm, hopper_byte_gemm, multistage_gemm, tmem_gemm};
+pub use projection::{Projection, ProjectionWeights};
 pub use quantize::quantize_rows;
 pub use quantized::{
     AwqTensors, GptqTensors, PackedWeights, PackedWeightsArgs, QuantizedGemm, QuantizedWeights, WeightFormat,

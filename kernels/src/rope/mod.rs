@@ -1,9 +1,12 @@
 //! Rotary position embedding.
 
 mod append;
+mod cache;
 mod rotate;
 
-pub use append::{PADDING_POSITION, RopeConfig, rope_append};
+pub use append::rope_append;
+pub(crate) use append::rope_append_rows;
+pub use cache::{PADDING_POSITION, RopeCache, RopeCacheArgs, RopeConfig};
 pub use rotate::{rope, rope_backward, rope_tiles};
 use warploom::DType;
 use warploom::prelude::*;

@@ -12,6 +12,7 @@ mod gemm_gated;
 mod gemm_on_gpu;
 mod gemm_settings;
 mod profiles;
+mod projection;
 mod quantized;
 mod rows;
 mod sampling;
