@@ -54,6 +54,6 @@ fn every_cast_rounds_once() {
 }
 
 #[test]
-fn every_cast_compiles() {
+fn host_only_every_cast_compiles() {
     DType::ALL.iter().for_each(|&from| Table(casts_from, from).compile());
 }
