@@ -172,7 +172,8 @@ impl<X: Element, T: Element, D: Element, const N: usize> fmt::Debug for Projecti
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{FusionArgs, RopeConfig};
+    use crate::RopeConfig;
+    use crate::gemm::FusionArgs;
 
     #[test]
     fn the_kernel_of_one_token_compiles_with_no_spill() -> Result<()> {
