@@ -6,11 +6,14 @@ use std::rc::Rc;
 
 use warploom_codegen::lang::instr::{Mbarrier, Mbarriers};
 use warploom_codegen::lang::stage::Named;
-use warploom_codegen::lang::{Fragment, Shared, Val, instr, require, smem};
+use warploom_codegen::lang::{Fragment, Shared, Val, instr, require, sm_count, smem};
 use warploom_codegen::trace;
 use warploom_layout::{Element, Layout};
 
 use crate::{Group, enter};
+
+/// What each SM keeps on its way into L2.
+const PREFETCH_DISTANCE_BYTES: usize = 24 << 10;
 
 /// The cluster that this block belongs to. One of a single block works on every architecture.
 #[derive(Clone)]
@@ -62,6 +65,12 @@ impl Cluster {
     /// This block's number in the cluster.
     pub fn rank(&self) -> Val<usize> {
         self.rank
+    }
+
+    /// How many clusters ahead to prefetch into L2, if each loads so many `bytes` into its registers and then meets the others.
+    /// Such clusters wait too long to keep memory busy by themselves.
+    pub fn prefetch_distance(bytes: usize) -> Val<usize> {
+        (sm_count() * PREFETCH_DISTANCE_BYTES).div_ceil(bytes.max(1))
     }
 
     /// The same blocks as a grid of `[down, across]`, in which a scheduler gives them neighbouring tiles.

@@ -9,7 +9,7 @@ use warploom::Result;
 use warploom::prelude::*;
 use warploom::tune::bucket;
 
-use super::cost::{Candidate, CostModel};
+use super::cost::{Candidate, ranked};
 use super::shape::Shape;
 use super::{Engine, GemmConfig, hopper_choices, other_choices, palette};
 
@@ -31,7 +31,7 @@ pub(super) enum Choice {
 
 /// Every config that suits the shape, the model's favourite first.
 pub(super) fn candidates(shape: &Shape) -> Vec<Candidate> {
-    CostModel::installed().ranked(match shape.engine {
+    ranked(match shape.engine {
         Engine::Wgmma => hopper_choices::candidates(shape),
         _ => other_choices::candidates(shape),
     })
@@ -73,7 +73,7 @@ fn modelled(shape: &Shape) -> GemmConfig {
         let (config, time) = palette::best(shape)?;
         let rival = best_for(&Shape { sizes: [bucket(shape.sizes[0]), shape.sizes[1], shape.sizes[2]], ..*shape });
         let workload = if rival.is_swapped { shape.swapped() } else { *shape }.workload();
-        let rival_time = CostModel::installed().nanoseconds(&Candidate { workload, config: rival });
+        let rival_time = Candidate { workload, config: rival }.nanoseconds();
         Some(if rival_time < WORTH_A_COMPILE * time { rival } else { config })
     };
     if !palette::serves(shape) {

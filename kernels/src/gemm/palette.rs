@@ -2,7 +2,7 @@
 //!
 //! They are those that lose least, by the model, over the layers of models of 1 to 70 billion weights and an M up to 8,192.
 
-use super::cost::{Candidate, CostModel};
+use super::cost::Candidate;
 use super::engine::Operands;
 use super::hopper_choices::{fits_cluster, should_defer, suits_tile, with_most_stages};
 use super::repack::LINE_BYTES;
@@ -65,7 +65,7 @@ pub(super) fn best(shape: &Shape) -> Option<(GemmConfig, f32)> {
         let fits = suits_tile(shape, config) && fits_cluster(shape, config);
         fits.then(|| {
             let config = config.with_splits(splits);
-            let time = CostModel::installed().nanoseconds(&Candidate { workload: shape.workload(), config });
+            let time = Candidate { workload: shape.workload(), config }.nanoseconds();
             (config.with_deferred_stores(should_defer(shape, config)), time)
         })
     };

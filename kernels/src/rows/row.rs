@@ -27,8 +27,6 @@ const CROWDED_ELEMENTS: RangeInclusive<usize> = 48..=56;
 pub(super) const VECTOR_BITS: usize = 128;
 /// With fewer, the ragged ends of an unaligned row would be most of it.
 const MIN_THREADS_FOR_HEAD: usize = 32;
-/// A cluster's registers wait too long to keep memory busy, so it brings a later row into L2: so much later for each SM.
-const PREFETCH_DISTANCE_BYTES: usize = 24 << 10;
 
 /// How many threads take each row, and how many elements each of them takes at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -129,7 +127,7 @@ impl<T: Element, Y: Element> Row<T, Y> {
         let number = grid(rows.count().div_ceil(together)) * together + block.thread() / sharers;
         if cluster.size() > 1 && x.contiguous_mode() == Some(x.rank() - 1) {
             let (len, row_bytes) = (sharers * elements, cluster.size() * sharers * elements * size_of::<T>());
-            let later = rows.tile(x, number + (sm_count() * PREFETCH_DISTANCE_BYTES).div_ceil(row_bytes));
+            let later = rows.tile(x, number + Cluster::prefetch_distance(row_bytes));
             if block.thread() == 0 {
                 instr::bulk_prefetch(&later.tile(len, cluster.rank()));
             }

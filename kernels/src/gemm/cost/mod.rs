@@ -21,7 +21,6 @@ mod workload;
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::OnceLock;
 
 use warploom::cost::CostTable;
 pub(crate) use warploom::cost::Family;
@@ -60,6 +59,15 @@ impl Candidate {
     pub fn config(&self) -> GemmConfig {
         self.config
     }
+
+    /// By the installed model.
+    pub(crate) fn nanoseconds(&self) -> f32 {
+        self.nanoseconds_by(CostTable::installed())
+    }
+
+    fn nanoseconds_by(&self, table: &CostTable) -> f32 {
+        formula::time(table.of(self.workload.family), &self.workload, self.config)
+    }
 }
 
 impl CostModel {
@@ -72,20 +80,15 @@ impl CostModel {
         })
     }
 
-    pub(crate) fn installed() -> &'static Self {
-        static INSTALLED: OnceLock<CostModel> = OnceLock::new();
-        INSTALLED.get_or_init(|| CostModel(CostTable::installed().clone()))
-    }
-
     /// The candidate's time. It leaves out what all configs of a product have in common.
     pub fn nanoseconds(&self, candidate: &Candidate) -> f32 {
-        formula::time(self.0.of(candidate.workload.family), &candidate.workload, candidate.config)
+        candidate.nanoseconds_by(&self.0)
     }
+}
 
-    /// The candidates, fastest first.
-    pub(crate) fn ranked(&self, mut candidates: Vec<Candidate>) -> Vec<Candidate> {
-        // The bits of floats that are not negative have the same order.
-        candidates.sort_by_cached_key(|candidate| self.nanoseconds(candidate).to_bits());
-        candidates
-    }
+/// The candidates, fastest first by the installed model.
+pub(crate) fn ranked(mut candidates: Vec<Candidate>) -> Vec<Candidate> {
+    // The bits of floats that are not negative have the same order.
+    candidates.sort_by_cached_key(|candidate| candidate.nanoseconds().to_bits());
+    candidates
 }

@@ -7,7 +7,7 @@ use warploom::prelude::*;
 use super::shape::{Shape, Types};
 use crate::GemmConfig;
 use crate::gemm::choice::{Rankings, remembered};
-use crate::gemm::cost::{Candidate, CostModel};
+use crate::gemm::cost::{Candidate, ranked};
 use crate::gemm::hopper_choices::{SPARE_BYTES, SPLITS};
 
 const ROWS: [usize; 4] = [64, 128, 192, 256];
@@ -80,7 +80,7 @@ impl Shape {
                 }
             }
         }
-        CostModel::installed().ranked(all)
+        ranked(all)
     }
 
     fn rank(&self, device: &Device) -> Rc<[GemmConfig]> {

@@ -2,7 +2,7 @@
 
 use warploom_codegen::ir::{Mention, Op, Statement};
 use warploom_codegen::lang::untyped::{Untyped, from_word, to_word, untyped_smem};
-use warploom_codegen::lang::{In, Val, grid_of_clusters, instr, sm_count};
+use warploom_codegen::lang::{In, Val, grid_of_clusters, instr};
 use warploom_codegen::trace::{self, Replay};
 use warploom_layout::Layout;
 
@@ -14,8 +14,6 @@ use crate::program::plan::{Plan, view_of};
 use crate::record::Kind;
 use crate::{Announced, Cluster, Group};
 
-/// A cluster's registers wait too long to keep memory busy, so it brings a later row into L2: so much later for each SM.
-const PREFETCH_DISTANCE_BYTES: usize = 24 << 10;
 /// More results of warps than this pass through temporary memory.
 const MAX_MAILED_BYTES: usize = 2 << 10;
 
@@ -68,7 +66,7 @@ impl Spread {
         };
         let rows = Vec::from_iter(reached.iter().filter_map(row_of));
         let bytes: usize = rows.iter().map(|(view, _, len)| len * view.dtype().bits() as usize / 8).sum();
-        let later = index / plan.holders + (sm_count() * PREFETCH_DISTANCE_BYTES).div_ceil(bytes.max(1));
+        let later = index / plan.holders + Cluster::prefetch_distance(bytes);
         let is_first = (self.group.thread() % (plan.warps * WARP)).eq(0);
         trace::when((is_first & later.lt(count) & (bytes > 0)).node(), || {
             let replay = Replay::default();
