@@ -13,6 +13,8 @@ use crate::plan::TensorMap;
 const MAX_RANK: usize = 5;
 /// Fetching two lines at a miss speeds up the reading of a tensor larger than this, and delays the start of a smaller one.
 const STREAMED_BYTES: u64 = 16 << 20;
+/// A ring has all of so short a row in flight at once, and asking for its lines twice costs 5% of memory's speed.
+const SHORT_ROW_BYTES: u64 = 512;
 
 pub(super) fn encode(gpu: &Gpu, map: &TensorMap, buffer_address: u64, values: &[u64]) -> Result<sys::CUtensorMap> {
     let mut address = buffer_address.wrapping_add(values[map.offset_bytes]);
@@ -31,13 +33,7 @@ pub(super) fn encode(gpu: &Gpu, map: &TensorMap, buffer_address: u64, values: &[
         _ => Swizzle::CU_TENSOR_MAP_SWIZZLE_NONE,
     };
     let (mut encoded, rank, steps) = (sys::CUtensorMap { opaque: [0; 16] }, map.extents.len(), [1; MAX_RANK]);
-    let is_streamed =
-        extents[1..rank].iter().zip(strides).any(|(extent, stride)| extent.saturating_mul(stride) > STREAMED_BYTES);
-    let promotion = if is_streamed {
-        Promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B
-    } else {
-        Promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B
-    };
+    let promotion = promotion(map.dtype, &extents[..rank], &strides);
     // SAFETY: each array has at least `rank` entries, and the driver only writes the descriptor.
     let status = unsafe {
         sys::cuTensorMapEncodeTiled(
@@ -62,6 +58,16 @@ pub(super) fn encode(gpu: &Gpu, map: &TensorMap, buffer_address: u64, values: &[
     })
 }
 
+/// How much L2 fetches at a miss. The `strides` are in bytes, of every mode but the innermost.
+fn promotion(dtype: DType, extents: &[u64], strides: &[u64]) -> Promotion {
+    let is_large =
+        extents[1..].iter().zip(strides).any(|(extent, &stride)| extent.saturating_mul(stride) > STREAMED_BYTES);
+    match is_large && extents[0].saturating_mul(u64::from(dtype.bits() / 8)) > SHORT_ROW_BYTES {
+        true => Promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+        false => Promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+    }
+}
+
 /// Reductions need the true type; for the rest only the width matters.
 fn data_type(dtype: DType) -> DataType {
     match dtype {
@@ -75,5 +81,21 @@ fn data_type(dtype: DType) -> DataType {
         DType::U64 => DataType::CU_TENSOR_MAP_DATA_TYPE_UINT64,
         DType::I64 => DataType::CU_TENSOR_MAP_DATA_TYPE_INT64,
         _ => DataType::CU_TENSOR_MAP_DATA_TYPE_UINT8,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_long_rows_of_a_large_tensor_fetch_two_lines() {
+        let fetches_two = |extents: &[u64], strides: &[u64]| {
+            promotion(DType::BF16, extents, strides) == Promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+        };
+        assert!(fetches_two(&[4096, 14336], &[8192]));
+        assert!(!fetches_two(&[1024, 1024], &[2048]));
+        // The heads of a paged cache.
+        assert!(!fetches_two(&[128, 8, 16, 16384], &[256, 2048, 32768]));
     }
 }
