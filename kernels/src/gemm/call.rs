@@ -144,6 +144,7 @@ impl<'a, A: Element, B: Element, D: Element, const N: usize> Gemm<'a, A, B, D, N
 
     fn checked(&mut self, arch: Arch) -> Result<Problem<'_, A, B, D, N>> {
         let Options { counts, scales, accumulates_fast, choice, engine } = self.options;
+        let may_take_any_kernel = engine.is_none() && !matches!(choice, Choice::Fixed(_));
         let types = [A::DTYPE, B::DTYPE];
         // wgmma widens only its A, and groups cannot swap their operands.
         let is_portable = counts.is_some() && Operands::of(types).is_some_and(Operands::are_widened);
@@ -163,7 +164,7 @@ impl<'a, A: Element, B: Element, D: Element, const N: usize> Gemm<'a, A, B, D, N
             return Err(Error::argument("a grouped GEMM needs a positive K, and scales of A that span no two rows"));
         }
         let (a, b) = (unbatched(self.a)?, if counts.is_some() { self.b } else { unbatched(self.b)? });
-        Ok(Problem { a, b, d: self.d.view_mut(), counts, epilogue, choice, engine, operands })
+        Ok(Problem { a, b, d: self.d.view_mut(), counts, epilogue, choice, may_take_any_kernel, engine, operands })
     }
 }
 

@@ -8,7 +8,7 @@ use super::engine::Operands;
 use super::repack::Packed;
 use super::shape::Shape;
 use super::{Engine, Epilogue, FusionArgs, GemmConfig};
-use super::{gemv, grouped_gemm, hopper_byte_gemm, hopper_gemm, multistage_gemm, palette, tmem_gemm};
+use super::{gemv, grouped_gemm, hopper_byte_gemm, hopper_gemm, multistage_gemm, tmem_gemm};
 
 /// A product whose shapes agree, with no size zero. `a` is M by K and `b` is K by N; each has two modes, or three
 /// like `d`. With `counts`, `b` has three and the others two.
@@ -20,6 +20,8 @@ pub(super) struct Problem<'a, A, B, D, const N: usize> {
     /// Fitted to `d`.
     pub(super) epilogue: Epilogue<'a, D, N>,
     pub(super) choice: Choice,
+    /// Whether the caller has named neither a config nor an engine.
+    pub(super) may_take_any_kernel: bool,
     /// One that can multiply these types on the device.
     pub(super) engine: Engine,
     pub(super) operands: Operands,
@@ -28,11 +30,13 @@ pub(super) struct Problem<'a, A, B, D, const N: usize> {
 impl<A: Element, B: Element, D: Element, const N: usize> Problem<'_, A, B, D, N> {
     pub(super) fn launch(self, device: &Device) -> Result<()> {
         let shape = self.shape(device);
-        let Problem { a, b, mut d, counts, epilogue, choice, engine, .. } = self;
+        let Problem { a, b, mut d, counts, epilogue, choice, may_take_any_kernel, engine, .. } = self;
         let (a, b) =
             (Packed::new(device, a, !shape.is_k_major[0])?, Packed::new(device, b.transposed(), !shape.is_k_major[1])?);
         let (a, b) = (a.view()?, b.view()?);
-        if matches!(choice, Choice::Modelled) && shape.sizes[0] == 1 && palette::serves(&shape) && d.rank() == 2 {
+        let is_plain = (shape.operands, shape.operand_bytes) == (Operands::Wide, 2) && !shape.promotes;
+        let has_columns = counts.is_none() && d.rank() == 2 && shape.is_k_major == [true; 2];
+        if may_take_any_kernel && is_plain && has_columns && gemv::serves(shape.sizes) {
             return gemv::launch(device, (&a, &b.transposed()), &mut d, epilogue, None);
         }
         choice::run(device, choice, shape, &mut |device, config| match counts {

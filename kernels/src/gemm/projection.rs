@@ -106,9 +106,7 @@ impl<'a, X: Element, T: Real + Float, D: Element, const N: usize> Projection<'a,
         let narrowed = narrowed::<X, T>(device, &x, norm)?;
         let x = narrowed.as_ref().map_or_else(|| x.recast(), |x| Ok(x.view()))?;
         match weights {
-            ProjectionWeights::Dense(weights)
-                if m == 1 && k > 0 && weights.strides()[0] == 1 && gemv::fills_card(n, k) =>
-            {
+            ProjectionWeights::Dense(weights) if weights.strides()[0] == 1 && gemv::serves([m, n, k]) => {
                 let joined =
                     rope.take_if(|rope| epilogue.joined_columns() == 1 && rope.config.suits_runs(gemv::COLUMNS));
                 gemv::launch(device, (&x, &weights), &mut y, fitted, joined)
@@ -183,10 +181,10 @@ mod tests {
         let (keys, values) = (&mut Buffer::stand_in((4, 16, 8, 128))?, &mut Buffer::stand_in((4, 16, 8, 128))?);
         let (weights, config) = (Buffer::<bf16>::stand_in((6144, 4096))?, RopeConfig::new(128).interleaved());
         let epilogue = Epilogue::default();
-        for &arch in Arch::ALL {
+        for (&arch, warps) in Arch::ALL.iter().flat_map(|arch| [(arch, 3), (arch, 8)]) {
             let rope = RopeCacheArgs { angles, positions, page_table, keys, values, config };
             let fusion = FusionArgs { has_settled_weights: Some(true), ..epilogue.args() };
-            let report = gemv::gemv(&row, &weights.transposed(), &mut d, fusion, Some(rope)).report(arch)?;
+            let report = gemv::gemv(&row, &weights.transposed(), &mut d, fusion, Some(rope), warps).report(arch)?;
             assert!(!report.spills() && report.warnings.is_empty(), "{arch}: {report}");
         }
         Ok(())

@@ -4,8 +4,8 @@ use fastrand::Rng;
 use warploom::prelude::*;
 use warploom::{Float, Result};
 use warploom_kernels::{
-    Epilogue, PADDING_POSITION, Projection, ProjectionWeights, QuantizedGemm, QuantizedWeights, RopeCacheArgs,
-    RopeConfig, WeightFormat, epilogues,
+    Engine, Epilogue, Gemm, PADDING_POSITION, Projection, ProjectionWeights, QuantizedGemm, QuantizedWeights,
+    RopeCacheArgs, RopeConfig, WeightFormat, epilogues,
 };
 
 const EPSILON: f32 = 1e-5;
@@ -97,6 +97,25 @@ fn a_norm_a_gate_and_a_residual_hold_for_any_sizes_and_magnitudes() -> Result<()
     check_layer::<f32, f16>(device, [1, 70, 200], 3e4)?;
     check_layer::<f32, bf16>(device, [3, 70, 200], 1.0)?;
     check_layer::<f16, f16>(device, [1, 2, 200], 1.0)
+}
+
+#[test]
+fn one_row_runs_on_the_cuda_cores_where_that_is_faster_and_no_engine_is_named() -> Result<()> {
+    let device = &Device::from_env()?;
+    let cases = [([70, 8], true), ([50, 576], true), ([162, 2560], true), ([4104, 64], false), ([8, 520], false)];
+    for ([n, k], is_faster) in cases {
+        let rng = &mut Rng::with_seed(2);
+        let (layer, (on_x, x)) =
+            (Layer::<f16>::new(device, rng, [n, k], None)?, draw::<f16>(device, rng, &[1, k], 1.0)?);
+        for engine in [None, Some(Engine::MmaSync)] {
+            let (mut y, weights) = (device.uninit::<f32>((1, n))?, layer.dense.transposed());
+            let product = engine.into_iter().fold(Gemm::new(&on_x, &weights, &mut y), Gemm::engine);
+            let profile = device.profile(|| product.launch(device))?;
+            assert_eq!(profile.kernels()[0].name() == "gemv", is_faster && engine.is_none(), "{n}×{k}, {engine:?}");
+            assert_near(&values_of(device, &y)?, &layer.times(&x, None));
+        }
+    }
+    Ok(())
 }
 
 #[test]
