@@ -3,6 +3,8 @@
 //! It reads rather than writes. A cache full of written lines makes the candidate pay for their write-back, which hides
 //! the differences among those that are nearly bound by memory.
 
+use std::time::Duration;
+
 use warploom_codegen::lang::instr::thread_index;
 use warploom_codegen::lang::{In, InOut, grid};
 
@@ -10,8 +12,11 @@ use crate::kernel::{Access, facts_of};
 use crate::tensor::Pitched;
 use crate::{Buffer, Device, Result};
 
-/// How many times the cache's size it reads. Reading it also takes long enough for the host to queue the work behind it.
+/// How many times the cache's size it reads.
 const CACHES: usize = 3;
+/// About the least that any GPU takes for that, since a larger cache comes with faster memory.
+const LEAST_MICROS: u128 = 40;
+const MAX_REPEATS: u128 = 16;
 const THREADS: usize = 256;
 const WORDS_PER_LOAD: usize = 4;
 const LOADS: usize = 4;
@@ -28,7 +33,12 @@ impl L2Flush {
         Ok(L2Flush { words: device.zeros(CACHES * l2_bytes / 4)?, sink: device.zeros(1)?, can_read: true })
     }
 
-    pub fn run(&mut self, device: &Device) -> Result<()> {
+    /// Runs often enough to keep the GPU busy for `time`, in which the host can queue the work behind it.
+    pub fn run_for(&mut self, device: &Device, time: Duration) -> Result<()> {
+        (0..time.as_micros().div_ceil(LEAST_MICROS).clamp(1, MAX_REPEATS)).try_for_each(|_| self.run(device))
+    }
+
+    fn run(&mut self, device: &Device) -> Result<()> {
         self.can_read = self.can_read && self.read(device).is_ok();
         if self.can_read {
             return Ok(());

@@ -10,6 +10,8 @@ use super::Record;
 use crate::{Error, Result};
 
 const NOISE: f64 = 0.01;
+/// A launch costs more or less by about this in a graph than on a stream, so a smaller gain may be a loss where the work runs.
+pub(super) const LAUNCH_NOISE_MICROS: f64 = 0.3;
 
 /// How one candidate fared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,13 +57,19 @@ impl Outcome {
         if let Outcome::Rejected { reason } = self { Some(reason) } else { None }
     }
 
-    /// The first that the noise of timing cannot tell from the best, so that a search tends to repeat its choice.
+    /// The first that the noise of timing cannot tell from the best, so that a search tends to repeat its choice. The
+    /// reference, which runs where nothing is tuned, gives way only to a gain that any launch would show.
     pub(super) fn winner(outcomes: &[Outcome]) -> usize {
-        let best = match outcomes.iter().min_by(|a, b| a.order(b)) {
-            Some(&Outcome::Timed { micros, samples }) => Outcome::Timed { micros: micros * (1.0 + NOISE), samples },
-            other => other.cloned().unwrap_or(Outcome::Untried),
+        let best = outcomes.iter().min_by(|a, b| a.order(b)).unwrap_or(&Outcome::Untried);
+        let reference = outcomes.iter().position(|outcome| outcome.micros().is_some());
+        let is_as_good = |at: usize| match *best {
+            Outcome::Timed { micros, samples } => {
+                let slack = (micros * NOISE).max(if Some(at) == reference { LAUNCH_NOISE_MICROS } else { 0.0 });
+                outcomes[at].order(&Outcome::Timed { micros: micros + slack, samples }).is_le()
+            }
+            _ => outcomes[at].order(best).is_le(),
         };
-        outcomes.iter().position(|outcome| outcome.order(&best).is_le()).unwrap_or(0)
+        (0..outcomes.len()).position(is_as_good).unwrap_or(0)
     }
 
     /// Better first. Times from different rounds do not compare, so those that stayed in longer lead.
@@ -155,5 +163,12 @@ mod tests {
         let timed = |micros, samples| Outcome::Timed { micros, samples };
         assert_eq!(Outcome::winner(&[timed(99.0, 3), timed(101.5, 45), timed(100.9, 45), timed(100.0, 45)]), 2);
         assert_eq!(Outcome::winner(&[Outcome::Untried, Outcome::Checked, Outcome::Checked]), 1);
+    }
+
+    #[test]
+    fn only_the_reference_is_kept_against_a_gain_within_the_noise_of_a_launch() {
+        let winner = |times: [f64; 3]| Outcome::winner(&times.map(|micros| Outcome::Timed { micros, samples: 45 }));
+        assert_eq!(winner([3.25, 3.1, 3.0]), 0);
+        assert_eq!(winner([3.4, 3.1, 3.0]), 2);
     }
 }

@@ -3,8 +3,11 @@
 //! The first round times single runs. A short kernel starts while the one before it ends, and candidates gain unequally
 //! from that, so the later rounds time runs back to back, each on tensors that are not in L2.
 
+use std::time::{Duration, Instant};
+
 use super::Outcome;
 use super::l2_flush::L2Flush;
+use super::ranking::LAUNCH_NOISE_MICROS;
 use super::rotation::{RUNS, Rotation, sets_past_l2};
 use super::search::Search;
 use crate::Result;
@@ -26,7 +29,9 @@ impl Search<'_> {
         }
         let mut samples = vec![Vec::new(); self.outcomes.len()];
         let (mut stopwatch, mut l2_flush) = (Stopwatch::new(stream), L2Flush::new(device, stream.gpu.card.l2_bytes)?);
-        let (mut rotation, mut runs) = (Rotation::default(), 1);
+        let (mut rotation, mut runs, reference) = (Rotation::default(), 0..1, running[0]);
+        // The least that the host has taken to queue a run.
+        let mut queueing: Option<Duration> = None;
         for (round, (repeats, margin)) in ROUNDS.into_iter().enumerate() {
             self.report("timing", round, ROUNDS.len());
             if round > 0 && (running.len() == 1 || self.is_out_of_time()) {
@@ -35,7 +40,8 @@ impl Search<'_> {
             if round == 1
                 && let Some(copies) = self.rotation(&running, stream.gpu.card.l2_bytes)
             {
-                (rotation, runs) = (copies, RUNS);
+                // The first run is not timed. It fetches the code, which the flush has evicted too.
+                (rotation, runs) = (copies, 1..RUNS);
                 samples.iter_mut().for_each(Vec::clear);
             }
             // Candidates take turns, in a rotating order, so that a change of clock speed falls on all alike.
@@ -44,13 +50,18 @@ impl Search<'_> {
                 self.outputs.restore_inputs(device)?;
                 self.job.reset(device)?;
                 rotation.refill(device)?;
-                l2_flush.run(device)?;
-                stopwatch
-                    .time(|| (0..runs).try_for_each(|run| rotation.run(run, || self.job.run(device, candidate))))?;
+                // A GPU that had to wait for the host would give every short candidate the host's time.
+                l2_flush.run_for(device, 2 * runs.end as u32 * queueing.unwrap_or_default())?;
+                let mut run = |run: usize| rotation.run(run, || self.job.run(device, candidate));
+                let start = Instant::now();
+                (0..runs.start).try_for_each(&mut run)?;
+                stopwatch.time(|| runs.clone().try_for_each(run))?;
+                let taken = start.elapsed() / runs.end as u32;
+                queueing = Some(queueing.map_or(taken, |least| least.min(taken)));
             }
             turns
                 .zip(stopwatch.take_micros()?)
-                .for_each(|(candidate, micros)| samples[candidate].push(micros / runs as f64));
+                .for_each(|(candidate, micros)| samples[candidate].push(micros / runs.len() as f64));
             device.check()?;
 
             for &candidate in &running {
@@ -61,7 +72,9 @@ impl Search<'_> {
             }
             let micros = |candidate: &usize| self.outcomes[*candidate].micros().unwrap_or(f64::INFINITY);
             let best = running.iter().map(micros).fold(f64::INFINITY, f64::min);
-            running.retain(|candidate| self.tuner.is_exhaustive || micros(candidate) <= best * margin);
+            let limit =
+                |candidate: usize| best * margin + if candidate == reference { LAUNCH_NOISE_MICROS } else { 0.0 };
+            running.retain(|candidate| self.tuner.is_exhaustive || micros(candidate) <= limit(*candidate));
         }
         self.report("timing", ROUNDS.len(), ROUNDS.len());
         Ok(())

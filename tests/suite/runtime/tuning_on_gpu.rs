@@ -1,6 +1,7 @@
 //! What only a GPU shows of tuning: times, and the records that keep them.
 
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use warploom::Result;
 use warploom::prelude::*;
@@ -33,6 +34,23 @@ fn the_fastest_wins_and_a_record_serves_until_the_kernel_changes() -> Result<()>
     let second = rank(false)?;
     assert_eq!((second.entries(), second.is_recalled()), (first.entries(), true));
     assert!(!rank(true)?.is_recalled());
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn timed_alone_a_slow_host_is_no_part_of_a_candidates_time() -> Result<()> {
+    const HOST: Duration = Duration::from_micros(20);
+    let records = tempfile::tempdir().unwrap();
+    let device = gpu().with_tuning(Options::default().with_records_in(records.path()));
+    let mut y = device.zeros(1)?;
+    let ranking = device.tuner("slow host").rank((), [200, 190, 1], |device, steps| {
+        let start = Instant::now();
+        while start.elapsed() < HOST {}
+        converge(&mut y, 1.0, steps, false).launch(device)
+    })?;
+    let (winner, outcome) = &ranking.entries()[0];
+    assert!(*winner == 1 && outcome.micros().is_some_and(|micros| micros < 5.0), "{ranking}");
     Ok(())
 }
 
