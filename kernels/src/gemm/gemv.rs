@@ -16,16 +16,16 @@ const MAX_WARPS: usize = 8;
 pub(super) const COLUMNS: usize = 4;
 const WARP_DEPTH: usize = WARP * 8;
 const WARPS_PER_SM: usize = 40;
-/// The columns whose blocks a large card runs all at once.
-const WAVE_COLUMNS: usize = 4096;
-/// A block that reads shorter columns is mostly its start and its end, which more than a wave of blocks must not be.
+/// A large card starts the blocks of so many columns in less time than the tensor cores' kernel takes to start.
+const FEW_COLUMNS: usize = 2048;
+/// A block that reads shorter columns is mostly its start and its end, which pays only where the blocks are few.
 const MIN_DEPTH: usize = 4 * WARP_DEPTH;
 /// A longer and narrower product fills the card only if it is split along K.
 const MAX_DEPTH_PER_COLUMN: usize = 16;
 
 /// Whether it beats the tensor cores on a product of 16-bit floats, in which the columns of B are contiguous.
 pub(super) fn serves([m, n, k]: [usize; 3]) -> bool {
-    m == 1 && (1..=n.saturating_mul(MAX_DEPTH_PER_COLUMN)).contains(&k) && (k >= MIN_DEPTH || n <= WAVE_COLUMNS)
+    m == 1 && (1..=n.saturating_mul(MAX_DEPTH_PER_COLUMN)).contains(&k) && (k >= MIN_DEPTH || n <= FEW_COLUMNS)
 }
 
 /// The fewest that take `k` in the fewest steps, so that few are idle in the last.

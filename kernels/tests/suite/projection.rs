@@ -102,7 +102,7 @@ fn a_norm_a_gate_and_a_residual_hold_for_any_sizes_and_magnitudes() -> Result<()
 #[test]
 fn one_row_runs_on_the_cuda_cores_where_that_is_faster_and_no_engine_is_named() -> Result<()> {
     let device = &Device::from_env()?;
-    let cases = [([70, 8], true), ([50, 576], true), ([162, 2560], true), ([4104, 64], false), ([8, 520], false)];
+    let cases = [([70, 8], true), ([50, 576], true), ([162, 2560], true), ([2056, 64], false), ([8, 520], false)];
     for ([n, k], is_faster) in cases {
         let rng = &mut Rng::with_seed(2);
         let (layer, (on_x, x)) =
