@@ -2,9 +2,9 @@
 
 use std::cell::{Cell, RefCell};
 
+pub(crate) use super::launch::Code;
+use super::launch::Launch;
 use super::substitute::Substitute;
-pub(crate) use super::survey::Code;
-use super::survey::Launch;
 use crate::kernel::Arguments;
 use crate::tensor::RawTensor;
 use crate::{Device, Error, Result};

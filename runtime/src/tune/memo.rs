@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, RwLock};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::survey::Outline;
+use super::launch::Outline;
 use crate::Constant;
 use crate::kernel::Table;
 use crate::lock::{read, write};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::Outcome;
 use super::l2_flush::L2Flush;
-use super::ranking::LAUNCH_NOISE_MICROS;
+use super::outcome::LAUNCH_NOISE_MICROS;
 use super::rotation::{RUNS, Rotation, sets_past_l2};
 use super::search::Search;
 use crate::Result;
