@@ -179,3 +179,13 @@ fn one_row_times_a_large_layer_is_exact_with_a_bias_a_gate_and_changing_weights(
     assert_eq!(device.download(&whole)?, Vec::from_iter(expected.iter().map(|value| 3.0 * value)));
     Ok(())
 }
+
+#[test]
+fn an_empty_launch_settles_nothing() -> Result<()> {
+    let device = &Device::from_env()?;
+    let mut y = device.zeros::<f32>(4)?;
+    warploom_kernels::softmax(device, &*device.zeros(4)?, &mut y)?;
+    warploom_kernels::softmax(device, &*device.zeros::<f32>((0, 4))?, &mut *device.zeros((0, 4))?)?;
+    assert!(device.settled(&y).is_none());
+    Ok(())
+}

@@ -107,9 +107,6 @@ impl Emulator {
         let plan = &*module.plan;
         let mut values = Values::new();
         plan.evaluate(&arguments.tensors, &arguments.scalars, module.machine, &mut values)?;
-        if values[plan.blocks] == 0 {
-            return Ok(());
-        }
         // The caller's scratch is held to the GPU's rules, but each piece is emulated apart, to catch overruns.
         arguments.scratch_for(plan, &values)?;
         let mut scratch: Vec<_> =

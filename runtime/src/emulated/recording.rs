@@ -64,19 +64,22 @@ impl Emulator {
 
     /// Runs a launch, or captures it. Every tensor must be in the emulator's memory.
     pub fn queue(&self, kernel: &Arc<Entry<Module>>, arguments: &Arguments<'_>) -> Result<()> {
+        let Module { plan, machine, .. } = &kernel.module;
+        let mut values = Values::new();
+        plan.evaluate(&arguments.tensors, &arguments.scalars, *machine, &mut values)?;
         match self.is_capturing()? {
-            true => settled::timed(None, arguments.last_writes(), || self.take_down(kernel, arguments)),
+            // As on a GPU, it is no launch, and so settles nothing.
+            _ if values[plan.blocks] == 0 => Ok(()),
+            true => settled::timed(None, arguments.last_writes(), || self.take_down(kernel, arguments, &values)),
             false => settled::timed(Some(&self.latest_launch), arguments.last_writes(), || {
                 self.launch(&kernel.module, arguments)
             }),
         }
     }
 
-    fn take_down(&self, kernel: &Arc<Entry<Module>>, arguments: &Arguments<'_>) -> Result<()> {
-        let Module { plan, machine, .. } = &kernel.module;
-        let mut values = Values::new();
-        plan.evaluate(&arguments.tensors, &arguments.scalars, *machine, &mut values)?;
-        arguments.scratch_for(plan, &values)?;
+    fn take_down(&self, kernel: &Arc<Entry<Module>>, arguments: &Arguments<'_>, values: &Values) -> Result<()> {
+        let plan = &kernel.module.plan;
+        arguments.scratch_for(plan, values)?;
         let mut recording = lock(&self.recording);
         arguments.tensors.iter().zip(&plan.tensors).for_each(|(tensor, it)| recording.hold(tensor, it.writable));
         let (tensors, scalars) = (arguments.tensors.iter().map(|&&it| it).collect(), arguments.scalars.to_vec());
