@@ -105,3 +105,9 @@ fn the_macro_and_the_constructors_write_cutes_notation() {
     assert_eq!(Layout::row_major((2, (3, 4), 1)), parse("(2,(3,4),1):(12,(4,1),0)"));
     assert_eq!(Layout::ordered((2, 3, 4), &[1, 2, 0]), Ok(parse("(2,3,4):(4,8,1)")));
 }
+
+#[test]
+fn recasting_a_layout_scales_its_contiguous_mode() {
+    assert_eq!(recast_layout(&layout!((4, 16):(16, 1)), 8, 32), Ok(layout!((4, 4):(4, 1))));
+    assert_eq!(recast_layout(&layout!((4, 4):(4, 1)), 32, 8), Ok(layout!((4, 16):(16, 1))));
+}

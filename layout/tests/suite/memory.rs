@@ -140,3 +140,11 @@ fn tensor_memory_has_edges() {
     );
     assert_eq!(TmemPtr::<Sparse<u8, 8>>::new(0).unwrap().offset(64).unwrap().column(), 2);
 }
+
+#[test]
+fn borrowed_bytes_hold_their_elements_from_the_lowest_bits_on() {
+    let mut bytes = [0x21, 0x43];
+    PackedSlice::from_bytes_mut(&mut bytes).set(1, u4::MAX).unwrap();
+    assert_eq!(bytes, [0xf1, 0x43]);
+    assert_eq!(PackedSlice::<u4, _>::from_bytes(&bytes).iter().nth(1), Some(u4::MAX));
+}
