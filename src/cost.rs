@@ -8,4 +8,4 @@
 //! assert!(terms.step_time(step, 4) < terms.step_time(step, 2));
 //! ```
 
-pub use warploom_ops::cost::{CostTable, Family, Step, TERM_NAMES, Terms, soft_max};
+pub use warploom_ops::cost::{CostTable, Family, Step, TERM_NAMES, Terms, p_norm};

@@ -93,5 +93,5 @@ pub mod raw {
 /// # Ok::<(), warploom::Error>(())
 /// ```
 pub mod parts {
-    pub use crate::gemm::{Consumer, Fusion, MainLoop, Output, TileOrigin, matrix_of, product_sizes};
+    pub use crate::gemm::{Consumer, Fusion, MainLoop, Output, TileOrigin, matrix_of};
 }

@@ -24,13 +24,19 @@ pub struct RegisterBudget {
 }
 
 impl RegisterBudget {
+    /// The fewest registers that a thread can keep. They are enough to issue TMA copies.
+    pub const LEAST: usize = 24;
+    /// What a thread that computes needs besides the tiles of its products.
+    pub const BESIDES_TILES: usize = 40;
+
     /// For `blocks_per_sm` blocks of `threads` in all, whose loader needs `loader`. It gets what the others cannot take.
     pub fn new(threads: usize, blocks_per_sm: usize, loader: usize) -> Self {
         Self::of(threads, REGISTERS_PER_SM / threads.saturating_mul(blocks_per_sm).max(1), loader)
     }
 
-    /// The most sums that a thread may have of one wgmma: ptxas wants them and its operands within what it starts with.
-    pub fn max_wgmma_sums(&self) -> usize {
+    /// The most accumulator registers that a thread may have in one wgmma: ptxas wants them and its operands within
+    /// what the thread starts with.
+    pub fn max_wgmma_acc(&self) -> usize {
         self.at_launch.saturating_sub(32)
     }
 

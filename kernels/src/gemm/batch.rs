@@ -32,13 +32,8 @@ pub fn matrix_of<T, A>(matrices: &Tensor<T, Gmem, A>, batch: Val<usize>) -> Tens
     matrices.slice((batch, .., ..))
 }
 
-/// `[batches, m, n, k]` of `d = a * b`. It refuses the launch unless the shapes agree and K is positive.
-#[device]
-pub fn product_sizes<A, B, D, R>(a: &In<A>, b: &In<B>, d: &Tensor<D, Gmem, R>) -> [Val<usize>; 4] {
-    sizes_before(a, b, d, |extents| extents)
-}
-
-/// The same where `widen` gives the product's `[batches, m, n]` from those of `d`.
+/// `[batches, m, n, k]` of `a * b`, where `widen` gives the first three from those of `d`. It refuses the launch unless the shapes
+/// agree and K is positive.
 #[device]
 pub(super) fn sizes_before<A, B, D, R>(
     a: &In<A>,

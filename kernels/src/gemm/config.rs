@@ -26,8 +26,6 @@ pub(super) const WARP: usize = 32;
 pub(super) const WARPGROUP: usize = 128;
 pub(super) const WARPGROUP_ROWS: usize = 64;
 const MAX_THIN_COLUMNS: usize = 32;
-/// What a consumer needs besides its sums.
-const OTHER_REGISTERS: usize = 40;
 
 impl Default for GemmConfig {
     fn default() -> Self {
@@ -165,7 +163,7 @@ impl GemmConfig {
 
     /// The registers that a consumer thread has for sums and results.
     fn max_registers(&self) -> usize {
-        self.registers().compute.min(232).saturating_sub(OTHER_REGISTERS)
+        self.registers().compute.min(232).saturating_sub(RegisterBudget::BESIDES_TILES)
     }
 
     /// Whether a result of this width has room in the registers beside the next tile's sums. Splits need those
@@ -177,7 +175,7 @@ impl GemmConfig {
     /// The most elements that a tile can have, where each takes `copies` registers.
     fn max_elements(&self, copies: usize) -> usize {
         let instructions = self.tile[0].div_ceil(WARPGROUP_ROWS * self.parts()).clamp(1, 4);
-        let acc = (self.max_registers() / copies).min(self.registers().max_wgmma_sums() * instructions);
+        let acc = (self.max_registers() / copies).min(self.registers().max_wgmma_acc() * instructions);
         acc * WARPGROUP * self.parts()
     }
 

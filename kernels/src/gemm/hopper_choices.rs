@@ -75,7 +75,7 @@ pub(super) fn suits_tile(shape: &Shape, config: GemmConfig) -> bool {
 /// Whether the tile program for operands of bytes can follow the config.
 fn suits_program(shape: &Shape, config: GemmConfig) -> bool {
     let is_plain = !config.is_ping_pong && config.blocks_per_sm == 1 && !config.defers_stores;
-    let has_sums = config.acc_registers() <= MAX_PLAIN_ACC_REGISTERS
+    let has_registers = config.acc_registers() <= MAX_PLAIN_ACC_REGISTERS
         && (config.tile[1] <= 32 || config.tile[1].is_multiple_of(16));
     let is_shared_simply = config.cluster == [1, 1] || (config.cluster == [2, 1] && config.splits == 1);
     let suits_types = match shape.operands {
@@ -83,7 +83,7 @@ fn suits_program(shape: &Shape, config: GemmConfig) -> bool {
         Operands::Widened { operand } => operand == 0 && config.tile[0] <= WARPGROUP && config.stages >= 3,
         _ => config.splits == 1,
     };
-    is_plain && has_sums && is_shared_simply && suits_types
+    is_plain && has_registers && is_shared_simply && suits_types
 }
 
 pub(super) fn fits_cluster(shape: &Shape, config: GemmConfig) -> bool {
@@ -104,8 +104,8 @@ pub(super) fn fits_cluster(shape: &Shape, config: GemmConfig) -> bool {
 }
 
 fn useful_splits(shape: &Shape, config: GemmConfig) -> usize {
-    let max_sums = if config.is_ping_pong { MAX_PLAIN_ACC_REGISTERS / 2 } else { MAX_PLAIN_ACC_REGISTERS };
-    if shape.is_grouped || config.acc_registers() > max_sums {
+    let max_acc = if config.is_ping_pong { MAX_PLAIN_ACC_REGISTERS / 2 } else { MAX_PLAIN_ACC_REGISTERS };
+    if shape.is_grouped || config.acc_registers() > max_acc {
         return 1;
     }
     shape.workload().waves(config).max_splits().min(shape.sizes[2] / config.tile[2] / MIN_SPLIT_STEPS)

@@ -30,7 +30,7 @@ mod scales;
 mod setting;
 mod shape;
 
-pub use batch::{TileOrigin, matrix_of, product_sizes};
+pub use batch::{TileOrigin, matrix_of};
 pub use call::{Gemm, gemm};
 pub use config::GemmConfig;
 pub use engine::Engine;

@@ -13,38 +13,50 @@ use super::{Engine, GemmConfig};
 const MIN_WEIGHTS: usize = 1 << 23;
 const COLUMN_GRAIN: usize = 128;
 
-/// A tile, a cluster, the splits, the blocks on a multiprocessor, and whether the operands are swapped.
-type Entry = ([usize; 2], [usize; 2], usize, usize, bool);
+/// The settings of a config that do not follow from the shape.
+struct Entry {
+    tile: [usize; 2],
+    cluster: [usize; 2],
+    splits: usize,
+    blocks_per_sm: usize,
+    is_swapped: bool,
+}
+
+const DIRECT: Entry = Entry { tile: [128, 256], cluster: [1, 1], splits: 1, blocks_per_sm: 1, is_swapped: false };
+const SWAPPED: Entry = Entry { is_swapped: true, ..DIRECT };
 
 /// For 2 to 8 rows, by layers with at most a tile of the first for each multiprocessor, and by wider ones. These were timed
 /// in a whole model, where they start under the kernel before.
-const THIN: [Entry; 2] = [([64, 8], [1, 1], 4, 2, true), ([128, 8], [1, 1], 4, 2, true)];
+const THIN: [Entry; 2] = [
+    Entry { tile: [64, 8], splits: 4, blocks_per_sm: 2, ..SWAPPED },
+    Entry { tile: [128, 8], splits: 4, blocks_per_sm: 2, ..SWAPPED },
+];
 const PLAIN: [Entry; 17] = [
-    ([64, 16], [1, 1], 1, 1, true),
-    ([128, 16], [1, 1], 1, 2, true),
-    ([128, 32], [1, 1], 4, 1, true),
-    ([64, 64], [1, 4], 1, 1, false),
-    ([64, 128], [1, 4], 4, 1, false),
-    ([64, 128], [2, 1], 2, 1, false),
-    ([64, 256], [1, 2], 1, 1, false),
-    ([128, 96], [4, 1], 4, 1, true),
-    ([128, 128], [1, 4], 1, 1, false),
-    ([128, 160], [2, 1], 4, 1, true),
-    ([128, 192], [1, 2], 2, 1, false),
-    ([128, 224], [2, 1], 4, 1, true),
-    ([128, 256], [2, 1], 1, 1, false),
-    ([128, 256], [1, 2], 4, 1, false),
-    ([192, 192], [1, 2], 2, 1, false),
-    ([256, 160], [2, 1], 1, 1, true),
-    ([256, 192], [2, 1], 1, 1, true),
+    Entry { tile: [64, 16], ..SWAPPED },
+    Entry { tile: [128, 16], blocks_per_sm: 2, ..SWAPPED },
+    Entry { tile: [128, 32], splits: 4, ..SWAPPED },
+    Entry { tile: [64, 64], cluster: [1, 4], ..DIRECT },
+    Entry { tile: [64, 128], cluster: [1, 4], splits: 4, ..DIRECT },
+    Entry { tile: [64, 128], cluster: [2, 1], splits: 2, ..DIRECT },
+    Entry { tile: [64, 256], cluster: [1, 2], ..DIRECT },
+    Entry { tile: [128, 96], cluster: [4, 1], splits: 4, ..SWAPPED },
+    Entry { tile: [128, 128], cluster: [1, 4], ..DIRECT },
+    Entry { tile: [128, 160], cluster: [2, 1], splits: 4, ..SWAPPED },
+    Entry { tile: [128, 192], cluster: [1, 2], splits: 2, ..DIRECT },
+    Entry { tile: [128, 224], cluster: [2, 1], splits: 4, ..SWAPPED },
+    Entry { tile: [128, 256], cluster: [2, 1], ..DIRECT },
+    Entry { tile: [128, 256], cluster: [1, 2], splits: 4, ..DIRECT },
+    Entry { tile: [192, 192], cluster: [1, 2], splits: 2, ..DIRECT },
+    Entry { tile: [256, 160], cluster: [2, 1], ..SWAPPED },
+    Entry { tile: [256, 192], cluster: [2, 1], ..SWAPPED },
 ];
 /// A gated layer is wide, so its last wave matters less.
 const GATED: [Entry; 5] = [
-    ([64, 256], [1, 4], 1, 1, false),
-    ([128, 160], [2, 1], 2, 1, true),
-    ([128, 224], [1, 2], 1, 1, false),
-    ([128, 224], [2, 1], 1, 1, true),
-    ([128, 256], [2, 1], 1, 1, false),
+    Entry { tile: [64, 256], cluster: [1, 4], ..DIRECT },
+    Entry { tile: [128, 160], cluster: [2, 1], splits: 2, ..SWAPPED },
+    Entry { tile: [128, 224], cluster: [1, 2], ..DIRECT },
+    Entry { tile: [128, 224], cluster: [2, 1], ..SWAPPED },
+    Entry { tile: [128, 256], cluster: [2, 1], ..DIRECT },
 ];
 
 pub(super) fn serves(shape: &Shape) -> bool {
@@ -57,7 +69,7 @@ pub(super) fn serves(shape: &Shape) -> bool {
 
 /// The best for a shape that it [`serves`], with its time by the model.
 pub(super) fn best(shape: &Shape) -> Option<(GemmConfig, f32)> {
-    let timed = |&([m, n], [down, across], splits, blocks_per_sm, is_swapped): &Entry| {
+    let timed = |&Entry { tile: [m, n], cluster: [down, across], splits, blocks_per_sm, is_swapped }: &Entry| {
         let shape = &if is_swapped { shape.swapped() } else { *shape };
         let tile =
             GemmConfig::default().with_tile(m, n, LINE_BYTES / shape.operand_bytes).with_blocks_per_sm(blocks_per_sm);
@@ -69,7 +81,7 @@ pub(super) fn best(shape: &Shape) -> Option<(GemmConfig, f32)> {
             (config.with_deferred_stores(should_defer(shape, config)), time)
         })
     };
-    let ([m, n, _], [rows, columns]) = (shape.sizes, THIN[0].0);
+    let ([m, n, _], [rows, columns]) = (shape.sizes, THIN[0].tile);
     let entries = match shape.is_gated {
         _ if m <= columns => &THIN[usize::from(n > rows * shape.sm_count)..][..1],
         true => &GATED,

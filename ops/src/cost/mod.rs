@@ -6,7 +6,7 @@ mod terms;
 
 use std::sync::OnceLock;
 
-pub use step::{Step, soft_max};
+pub use step::{Step, p_norm};
 pub use terms::{TERM_NAMES, Terms};
 
 /// The kernels that share one set of terms.

@@ -17,7 +17,7 @@ pub struct Step {
 }
 
 /// The `power`-norm of `bounds`, which is their maximum, or more where several are close.
-pub fn soft_max(bounds: &[f32], power: f32) -> f32 {
+pub fn p_norm(bounds: &[f32], power: f32) -> f32 {
     let (greatest, power) = (bounds.iter().copied().fold(f32::MIN_POSITIVE, f32::max), power.max(1.0));
     greatest * bounds.iter().map(|bound| (bound / greatest).powf(power)).sum::<f32>().powf(power.recip())
 }
@@ -35,6 +35,6 @@ impl Terms {
     pub fn step_time(&self, Step { products, loading, requests }: Step, stages: usize) -> f32 {
         let multiplying = products + self.step;
         let bounds = [multiplying, loading, requests, self.latency / (stages - 1) as f32];
-        soft_max(&bounds, self.step_norm) + self.step_unhidden * multiplying.min(loading)
+        p_norm(&bounds, self.step_norm) + self.step_unhidden * multiplying.min(loading)
     }
 }

@@ -60,7 +60,7 @@ pub(crate) enum Source {
 
 /// The most columns of one wgmma under that budget. Each thread has a sum for every two.
 pub(crate) fn widest_wgmma(registers: RegisterBudget) -> usize {
-    (2 * registers.max_wgmma_sums()).min(MAX_WARPGROUP_COLUMNS)
+    (2 * registers.max_wgmma_acc()).min(MAX_WARPGROUP_COLUMNS)
 }
 
 /// The widest wgmma that divides `columns`, up to `widest`.

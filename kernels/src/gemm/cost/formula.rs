@@ -1,6 +1,6 @@
 //! The nanoseconds that a GEMM takes, by the terms of its family. They only have to rank configs.
 
-use warploom::cost::{Step, Terms, soft_max};
+use warploom::cost::{Step, Terms, p_norm};
 
 use super::workload::{Waves, Workload};
 use crate::GemmConfig;
@@ -47,7 +47,7 @@ impl Run<'_> {
         let [m, n, k] = self.matrix_sizes();
         let contention = (terms.contention + terms.contention_of_result * m * n / ((m + n) * k + m * n)) * requests;
         let memory = work.batches as f32 * memory;
-        let together = soft_max(&[working, memory], terms.memory_norm) + terms.memory_unhidden * working.min(memory);
+        let together = p_norm(&[working, memory], terms.memory_norm) + terms.memory_unhidden * working.min(memory);
         self.start() + together + contention + when(*splits > 1, self.reduction())
     }
 

@@ -2,6 +2,8 @@
 //!
 //! The first counts each span's entries. It can also mark, with one bit, each 16 bytes that hold an entry; the second
 //! then reads only those. Both give each thread the same elements, so the marks need no layout of their own.
+//!
+//! Scheduled by hand, since a tile program does not say which thread holds which element.
 
 use warploom::prelude::*;
 use warploom::{Call, Kernel, blocks_per_sm, wait_for_previous_kernel};

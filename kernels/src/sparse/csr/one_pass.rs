@@ -2,6 +2,8 @@
 //!
 //! A block keeps its tile in shared memory, posts its count, and sums those of the tiles before it by a decoupled
 //! look-back. Tiles of a column-major matrix share their rows with the others of a band, so they also post each row's count.
+//!
+//! Scheduled by hand, since single threads post and poll the counts, which a tile program cannot say.
 
 use std::fmt;
 use std::sync::atomic::Ordering;

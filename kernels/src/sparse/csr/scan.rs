@@ -2,6 +2,8 @@
 //!
 //! Each block takes one range of the counts. It posts its range's total, waits for those of the blocks before it,
 //! and scans from their sum.
+//!
+//! Scheduled by hand, since single threads post and poll the totals, which a tile program cannot say.
 
 use std::sync::atomic::Ordering;
 

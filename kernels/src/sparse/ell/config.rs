@@ -3,8 +3,8 @@
 use warploom::{Arch, Feature};
 
 use super::rows;
-use super::squares::SLOTS;
 use super::stream::warp_rows;
+use super::value_ring::SLOTS;
 use crate::GemmConfig;
 
 /// A kernel for the Blocked-ELL product.

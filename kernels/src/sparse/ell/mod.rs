@@ -5,8 +5,8 @@ mod convert;
 mod format;
 mod gather;
 mod rows;
-mod squares;
 mod stream;
+mod value_ring;
 mod wide_store;
 
 pub use config::EllConfig;

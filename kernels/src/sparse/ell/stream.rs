@@ -11,7 +11,7 @@ use warploom::prelude::*;
 use warploom::{Readable, Tensor, TileScheduler, wait_for_previous_kernel};
 
 use super::EllOperand;
-use super::squares::{MAX_STORED, Squares};
+use super::value_ring::{MAX_STORED, ValueRing};
 use super::wide_store::store_wide;
 use crate::GemmConfig;
 use crate::gemm::Setting;
@@ -107,7 +107,7 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
                 let rows = i * warps + own;
                 // Warps past the last row have no blocks, but still release each stage.
                 let walk = a.row(rows / (size / side), k).walk(&warp, side);
-                let squares = Squares::new(&warp, a.values.tile(side, rows), side);
+                let values = ValueRing::new(&warp, a.values.tile(side, rows), side);
                 let acc = warp.accumulator((side, tile_n));
 
                 // In units of `side`: the next square's place in the values, and along K.
@@ -116,7 +116,7 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
                     ((position / side) as u32, more.select((offset / side) as u32, NEVER))
                 };
                 let take = |(position, offset): (Val<u32>, Val<u32>)| {
-                    let square = squares.take(position);
+                    let square = values.take(position);
                     let columns = k.saturating_sub(offset as usize * side);
                     // What is stored past the last column may be NaN, which the zeros of B would not cancel.
                     if a.cut_values.is_some() && columns < side {
@@ -156,7 +156,7 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
                     multiply(&warp, &acc, &square, &b.tile((tile_n, side), (j, next.1)));
                     next = advance();
                 }
-                squares.finish();
+                values.finish();
                 let origin = origin(rows * side, j * tile_n);
                 let result = fusion.apply(&acc, origin, &d).cast::<D>();
                 store_wide(&warp, &acc, &result, &origin.tile(&d, acc.shape()));

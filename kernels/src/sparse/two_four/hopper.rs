@@ -13,8 +13,6 @@ use crate::gemm::Setting;
 use crate::parts::Fusion;
 use crate::sparse::product::origin;
 
-const LOADER_REGISTERS: usize = 24;
-
 /// `d = fusion(a * b)` for the `values` and `metadata` of a [`TwoFour`](super::TwoFour), and a `b` that is aligned to
 /// 16 bytes and not empty.
 #[kernel]
@@ -33,7 +31,7 @@ pub fn two_four_hopper<T: Element, D: Element, const N: usize>(
     let k_tiles = b.dim(1).div_ceil(tile_k).max(1);
     let warpgroups = if tile_m.is_multiple_of(128) { 2 } else { tile_m / 64 };
     let block = threads(128 + 128 * warpgroups);
-    let widest = 2 * RegisterBudget::new(block.size(), 1, LOADER_REGISTERS).max_wgmma_sums();
+    let widest = 2 * RegisterBudget::new(block.size(), 1, RegisterBudget::LEAST).max_wgmma_acc();
     require(tile_n <= widest, format!("a 2:4 tile of {tile_m} rows has registers for {widest} columns, not {tile_n}"));
     let cluster = block.cluster(config.cluster());
     let tiles =
@@ -45,7 +43,7 @@ pub fn two_four_hopper<T: Element, D: Element, const N: usize>(
     wait_for_previous_kernel();
 
     block.roles(|roles| {
-        roles.loader(LOADER_REGISTERS, |producer| {
+        roles.loader(RegisterBudget::LEAST, |producer| {
             if producer.elect() {
                 for (i, j) in &tiles {
                     for step in 0..k_tiles {

@@ -19,34 +19,32 @@ use crate::{Epilogue, Gemm, GemmConfig};
 
 /// What [`two_four_gemm`] chooses among on `arch`. The first is the default.
 pub fn two_four_candidates(arch: Arch) -> Vec<GemmConfig> {
-    let config = |([m, n, k], stages, cluster, band_rows): ([usize; 3], _, _, _)| {
-        GemmConfig::default().with_tile(m, n, k).with_stages(stages).with_cluster(cluster).with_band_rows(band_rows)
-    };
+    let tile = |m, n, k| GemmConfig::default().with_tile(m, n, k).with_cluster(1).with_band_rows(8);
     if !arch.has(Feature::Wgmma) {
         let all = [
-            ([128, 128, 64], 3, 1, 8),
-            ([256, 128, 128], 2, 1, 8),
-            ([256, 128, 64], 3, 1, 8),
-            ([128, 64, 64], 4, 1, 8),
-            ([64, 64, 128], 3, 1, 16),
+            tile(128, 128, 64).with_stages(3),
+            tile(256, 128, 128).with_stages(2),
+            tile(256, 128, 64).with_stages(3),
+            tile(128, 64, 64).with_stages(4),
+            tile(64, 64, 128).with_stages(3).with_band_rows(16),
         ];
-        let fits = |&([m, n, k], stages, ..): &([usize; 3], usize, _, _)| {
-            stages * (m * k / 2 + n * k) * size_of::<f16>() <= arch.max_shared_bytes()
+        let fits = |config: &GemmConfig| {
+            let [m, n, k] = config.tile();
+            config.stages() * (m * k / 2 + n * k) * size_of::<f16>() <= arch.max_shared_bytes()
         };
-        return all.into_iter().filter(fits).map(config).collect();
+        return all.into_iter().filter(fits).collect();
     }
-    let all = [
-        ([256, 128, 64], 5, 2, 8),
-        ([256, 192, 64], 4, 2, 8),
-        ([256, 176, 64], 4, 2, 8),
-        ([256, 160, 64], 5, 2, 8),
-        ([128, 256, 64], 4, 2, 16),
-        ([192, 192, 64], 4, 2, 16),
-        ([128, 128, 128], 3, 2, 16),
-        ([256, 128, 128], 2, 2, 8),
-        ([64, 64, 128], 6, 1, 16),
-    ];
-    all.map(config).into()
+    vec![
+        tile(256, 128, 64).with_stages(5).with_cluster(2),
+        tile(256, 192, 64).with_stages(4).with_cluster(2),
+        tile(256, 176, 64).with_stages(4).with_cluster(2),
+        tile(256, 160, 64).with_stages(5).with_cluster(2),
+        tile(128, 256, 64).with_stages(4).with_cluster(2).with_band_rows(16),
+        tile(192, 192, 64).with_stages(4).with_cluster(2).with_band_rows(16),
+        tile(128, 128, 128).with_stages(3).with_cluster(2).with_band_rows(16),
+        tile(256, 128, 128).with_stages(2).with_cluster(2),
+        tile(64, 64, 128).with_stages(6).with_band_rows(16),
+    ]
 }
 
 /// `d = epilogue(a * b)` for a 2:4 `a` of f16 or bf16, summed in f32 and autotuned. `b` and `d` may have any strides.

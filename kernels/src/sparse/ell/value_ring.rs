@@ -7,7 +7,7 @@ use warploom::prelude::*;
 pub(super) const SLOTS: usize = 2;
 pub(super) const MAX_STORED: usize = 1 << 31;
 
-pub(super) struct Squares<T> {
+pub(super) struct ValueRing<T> {
     warp: Group,
     rows: In<T>,
     staged: Shared<T>,
@@ -24,11 +24,11 @@ fn fetch<T: Element>(warp: &Group, rows: &In<T>, number: Val<u32>, slot: &Shared
 }
 
 #[device]
-impl<T: Element> Squares<T> {
+impl<T: Element> ValueRing<T> {
     pub(super) fn new(warp: &Group, rows: In<T>, side: usize) -> Self {
         let staged = warp.smem::<T>(operand_layout::<T>(Major::K, &[side, side, SLOTS]));
         let ring = CopyRing::start_full(warp, SLOTS, |turn, stage| fetch(warp, &rows, turn as u32, &stage.of(&staged)));
-        Squares { warp: warp.clone(), rows, staged, ring, expected: Var::new(0u32) }
+        ValueRing { warp: warp.clone(), rows, staged, ring, expected: Var::new(0u32) }
     }
 
     /// Takes the square `number` into registers. The numbers rise.
