@@ -17,6 +17,9 @@ use crate::held::{Combine, Visit, Write};
 
 pub(crate) type TileId = usize;
 
+/// What an operation on tiles counts for in a kernel's limit. Its record takes far more memory than a scalar's.
+const STEPS_OF_OPERATION: u32 = 32;
+
 /// A tile of a program that is being recorded.
 #[derive(Clone)]
 pub(crate) struct Symbol {
@@ -154,6 +157,7 @@ pub(crate) fn operation(kind: Kind, inputs: &[&Symbol], types: &[DType], shape: 
         let help = "pass the tiles to `zip`, or to the `map` of a tuple, whose function then gets their elements";
         trace::fail(Error::new("a function of single elements cannot work on whole tiles").with_help(help));
     }
+    trace::spend_many(STEPS_OF_OPERATION);
     inputs.iter().for_each(|input| _ = input.handle.id());
     let results: Vec<_> = types.iter().map(|&ty| symbol(trace::result(DType::U64), ty, shape)).collect();
     let (inputs, ids) =

@@ -12,14 +12,14 @@
 
 use crate::ir::{
     self, Block, BufferSource, BulkGlobal, CopyOp, DType, Facts, Kernel, Label, MatrixOp, Memory, MemoryOp, Mention,
-    Op, Register, RegistersId, Scalar, ScratchContents, SiteId, Statement, SyncOp, ValueId, WarpOp,
+    Op, Register, RegistersId, Scalar, ScratchContents, SiteId, Statement, SyncOp, Tentative, ValueId, WarpOp,
 };
 use crate::values::Values;
 
 pub(crate) const GRACE_TURNS: u64 = 1 << 16;
 const TURNS_BETWEEN_POLLS: u64 = 1 << 10;
 /// No tensor has more elements, so a counted loop with a greater bound may be running on garbage.
-const MAX_COUNTED_TURNS: i128 = 1 << 48;
+pub const MAX_COUNTED_TURNS: i128 = 1 << 48;
 
 /// The threads that meet at an instruction, from the fewest to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -111,6 +111,7 @@ fn summary(kernel: &Kernel, block: &[Statement]) -> Summary {
         summary.voters = summary.voters.max(voters);
         match op {
             Op::Check { .. } => summary.checks = true,
+            Op::Tentative(Tentative::SharedFailure(_)) => summary.checks = true,
             Op::Memory(MemoryOp::Load { access, .. } | MemoryOp::Atomic { access, .. }) => {
                 summary.polls |= access.atomicity.is_some();
             }
@@ -148,6 +149,14 @@ impl Containment<'_> {
                     let report =
                         [Op::Check { ok: no, failure: *failure }, Op::Write { register: self.failed, value: yes }];
                     op = self.when(condition, report);
+                    *flag = Flag::Unknown(None);
+                }
+                Op::Tentative(Tentative::OwnFailure(result)) => {
+                    op = Op::Read { result: *result, register: self.failed, to_merge: false };
+                }
+                &mut Op::Tentative(Tentative::SharedFailure(value)) => {
+                    out.push(Statement { op: Op::Write { register: self.failed, value }, site });
+                    op = Op::Write { register: self.shared_verdict(), value };
                     *flag = Flag::Unknown(None);
                 }
                 Op::Memory(
@@ -192,6 +201,7 @@ impl Containment<'_> {
             return self.block(body, flag);
         }
         *flag = Flag::Unknown(None);
+        let shares = body.iter().any(|statement| matches!(statement.op, Op::Tentative(Tentative::SharedFailure(_))));
         let mut body = self.block(body, &mut Flag::Unknown(None));
         let is_alone = self.whole.voters.is_none() && !self.whole.is_coupled;
         if bound.is_some_and(|most| most <= MAX_COUNTED_TURNS) && !(is_alone && inner.checks) {
@@ -199,7 +209,11 @@ impl Containment<'_> {
         }
         inner.is_coupled |= inner.voters == Some(Voters::Named) && self.whole.arrives;
         let voters = inner.voters.filter(|&voters| voters == Voters::Block || !inner.is_coupled);
-        let verdict = voters.map_or(self.failed, |voters| self.vote_in(&mut body, voters));
+        let verdict = match voters {
+            _ if shares => self.shared_verdict(),
+            Some(voters) => self.vote_in(&mut body, voters),
+            None => self.failed,
+        };
 
         self.site = site;
         let mut head = Block::new();
@@ -246,11 +260,20 @@ impl Containment<'_> {
         self.values.pure(Scalar::Eq, DType::Bool, &[rest, zero])
     }
 
+    fn verdict_of(&mut self, voters: Voters) -> Register {
+        *self.votes[voters as usize].get_or_insert_with(|| {
+            variable(self.kernel, self.values, "any_failed", DType::Bool, self.site, &mut self.declarations)
+        })
+    }
+
+    /// A tile program shares a failure among all the threads that compute.
+    fn shared_verdict(&mut self) -> Register {
+        self.verdict_of(Voters::Block)
+    }
+
     /// Has the voters share their flags at the outermost place where they meet, and gives the outcome's variable.
     fn vote_in(&mut self, block: &mut Block, voters: Voters) -> Register {
-        let verdict = *self.votes[voters as usize].get_or_insert_with(|| {
-            variable(self.kernel, self.values, "any_failed", DType::Bool, self.site, &mut self.declarations)
-        });
+        let verdict = self.verdict_of(voters);
         let Some(at) = block.iter().position(|statement| voters_at(&statement.op) == Some(voters)) else {
             let mut nested = block.iter_mut().flat_map(|statement| statement.op.blocks_mut());
             let voting = nested.find(|nested| summary(self.kernel, nested).voters == Some(voters));

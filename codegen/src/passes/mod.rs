@@ -10,6 +10,7 @@ mod tentative;
 mod timeline;
 
 pub(crate) use failures::GRACE_TURNS;
+pub use failures::MAX_COUNTED_TURNS;
 
 use crate::Feature;
 use crate::ir::{Kernel, SiteId};

@@ -16,9 +16,12 @@ struct Assertion {
     sources: Vec<ValueId>,
 }
 
-/// Each under the first of its sources.
 #[derive(Default)]
-pub(super) struct Assertions(FxHashMap<ValueId, Vec<Assertion>>);
+pub(super) struct Assertions {
+    /// Each under the first of its sources.
+    by_source: FxHashMap<ValueId, Vec<Assertion>>,
+    pub(super) count: usize,
+}
 
 impl Builder {
     /// The results of statements, the scalar arguments and the thread's index that a value is computed from.
@@ -45,7 +48,7 @@ impl Builder {
             if let Def::Pure(Scalar::And, operands) = &self.values[ok].def {
                 terms.extend(operands.iter());
             } else if let Some(sources) = self.sources(ok).filter(|sources| !sources.is_empty()) {
-                self.assertions.0.entry(sources[0]).or_default().push(Assertion { ok, region, sources });
+                self.assertions.by_source.entry(sources[0]).or_default().push(Assertion { ok, region, sources });
             }
         }
     }
@@ -55,6 +58,7 @@ impl Builder {
 pub fn note_assertion(ok: Node) {
     let ok = ok.id();
     with(|builder| {
+        builder.assertions.count += usize::from(!matches!(builder.values[ok].def, Def::Const(1)));
         if builder.regions.current_id() == 0 || builder.declared.is_program {
             builder.note_assertion(ok);
         }
@@ -69,7 +73,7 @@ pub fn assertions_about(bounds: [Node; 2]) -> Vec<Node> {
         let applies = |it: &&Assertion| {
             builder.regions.open_ids().any(|open| open == it.region) && it.sources.iter().all(|it| sources.contains(it))
         };
-        let of_sources = sources.iter().filter_map(|source| builder.assertions.0.get(source)).flatten();
+        let of_sources = sources.iter().filter_map(|source| builder.assertions.by_source.get(source)).flatten();
         of_sources.filter(applies).map(|it| it.ok).collect()
     });
     found.into_iter().map(Node::of).collect()

@@ -4,7 +4,8 @@
 //! constructs take `Fn`. This finds the ones that go through a shared reference, as with a `Cell`.
 //!
 //! A construct's code runs below a mark on the stack, so an address tells whether a local is older than it. Device code
-//! reports the older values that it hands to calls, and their bytes must be the same when the construct ends.
+//! reports the cells that it makes and the older values that it hands to calls, and their bytes must be the same when
+//! the construct ends.
 
 use std::hint::black_box;
 use std::mem::MaybeUninit;
@@ -24,6 +25,8 @@ pub(super) struct Frozen {
     top: usize,
     /// Outermost first.
     constructs: Vec<Construct>,
+    /// The locals in scope that were made with a cell, each with the line of its `let`.
+    cells: Vec<(*const MaybeUninit<u8>, usize, Line)>,
 }
 
 struct Construct {
@@ -31,6 +34,9 @@ struct Construct {
     /// Whether the device decides if the code being traced runs.
     is_conditional: bool,
     watched: Vec<Watched>,
+    /// How many of [`Frozen::cells`] are older than it, and then those as they were when it became conditional.
+    older_cells: usize,
+    cells: Vec<Watched>,
 }
 
 struct Watched {
@@ -88,12 +94,15 @@ pub(crate) fn with_mark<R>(body: impl FnOnce(Mark) -> R) -> R {
 
     let open = Open(with(|builder| builder.frozen.constructs.len()));
     let result = run_below_mark(|mark| {
-        with(|builder| builder.frozen.constructs.push(Construct { mark, is_conditional: false, watched: Vec::new() }));
+        with(|builder| {
+            let (older_cells, [watched, cells]) = (builder.frozen.cells.len(), Default::default());
+            builder.frozen.constructs.push(Construct { mark, is_conditional: false, watched, older_cells, cells });
+        });
         body(Mark(open.0))
     });
     // In order, since an owner vouches for the memory that follows it.
-    let changed = |watched: &[Watched]| watched.iter().find(|it| it.has_changed()).map(|it| it.line);
-    if let Some(line) = with(|builder| changed(&builder.frozen.constructs[open.0].watched)) {
+    let changed = |it: &Construct| it.watched.iter().chain(&it.cells).find(|it| it.has_changed()).map(|it| it.line);
+    if let Some(line) = with(|builder| changed(&builder.frozen.constructs[open.0])) {
         refuse_change(line);
     }
     result
@@ -109,7 +118,38 @@ pub(super) fn with_frozen_state<R>(body: impl FnOnce() -> R) -> R {
 
 impl Mark {
     pub(crate) fn freeze(self) {
-        with(|builder| builder.frozen.constructs[self.0].is_conditional = true);
+        with(|builder| {
+            let Frozen { constructs, cells, .. } = &mut builder.frozen;
+            let construct = &mut constructs[self.0];
+            if !std::mem::replace(&mut construct.is_conditional, true) {
+                // SAFETY: each is in scope until the construct has ended.
+                let watched = |&(start, len, line): &_| unsafe { Watched::new(start, len, line) };
+                construct.cells = cells[..construct.older_cells].iter().map(watched).collect();
+            }
+        });
+    }
+}
+
+/// While it lives, every conditional construct watches a local, however its code reaches that.
+pub struct WatchedCell(usize);
+
+impl WatchedCell {
+    /// # Safety
+    ///
+    /// `local` must stay in scope as long as the result, which is a local too.
+    #[track_caller]
+    pub unsafe fn new<T>(local: &T) -> Self {
+        let cell = (std::ptr::from_ref(local).cast(), size_of::<T>().min(MAX_WATCHED_BYTES), Location::caller());
+        with(|builder| {
+            builder.frozen.cells.push(cell);
+            WatchedCell(builder.frozen.cells.len() - 1)
+        })
+    }
+}
+
+impl Drop for WatchedCell {
+    fn drop(&mut self) {
+        with(|builder| builder.frozen.cells.truncate(self.0));
     }
 }
 
@@ -136,16 +176,21 @@ pub(crate) unsafe fn watch<T: ?Sized>(value: &T, line: Line) {
         match construct.watched.iter_mut().find(|known| known.start == start && known.bytes.len() == len) {
             Some(known) if known.has_changed() => {}
             Some(known) => known.line = line,
-            None => {
-                // SAFETY: the bytes are those of `value`.
-                let bytes = unsafe { std::slice::from_raw_parts(start, len) }.to_vec();
-                construct.watched.push(Watched { start, bytes, line });
-            }
+            // SAFETY: the bytes are those of `value`, and the rest is the caller's promise.
+            None => construct.watched.push(unsafe { Watched::new(start, len, line) }),
         }
     });
 }
 
 impl Watched {
+    /// # Safety
+    ///
+    /// The bytes must stay allocated as long as it is used.
+    unsafe fn new(start: *const MaybeUninit<u8>, len: usize, line: Line) -> Self {
+        // SAFETY: the caller's promise.
+        Watched { start, bytes: unsafe { std::slice::from_raw_parts(start, len) }.to_vec(), line }
+    }
+
     fn has_changed(&self) -> bool {
         unsafe extern "C" {
             /// Unlike Rust's comparison, it may be given padding.

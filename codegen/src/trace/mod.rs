@@ -25,6 +25,7 @@ pub(crate) use asserted::{assertions_about, note_assertion};
 pub(crate) use builder::Builder;
 pub use calls::{Call, enter, enter_library, enter_site};
 pub use convergence::{require_whole, varies_as};
+pub use frozen::WatchedCell;
 pub(crate) use frozen::*;
 pub use node::*;
 pub use program::*;
@@ -34,7 +35,8 @@ pub use replay::*;
 pub use scope::*;
 pub use timeline::{as_role, replace_span, with_timeline};
 
-use crate::ir::{BufferId, Kernel, MemoryOp, Op, TensorMap, TensorMapId};
+use crate::ir::{BufferId, DType, Kernel, MemoryOp, Op, TensorMap, TensorMapId, Tentative};
+pub use crate::passes::MAX_COUNTED_TURNS;
 use crate::{Arch, Error};
 
 const MAX_STEPS: u32 = 1 << 22;
@@ -154,11 +156,18 @@ pub fn reads_other_blocks() -> bool {
 /// Counts one operation or call, and fails past the limit. Folded operations count too, since they take time.
 #[track_caller]
 fn spend() {
-    let steps = with(|builder| {
-        builder.steps += u32::from(builder.is_tracing());
-        builder.steps
+    spend_many(1);
+}
+
+/// The same for an operation that takes as long as `count` of them.
+#[track_caller]
+pub fn spend_many(count: u32) {
+    let passes_limit = with(|builder| {
+        let before = builder.steps;
+        builder.steps = before.saturating_add(count * u32::from(builder.is_tracing()));
+        before < MAX_STEPS && builder.steps >= MAX_STEPS
     });
-    if steps == MAX_STEPS && !std::thread::panicking() {
+    if passes_limit && !std::thread::panicking() {
         let help = "calls are inlined, and loops and iterators over plain values are unrolled; for a device loop, write \
                     `rolled(a..b)`";
         fail(Error::new(format!("the kernel takes more than {MAX_STEPS} operations to trace")).with_help(help));
@@ -175,4 +184,12 @@ pub fn check(ok: Node, message: impl FnOnce() -> String) -> Node {
         with(|builder| builder.check(id, message, location));
     }
     ok
+}
+
+/// Has each thread fail if `any` of them has. That is given the `Bool` of whether this one has, and gives the same in all.
+#[track_caller]
+pub fn share_failure(any: impl FnOnce(Node) -> Node) {
+    let own = result(DType::Bool);
+    emit(Op::Tentative(Tentative::OwnFailure(own.id())));
+    emit(Op::Tentative(Tentative::SharedFailure(any(own).id())));
 }

@@ -226,18 +226,25 @@ pub struct Function {
     parameters: Vec<ValueId>,
     body: Block,
     results: Vec<Node>,
+    asserts: bool,
 }
 
 impl Function {
     pub fn trace(parameters: &[(DType, Facts)], body: impl FnOnce(&[Node]) -> Vec<Node>) -> Self {
-        let mut region = Region::once();
+        let assertions = || with(|builder| builder.assertions.count);
+        let (mut region, before) = (Region::once(), assertions());
         let (parameters, results) = region.append(|| {
             let parameters: Vec<_> = parameters.iter().map(|&(ty, facts)| super::result_with(ty, facts)).collect();
             let results = body(&parameters);
             super::ids(&results);
             (parameters.into_iter().map(Node::id).collect(), results)
         });
-        Function { parameters, body: region.into_block(), results }
+        Function { parameters, body: region.into_block(), results, asserts: assertions() > before }
+    }
+
+    /// Whether it has an `assert!` that may fail.
+    pub fn asserts(&self) -> bool {
+        self.asserts
     }
 
     pub fn parameters(&self) -> &[ValueId] {

@@ -8,7 +8,7 @@ use syn::spanned::Spanned;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Expr, ExprMacro, ExprPath, Ident, Local, Pat, PatIdent, Stmt, Type};
 
-use super::effects::Written;
+use super::effects::{Written, names_cell};
 use super::{Change, Rewriter, shape};
 
 pub struct Binding {
@@ -180,7 +180,12 @@ impl Rewriter {
 
     fn statement(&mut self, statement: Stmt, is_last: bool) -> TokenStream {
         let (mut expr, semicolon) = match statement {
-            Stmt::Local(local) => return self.local(local),
+            Stmt::Local(local) => {
+                let makes_cell = local.init.is_some() && local.attrs.is_empty() && names_cell(local.to_token_stream());
+                let (mut pattern, mut tokens) = (local.pat.clone(), self.local(local));
+                tokens.extend(makes_cell.then(|| self.watch_cells(&mut pattern)));
+                return tokens;
+            }
             Stmt::Item(item) => return item.into_token_stream(),
             Stmt::Macro(call) if !self.rewrites_macro(&call.mac) => return call.into_token_stream(),
             Stmt::Macro(call) => (Expr::Macro(ExprMacro { attrs: call.attrs, mac: call.mac }), call.semi_token),

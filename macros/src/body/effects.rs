@@ -33,10 +33,17 @@ pub struct Written {
 /// The methods by which `std`'s cells, locks, atomics and channels change.
 fn changes_through_shared_reference(method: &Ident) -> bool {
     const NAMES: &str = "set replace replace_with swap take update borrow_mut try_borrow_mut get_or_init call_once \
-        lock try_lock write try_write store compare_exchange compare_exchange_weak send try_send recv try_recv \
+        lock try_lock write try_write store compare_exchange compare_exchange_weak send try_send recv try_recv recv_timeout iter try_iter \
         with_borrow_mut";
     let name = method.to_string();
     name.starts_with("fetch_") || NAMES.split_whitespace().any(|known| known == name)
+}
+
+/// Whether the tokens name one of `std`'s cells, locks or atomics.
+pub fn names_cell(tokens: TokenStream) -> bool {
+    const NAMES: [&str; 7] = ["Cell", "RefCell", "OnceCell", "UnsafeCell", "Mutex", "RwLock", "OnceLock"];
+    let is_atomic = |word: &str| word.strip_prefix("Atomic").is_some_and(|rest| rest.starts_with(['B', 'I', 'U', 'P']));
+    shape::mentions(tokens, &|word| NAMES.contains(&word) || is_atomic(word))
 }
 
 /// The longest path of fields that an operand is reached through, its root, and whether the operand is that path.
@@ -105,6 +112,22 @@ impl Rewriter {
             (tokens, watches) if watches.is_empty() => tokens,
             (tokens, watches) => quote_spanned!(span=> ({ #watches #tokens })),
         }
+    }
+
+    /// The statements that follow a `let` which makes a cell.
+    pub(super) fn watch_cells(&self, pattern: &mut Pat) -> TokenStream {
+        let mut statements = TokenStream::new();
+        super::bindings::bound_by(pattern, &mut |syn::PatIdent { ident, .. }| {
+            if self.watches_plain_state && !self.is_variable(&ident.to_string()) {
+                let watch = quote_spanned!(ident.span()=> __stage::WatchedCell::new(&#ident));
+                // It is declared after the local, and so is dropped before it.
+                statements.extend(quote! {
+                    #[allow(unused_unsafe, clippy::undocumented_unsafe_blocks)]
+                    let __watched = unsafe { #watch };
+                });
+            }
+        });
+        statements
     }
 
     /// Notes the receiver of `method`, or else an argument.

@@ -135,6 +135,11 @@ impl Rewriter {
         let span = call.span();
         let arguments = match &mut call {
             Expr::Call(call) => {
+                // A closure may own a cell.
+                if matches!(&*call.func, Expr::Path(path) if self.binding_of(path).is_some()) {
+                    let func = &call.func;
+                    self.watch(&syn::parse_quote_spanned!(span=> &#func), None);
+                }
                 visit_mut::VisitMut::visit_expr_mut(self, &mut call.func);
                 &mut call.args
             }

@@ -54,6 +54,12 @@ impl Dependence {
         this
     }
 
+    /// Makes these statements of the whole program depend too.
+    pub(super) fn include(&mut self, outline: &Outline, positions: impl Iterator<Item = Position>) {
+        positions.for_each(|position| self.statements[outline.span(position)].fill(true));
+        while self.propagate(outline, outline.positions()) {}
+    }
+
     /// One pass in program order. It gives whether it found anything new.
     fn propagate(&mut self, outline: &Outline, span: Range<Position>) -> bool {
         let size =

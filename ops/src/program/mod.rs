@@ -10,6 +10,7 @@
 //! The lowering converts whatever does not match, so a plan decides a program's speed and never its result.
 
 mod dependence;
+mod failures;
 mod grid;
 mod lower;
 mod outline;

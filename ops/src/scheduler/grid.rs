@@ -58,8 +58,8 @@ impl DeviceIterator for PersistentGrid {
 
     /// Leaves the grid where it is, so that each role's loop sees the same numbers.
     fn for_each(&self, body: impl Fn(Val<usize>)) {
-        for number in (self.peek()..self.count).step_by(self.clusters.max(1)) {
-            body(number);
+        for work in (self.peek()..self.count).step_by(self.clusters.max(1)) {
+            body(work);
         }
     }
 }

@@ -57,7 +57,11 @@ fn recorded(kind: Kind, inputs: &[&Symbol], types: &[DType], shape: &[usize]) ->
 
 #[track_caller]
 fn checked(shape: &[usize]) -> &[usize] {
-    require(!shape.is_empty() && !shape.contains(&0), format_args!("a tile cannot have the shape {shape:?}"));
+    require(
+        !shape.is_empty(),
+        "a tile cannot have the shape []\n  help: `item()` makes a scalar of a tile of one element",
+    );
+    require(!shape.contains(&0), format_args!("a tile cannot have the shape {shape:?}"));
     if shape.iter().try_fold(1, |size: usize, &extent| size.checked_mul(extent)).is_none_or(|size| size > MAX_ELEMENTS)
     {
         let cause = format!("a tile of shape {shape:?} is too large for a block: the limit is {MAX_ELEMENTS} elements");
@@ -265,10 +269,11 @@ impl AnyTile {
             (&[m, k], &[rows, n]) if k == rows => [m, n, k],
             (a, b) => {
                 let cause = format!("a tile of shape {a:?} cannot be multiplied by one of shape {b:?}");
-                trace::fail(
-                    Error::new(cause)
-                        .with_help("`dot` takes (M, K) and (K, N); for a B of (N, K), pass `b.transposed()`"),
-                )
+                let help = match [a.len(), b.len()] {
+                    [2, 2] => "`dot` takes (M, K) and (K, N); for a B of (N, K), pass `b.transposed()`",
+                    _ => "`dot` takes matrices: `unsqueeze` a vector, and loop over a batch",
+                };
+                trace::fail(Error::new(cause).with_help(help))
             }
         };
         checked(&shape[..2]);
@@ -278,10 +283,10 @@ impl AnyTile {
                 let _call = group.enter();
                 require(group.size().is_multiple_of(WARP), "a product needs whole warps");
                 let product = Product::synchronous(shape, self.ty(), group.size() / WARP);
-                let sums = Held::filled(group, product.tv_layout(Operand::C), trace::constant(ty, 0));
+                let acc = Held::filled(group, product.tv_layout(Operand::C), trace::constant(ty, 0));
                 let (a, b) = (Source::Held(tiles[0].aliased()), Source::Held(tiles[1].transposed()));
-                product.multiply(&sums, [&a, &b], None, &|_, _| ());
-                AnyTile::Held(sums)
+                product.multiply(&acc, [&a, &b], None, &|_, _| ());
+                AnyTile::Held(acc)
             }
             Level::Symbols(symbols) => recorded(Kind::Dot, &symbols, &[ty], &shape[..2]).remove(0),
         }

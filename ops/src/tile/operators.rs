@@ -144,7 +144,8 @@ where
     #[track_caller]
     fn compound_assign(&self, operator: O, right: R) {
         if let AnyTile::Symbol(_) = self.any {
-            let help = "declare it with `let mut`";
+            let help =
+                "declare it with `let mut`, alone or in an array or a tuple; a `Vec` or a struct holds no variables";
             trace::fail(Error::new("this assigns to a tile that is no variable").with_help(help));
         }
         self.assign(&binary(self, &right, |a, b| operator.apply(a, b)));

@@ -39,6 +39,11 @@ fn bump(count: &Cell<i32>) {
     count.set(count.get() + 1);
 }
 
+fn counter() -> impl Fn() -> i32 {
+    let count = Cell::new(0);
+    move || count.replace(count.get() + 1)
+}
+
 #[device]
 fn bump_often(count: &Cell<i32>, n: Val<i32>) {
     for _ in 0..n {
@@ -80,6 +85,39 @@ mistakes! {
     #[kernel] fn wrong(_y: InOut<i32>, n: Val<i32>) {
         let turns = Cell::new(0);
         for _ in 0..n { turns.set(turns.get() + 1); } // here
+    }
+
+    a_cell_that_a_struct_borrows: CHANGED,
+    #[kernel] fn wrong(_y: InOut<i32>, n: Val<i32>) {
+        let turns = Cell::new(0); // here
+        let held = Some((&turns, 1));
+        for _ in 0..n { held.inspect(|held| bump(held.0)); }
+    }
+
+    a_cell_behind_a_guard: CHANGED,
+    #[kernel] fn wrong(_y: InOut<i32>, n: Val<i32>) {
+        let turns = RefCell::new(Cell::new(0)); // here
+        let guard = turns.borrow();
+        for _ in 0..n { guard.set(guard.get() + 1); }
+    }
+
+    a_cell_in_a_macro: CHANGED,
+    #[kernel] fn wrong(_y: InOut<i32>, n: Val<i32>) {
+        macro_rules! bump { ($count:ident) => { $count.set(1) }; }
+        let (turns, _other) = (Cell::new(0), 1); // here
+        if n > 0 { bump!(turns); }
+    }
+
+    a_cell_that_a_closure_owns: CHANGED,
+    #[kernel] fn wrong(y: InOut<i32>, n: Val<i32>) {
+        let next = counter();
+        for i in 0..n { y[i] = next(); } // here
+    }
+
+    a_channel_that_is_iterated: CHANGED,
+    #[kernel] fn wrong(_y: InOut<i32>, n: Val<i32>) {
+        let (_sender, receiver) = std::sync::mpsc::channel::<i32>();
+        for _ in 0..n { receiver.try_iter().next(); } // here
     }
 
     a_cell_in_a_branch: CHANGED,

@@ -2,6 +2,7 @@
 
 mod examples;
 mod exchanges;
+mod failed_checks;
 mod hints;
 mod long_rows;
 mod mistakes;

@@ -373,3 +373,20 @@ fn a_tile_comes_apart_into_its_even_and_odd_elements() -> warploom::Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_range_of_the_greatest_length_is_the_rest_of_its_mode() -> warploom::Result<()> {
+    #[kernel(tiles)]
+    fn rest(x: In<i32>, len: Val<usize>, y: Out<i32>) {
+        store(y.tile(8, 0), load(x.narrow(0, 2, len).tile(8, 0)));
+        store(y.tile(8, 1), load(x.narrow(0, 2, usize::MAX / 2).tile(8, 0)));
+    }
+
+    let device = Device::from_env()?;
+    let (x, mut y) = (device.upload(&[1, 2, 3, 4], 4)?, device.zeros(16)?);
+    for len in [usize::MAX, 1 << 63, 1 << 32] {
+        rest(&x, len, &mut y).launch(&device)?;
+        assert_eq!(device.download(&y)?, [3, 4, 0, 0, 0, 0, 0, 0].repeat(2), "{len}");
+    }
+    Ok(())
+}

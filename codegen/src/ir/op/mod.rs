@@ -119,6 +119,10 @@ pub enum Tentative {
     StopAllocating,
     /// The place of a tile program's operation of this number, until the program is lowered.
     Tile(u32),
+    /// Gives whether a check of this thread has failed.
+    OwnFailure(ValueId),
+    /// Makes the thread fail, with nothing to report, where the `Bool` is true. All the threads of its role give the same.
+    SharedFailure(ValueId),
 }
 
 #[derive(Clone, Debug)]
@@ -197,6 +201,8 @@ impl Op {
             })),
             Op::InlinePtx(ptx) => m.operands(&ptx.operands).results(&ptx.results),
             Op::Declare(_) | Op::Loop { .. } | Op::Scope { .. } | Op::Break(_) | Op::Continue(_) | Op::Return => m,
+            Op::Tentative(Tentative::OwnFailure(result)) => m.results([result]),
+            Op::Tentative(Tentative::SharedFailure(value)) => m.operands([value]),
             Op::Tentative(_) => m,
             Op::Memory(op) => op.mentions(m),
             Op::Warp(op) => op.mentions(m),

@@ -97,7 +97,7 @@ fn instruction(
 /// which keeps the code of a whole tile's product small.
 #[track_caller]
 fn on_cuda_cores(ty: DType, a: &[Node], b: &[Node], c: Vec<Node>) -> Vec<Node> {
-    let (lane, acc) = (own_thread().cast::<u32>() % 32u32, trace::declare(Some("sums"), DType::F32, 4));
+    let (lane, acc) = (own_thread().cast::<u32>() % 32u32, trace::declare(Some("acc"), DType::F32, 4));
     (0..).zip(c).for_each(|(index, sum)| acc.write(index, sum));
     trace::count(trace::label(), [0u32, 4, 1].map(|bound| Val::from(bound).node()), |turn| {
         let elements = |word: Node, group: Val<u32>| {

@@ -26,6 +26,8 @@ mod var;
 pub use branch::*;
 pub use compare::*;
 pub use effects::{Borrows, Operand, watch};
+
+pub use crate::trace::WatchedCell;
 pub use exit::{DropWatch, Exit, Flow, never, stay};
 pub use index::*;
 pub use iterator::*;

@@ -9,6 +9,9 @@ use crate::Error;
 use crate::lang::{Val, require};
 use crate::trace::{self, or_fail};
 
+/// The longest that a range counts as. Its mode is far shorter, and masks the rest.
+const MAX_EXTENT: usize = 1 << 62;
+
 /// Checks `index < extent`, now if both are constants, and returns whether it holds.
 #[track_caller]
 pub(crate) fn check_below(index: Index, extent: Index, what: impl FnOnce() -> String) -> Val<bool> {
@@ -170,7 +173,12 @@ impl View {
             let rest = || {
                 if ends_at_limit { remaining(view.origin[axis.0], view.limit[axis.0]) } else { remaining(start, size) }
             };
-            with_extent(mode, len.unwrap_or_else(rest))
+            // Rounding a longer extent up to whole tiles would overflow.
+            let is_short = |len: Index| len.range().0 >= 0 && len.range().1 <= MAX_EXTENT as i64;
+            with_extent(
+                mode,
+                len.map_or_else(rest, |len| if is_short(len) { len } else { len.val().min(MAX_EXTENT).into() }),
+            )
         } else {
             let len = len.unwrap_or_else(|| remaining(start, size));
             let fits = len.val().le(size.val()) & start.val().le(size.val() - len.val().min(size.val()));
@@ -197,7 +205,13 @@ impl View {
             trace::fail(Error::new(format!("the layout {inner} reaches outside the shape {}", self.layout.shape())));
         }
         let ok = Val::from_node(trace::check(fits.node(), || format!("a layout reaches outside {}", self.describe())));
-        let layout = or_fail(self.layout.compose(&inner.map(|&index| Scaled::Plain(index))));
+        let layout = match self.layout.compose(&inner.map(|&index| Scaled::Plain(index))) {
+            Ok(layout) => layout,
+            Err(cause) if size.to_usize().is_none() => {
+                trace::fail(Error::new(cause).with_help("cut a `tile` of constant shape first, or reshape on the host"))
+            }
+            Err(cause) => trace::fail(Error::new(cause)),
+        };
         // One leaf may become several, which are still one mode.
         let layout = if inner.as_leaf().is_some() { Tree::Tuple(vec![layout]) } else { layout };
         View { layout, valid: self.valid & ok, ..self.clone() }

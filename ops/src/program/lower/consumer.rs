@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use warploom_codegen::ir::{Mention, Op, Statement};
-use warploom_codegen::lang::Shared;
 use warploom_codegen::lang::untyped::Untyped;
+use warploom_codegen::lang::{Shared, Val};
 use warploom_codegen::trace::{self, Node, Replay};
 
 use warploom_layout::DType;
@@ -16,12 +16,13 @@ use super::hazards::Hazards;
 use super::overlap::Postponed;
 use super::products::InFlight;
 use super::rotation::Copies;
-use super::spread::{Spread, reduces_once};
+use super::spread::{ClusterBlock, reduces_once};
 use super::tensor_memory::TensorMemory;
 use super::values::Value;
 use super::walk::Walk;
 use crate::group::WARP;
 use crate::held::{Held, Step, TvLayout, guarded};
+use crate::program::failures::asserts_on_elements;
 use crate::program::outline::{Event, Outline, Position, Variable};
 use crate::program::plan::Plan;
 use crate::record::Kind;
@@ -107,7 +108,7 @@ impl Consumer<'_> {
         this.shared_base = trace::shared_top();
         walk.program(|body| {
             match context.spread {
-                Some(_) => Spread::start(outline, body, |part| this.block(part)),
+                Some(_) => ClusterBlock::start(outline, body, |part| this.block(part)),
                 None => this.block(body),
             }
             this.retire();
@@ -119,6 +120,9 @@ impl Consumer<'_> {
     pub(super) fn block(&mut self, block: &[Statement]) {
         for statement in block {
             let (position, _site) = (self.outline.position(statement), trace::enter_site(statement.site));
+            if self.plan.failures.shared_before.contains(&position) {
+                self.share_failure();
+            }
             self.await_batches(position);
             self.hazards.order(self.outline, position, self.group);
             match self.outline.places[position].event {
@@ -134,9 +138,18 @@ impl Consumer<'_> {
                 Event::Write(variable, tile) => self.assign(variable, tile, position),
                 Event::None => self.scalar(position),
             }
+            if asserts_on_elements(self.outline, position) {
+                self.share_failure();
+            }
             self.fill_exchanges(position);
             self.release_batches(position);
         }
+    }
+
+    fn share_failure(&self) {
+        let any =
+            |own: Node| self.group.reduce(Val::<bool>::from_node(own).cast::<u32>(), |a, b| a | b).ne(0u32).node();
+        trace::share_failure(any);
     }
 
     fn scalar(&mut self, position: Position) {
@@ -182,7 +195,7 @@ impl Consumer<'_> {
             self.retire();
         }
         let carried = self.carried_through(position);
-        self.open_sums(position);
+        self.open_accumulators(position);
         let is_sequential = outline.op(position).is_loop() && !outline.is_tile_loop(position);
         let after = self.hazards.with_nested(outline, position);
         let before = if is_sequential { after.clone() } else { self.hazards.clone() };
@@ -200,7 +213,7 @@ impl Consumer<'_> {
         if !is_apart {
             self.in_flight = carried;
             self.retire();
-            self.close_sums(position);
+            self.close_accumulators(position);
         }
     }
 

@@ -20,7 +20,7 @@ mod walk;
 use consumer::Consumer;
 use producer::Producer;
 use schedule::Schedule;
-use spread::Spread;
+use spread::ClusterBlock;
 use stages::Rings;
 use warploom_codegen::lang::{TmemTensor, blocks_per_sm, wait_for_previous_kernel};
 use warploom_codegen::trace;
@@ -38,7 +38,7 @@ struct Context<'a> {
     plan: &'a Plan,
     schedule: &'a Schedule,
     rings: &'a Rings,
-    spread: Option<&'a Spread>,
+    spread: Option<&'a ClusterBlock>,
     tensor_memory: Option<&'a TmemTensor<f32>>,
 }
 
@@ -48,7 +48,7 @@ pub(super) fn kernel(outline: &Outline, plan: &Plan) {
         blocks_per_sm(plan.blocks_per_sm);
     }
     describe(outline, plan);
-    let spread = (plan.holders > 1).then(|| Spread::new(outline, plan, &block));
+    let spread = (plan.holders > 1).then(|| ClusterBlock::new(outline, plan, &block));
     let schedule = Schedule::new(outline, plan, &block);
     let rings = Rings::new(outline, plan, &schedule.cluster);
     let context =

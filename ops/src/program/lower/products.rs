@@ -231,15 +231,15 @@ impl Consumer<'_> {
         if passes { b.in_shared(false, |b| multiply(&Source::Shared(b.clone()))) } else { multiply(&b) }
     }
 
-    fn lone_sums_of(&self, position: Position) -> Vec<(Position, Product)> {
-        let dots = self.outline.span(position).filter(|dot| self.plan.lone_sums.get(dot) == Some(&position));
+    fn lone_accumulators_of(&self, position: Position) -> Vec<(Position, Product)> {
+        let dots = self.outline.span(position).filter(|dot| self.plan.lone_accumulators.get(dot) == Some(&position));
         dots.map(|dot| (dot, self.plan.products[&dot])).collect()
     }
 
     /// If the statement is a loop, lets its `mma.sync` lag a step behind, so that the next turn's wait and first loads
     /// have products to hide behind.
-    pub(super) fn open_sums(&mut self, position: Position) {
-        for (dot, product) in self.lone_sums_of(position) {
+    pub(super) fn open_accumulators(&mut self, position: Position) {
+        for (dot, product) in self.lone_accumulators_of(position) {
             let types = [0, 1].map(|operand| self.outline.tiles[self.outline.inputs(dot)[operand]].ty);
             match (product.multiplier, &mut self.tensor_memory) {
                 (Multiplier::MmaSync, _) if !self.plan.is_crowded() => {
@@ -252,8 +252,8 @@ impl Consumer<'_> {
     }
 
     /// After a loop, completes the variables that its products added to.
-    pub(super) fn close_sums(&mut self, position: Position) {
-        for (dot, product) in self.lone_sums_of(position) {
+    pub(super) fn close_accumulators(&mut self, position: Position) {
+        for (dot, product) in self.lone_accumulators_of(position) {
             let acc = &self.variables[&self.plan.homes[&dot]];
             self.delayed_steps.remove(&dot).iter().for_each(|last| product.add_step(acc, last));
             self.tensor_memory.iter_mut().for_each(|memory| memory.close_sum(dot, acc));

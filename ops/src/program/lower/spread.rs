@@ -17,7 +17,7 @@ use crate::{Announced, Cluster, Group};
 /// More results of warps than this pass through temporary memory.
 const MAX_MAILED_BYTES: usize = 2 << 10;
 
-pub(super) struct Spread {
+pub(super) struct ClusterBlock {
     /// All the cluster's threads.
     pub(super) group: Group,
     cluster: Cluster,
@@ -31,12 +31,12 @@ pub(super) fn reduces_once(outline: &Outline, position: Position) -> bool {
     matches!(outline.kind(position), Kind::Reduce { .. }) && outline.sequential_loop_round(position).is_none()
 }
 
-impl Spread {
+impl ClusterBlock {
     pub(super) fn new(outline: &Outline, plan: &Plan, block: &Group) -> Self {
         let (cluster, mailboxes) =
             (block.cluster(plan.holders), outline.positions().filter(|&at| reduces_once(outline, at)));
         let (grid, announced) = (trace::has_grid().then(grid_of_clusters), cluster.announce_with(mailboxes.count()));
-        let this = Spread { group: cluster.threads(), cluster, announced, grid };
+        let this = ClusterBlock { group: cluster.threads(), cluster, announced, grid };
         this.prefetch(outline, plan);
         this
     }

@@ -2,6 +2,7 @@
 //! where its operands allow nothing waits for it before then. Any other is waited for and loaded at once.
 
 use rustc_hash::FxHashMap;
+use warploom_codegen::__private::stage::Naming;
 use warploom_codegen::ir::Scalar;
 use warploom_codegen::lang::instr::{self, Mbarriers};
 use warploom_codegen::lang::untyped::Untyped;
@@ -28,7 +29,7 @@ pub(super) struct TensorMemory {
 /// The first column and the width of each product's sums. Those that are loaded at once share theirs.
 fn places(outline: &Outline, plan: &Plan) -> Vec<(Position, usize, usize)> {
     let dots = outline.dots().filter(|dot| plan.products[dot].multiplier == Multiplier::TensorMemory);
-    let (lone, others): (Vec<_>, Vec<_>) = dots.partition(|dot| plan.lone_sums.contains_key(dot));
+    let (lone, others): (Vec<_>, Vec<_>) = dots.partition(|dot| plan.lone_accumulators.contains_key(dot));
     let (width, mut end) = (|dot: Position| plan.products[&dot].shape[1], 0);
     let mut places: Vec<_> = lone.into_iter().map(|dot| (dot, 0, width(dot))).collect();
     for (_, first, width) in &mut places {
@@ -55,11 +56,12 @@ impl TensorMemory {
         group.sync();
         let acc =
             places(outline, plan).into_iter().map(|(dot, first, width)| (dot, all.narrow(1, first, width))).collect();
-        TensorMemory { group: group.clone(), acc, done, parity: Var::new(0u32), open: FxHashMap::default() }
+        let parity = Naming(Var::new(0u32)).named("done_parity");
+        TensorMemory { group: group.clone(), acc, done, parity, open: FxHashMap::default() }
     }
 
     pub(super) fn open_sum(&mut self, dot: Position) {
-        self.open.insert(dot, Var::new(false));
+        self.open.insert(dot, Naming(Var::new(false)).named("has_terms"));
     }
 
     pub(super) fn close_sum(&mut self, dot: Position, acc: &Held) {

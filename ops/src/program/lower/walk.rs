@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 
-use warploom_codegen::ir::{Label, Op, Statement};
+use warploom_codegen::ir::{Label, Op, Scalar, Statement};
 use warploom_codegen::lang::Val;
-use warploom_codegen::trace::{self, Node, Region, Replay};
+use warploom_codegen::trace::{self, MAX_COUNTED_TURNS, Node, Region, Replay};
+use warploom_layout::DType;
 
 use super::Context;
 use super::schedule::Turn;
@@ -20,6 +21,20 @@ pub(super) fn scoped(label: Label, has_exit: bool, body: impl FnOnce()) {
     let mut region = Region::once();
     region.append(body);
     trace::emit_scope(label, region);
+}
+
+/// `end`, unless a loop from `start` would take years to get there. That fails the launch, and the loop is skipped.
+fn reachable(start: Node, end: Node) -> Node {
+    let most = trace::constant(end.ty(), MAX_COUNTED_TURNS as u64);
+    let compare = |op: Scalar, a: Node, b: Node| Val::<bool>::from_node(trace::pure(op, DType::Bool, &[a, b]));
+    let is_near = !compare(Scalar::Lt, most, end);
+    let is_empty = !compare(Scalar::Lt, start, end);
+    trace::check((is_near | is_empty).node(), || {
+        "a loop counts to more than 2⁴⁸, as it would to a negative length".into()
+    });
+    let [near, none] =
+        [trace::pure(Scalar::Min, end.ty(), &[end, most]), trace::pure(Scalar::Min, end.ty(), &[start, most])];
+    trace::pure(Scalar::Select, end.ty(), &[is_near.node(), near, none])
 }
 
 /// One role's replay of the program.
@@ -47,12 +62,18 @@ impl<'a> Walk<'a> {
         self.context.plan.split.as_ref().filter(|split| split.position == position).and(self.turn.get()?.0.work)
     }
 
+    fn is_bounded(&self, position: Position) -> bool {
+        let plan = self.context.plan;
+        plan.failures.bounded.contains(&position) && !plan.rings.is_empty()
+    }
+
     /// The start, end and step of a `for`, as this block runs it.
     pub(super) fn bounds(&self, position: Position) -> [Node; 3] {
         let &Op::For { start, end, step, .. } = self.context.outline.op(position) else {
             unreachable!("only a `for` has bounds")
         };
         let [start, end, step] = [start, end, step].map(|bound| self.replay.value(bound));
+        let end = if self.is_bounded(position) { reachable(start, end) } else { end };
         let Some(work) = self.share_of(position) else { return [start, end, step] };
         let first = Val::<usize>::from_node(start) + work.first_step;
         [first.node(), (first + work.steps).min(Val::from_node(end)).node(), step]
@@ -83,7 +104,9 @@ impl<'a> Walk<'a> {
                     });
                 });
             }
-            (Op::For { label, index, body, .. }, _) if self.share_of(position).is_some() => {
+            (Op::For { label, index, body, .. }, _)
+                if self.share_of(position).is_some() || self.is_bounded(position) =>
+            {
                 trace::count(replay.relabel(*label), self.bounds(position), |own| {
                     replay.bind(*index, own);
                     nested(body);

@@ -25,6 +25,7 @@ use warploom_codegen::{Feature, Hints};
 use warploom_layout::Operand;
 
 use super::dependence::Dependence;
+use super::failures::Failures;
 use super::outline::{Outline, Position, Variable};
 use crate::RegisterBudget;
 use crate::group::{WARP, WARPGROUP};
@@ -37,11 +38,11 @@ const ENOUGH_STAGES: usize = 3;
 /// For mbarriers and alignment.
 const SPARE_BYTES: usize = 1 << 10;
 
-/// What a thread needs to issue TMA copies, and to compute the addresses of `cp.async`.
-const LOADER_REGISTERS: (usize, usize) = (40, 88);
-/// With more sums than these in all its products, a thread that computes needs every register that it can get.
-const CROWDED_SUMS: usize = 160;
-const LEAST_LOADER_REGISTERS: usize = 24;
+const TMA_LOADER_REGISTERS: usize = 40;
+/// Each thread computes the addresses of its own copies.
+const CP_ASYNC_LOADER_REGISTERS: usize = 88;
+/// With more accumulators than these in all its products, a thread that computes needs every register that it can get.
+const CROWDED_ACCUMULATORS: usize = 160;
 
 /// Whether the target has a feature that the hints leave to the plan.
 fn can_use(hints: Hints, feature: Feature) -> bool {
@@ -80,7 +81,7 @@ pub(super) struct Plan {
     /// The variables in whose registers products are summed.
     pub(super) homes: FxHashMap<Position, Variable>,
     /// The products whose sums nothing reads before their loop has ended, each with that loop.
-    pub(super) lone_sums: FxHashMap<Position, Position>,
+    pub(super) lone_accumulators: FxHashMap<Position, Position>,
     pub(super) overlaps: Vec<Overlap>,
     pub(super) exchanges: Vec<Exchange>,
     pub(super) rescales: FxHashMap<Position, (Variable, TileId)>,
@@ -92,6 +93,7 @@ pub(super) struct Plan {
     pub(super) coalesces_stores: bool,
     /// On tiles and written memory.
     pub(super) dependence: Dependence,
+    pub(super) failures: Failures,
     /// Why an operation takes a slower way.
     pub(super) obstacles: FxHashMap<Position, String>,
     hints: Hints,
@@ -112,11 +114,12 @@ impl Plan {
             hints.band_rows.is_none() || outline.tile_loop.is_some(),
             "bands are hinted, and only a loop over `tiles_of` has them",
         );
-        let dependence = Dependence::new(outline, outline.positions(), &[]);
+        let mut dependence = Dependence::new(outline, outline.positions(), &[]);
+        let failures = Failures::new(outline, &mut dependence);
         let mut obstacles = FxHashMap::default();
         let mut staging =
             Staging::new(outline, &dependence, can_use(hints, Feature::Tma), economy.spares_stages, &mut obstacles);
-        let (warps, sums_per_thread) = products::warps(outline, &staging, hints, economy);
+        let (warps, acc_per_thread) = products::warps(outline, &staging, hints, economy);
         let (holders, warps) = spread::blocks_and_warps(outline, hints).unwrap_or((1, warps));
         let products = products::choose(outline, &staging, warps, hints, economy, &mut obstacles);
         let cluster = staging.share_in_cluster(outline, hints.cluster.filter(|_| holders == 1));
@@ -158,7 +161,7 @@ impl Plan {
             batches,
             rotations,
             products,
-            lone_sums: products::lone_sums(outline, &homes),
+            lone_accumulators: products::lone_accumulators(outline, &homes),
             rescales: overlap::rescales(outline, &homes, &tv_layouts),
             homes,
             overlaps,
@@ -169,6 +172,7 @@ impl Plan {
             store_buffers,
             coalesces_stores: !economy.spares_store_buffers,
             dependence,
+            failures,
             obstacles,
             hints,
             economy,
@@ -178,7 +182,7 @@ impl Plan {
         }
         // What a loop has for itself is free afterwards.
         plan.coalesces_stores |= plan.has_add_buffers() || !plan.exchanges.is_empty();
-        plan.fill_shared_memory(sums_per_thread);
+        plan.fill_shared_memory(acc_per_thread);
         if holders > 1 {
             plan.blocks_per_sm = spread::blocks_per_sm(warps, plan.tv_layouts.registers_kept(outline));
         }
@@ -218,7 +222,7 @@ impl Plan {
     }
 
     /// A few warps leave room for a second block, whose arithmetic then overlaps their products.
-    fn fill_shared_memory(&mut self, sums_per_thread: usize) {
+    fn fill_shared_memory(&mut self, acc_per_thread: usize) {
         let ((stage_bytes, other_bytes), whole) = (self.bytes(), target().max_shared_bytes());
         let fitting = |bytes: usize| bytes.saturating_sub(other_bytes) / stage_bytes.max(1);
         let half = target().shared_bytes_per_sm() / 2 - (target().shared_bytes_per_sm() - whole);
@@ -226,7 +230,7 @@ impl Plan {
         let has_roles = !self.rings.is_empty();
         let widest = widest_wgmma(RegisterBudget::new(2 * WARPGROUP, 2, 0));
         let is_narrow = |product: &Product| product.multiplier != Multiplier::Wgmma || product.columns() <= widest;
-        let has_registers = sums_per_thread <= 128 && self.overlaps.is_empty() && self.products.values().all(is_narrow);
+        let has_registers = acc_per_thread <= 128 && self.overlaps.is_empty() && self.products.values().all(is_narrow);
         let is_one_of_two = is_small && (!has_roles || (fitting(half) >= 2 && has_registers));
         // Loads that are needed one after the other hide each other's latency with one stage.
         let fewest =
@@ -258,7 +262,7 @@ impl Plan {
     /// Whether the statement is a product in tensor memory that no thread waits for: it adds to a lone sum, and it alone
     /// reads some rings, whose stages the tensor cores then give back.
     pub(super) fn releases_own_stages(&self, outline: &Outline, dot: Position) -> bool {
-        if !self.lone_sums.contains_key(&dot) || self.products[&dot].multiplier != Multiplier::TensorMemory {
+        if !self.lone_accumulators.contains_key(&dot) || self.products[&dot].multiplier != Multiplier::TensorMemory {
             return false;
         }
         let is_own = |batch: &Batch| {
@@ -294,15 +298,15 @@ impl Plan {
 }
 
 fn is_crowded(products: &FxHashMap<Position, Product>) -> bool {
-    products.values().map(|product| product.tv_layout(Operand::C).value_count()).sum::<usize>() > CROWDED_SUMS
+    products.values().map(|product| product.tv_layout(Operand::C).value_count()).sum::<usize>() > CROWDED_ACCUMULATORS
 }
 
 fn loader_registers(staging: &Staging, products: &FxHashMap<Position, Product>, hints: Hints) -> usize {
     match staging.takes_warpgroup() {
-        true => LOADER_REGISTERS.1,
-        false if can_use(hints, Feature::Wgmma) && is_crowded(products) => LEAST_LOADER_REGISTERS,
+        true => CP_ASYNC_LOADER_REGISTERS,
+        false if can_use(hints, Feature::Wgmma) && is_crowded(products) => RegisterBudget::LEAST,
         // The code for these targets keeps fewer values in uniform registers. Sums from tensor memory leave none to spare.
-        false if target().has(Feature::TensorMemory) && !hints.tensor_memory => LOADER_REGISTERS.0 + 8,
-        false => LOADER_REGISTERS.0,
+        false if target().has(Feature::TensorMemory) && !hints.tensor_memory => TMA_LOADER_REGISTERS + 8,
+        false => TMA_LOADER_REGISTERS,
     }
 }

@@ -8,12 +8,10 @@ use warploom_codegen::ir::Scalar;
 use warploom_layout::Operand;
 
 use super::{Staging, TvLayouts};
+use crate::RegisterBudget;
 use crate::held::{Multiplier, Product};
 use crate::program::outline::{Event, Outline, Position, Variable};
 use crate::record::TileId;
-
-/// What a thread needs besides its products' tiles.
-const OTHER_REGISTERS: usize = 40;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Overlap {
@@ -65,7 +63,10 @@ pub(super) fn overlaps(
         let is_possible = is_async(first) && is_async(last) && is_free && is_own && stage_of(last, 0).is_none();
         is_possible.then_some(())?;
         let spare = registers.checked_sub(
-            OTHER_REGISTERS + words(first, Operand::C) + words(last, Operand::C) + words(last, Operand::A),
+            RegisterBudget::BESIDES_TILES
+                + words(first, Operand::C)
+                + words(last, Operand::C)
+                + words(last, Operand::A),
         )?;
         let is_fixed = stage_of(first, 0).is_some() && outline.definitions[outline.inputs(first)[0]] < position;
         let holds_a = is_fixed && words(first, Operand::A) <= spare;

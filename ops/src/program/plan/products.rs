@@ -101,15 +101,15 @@ pub(crate) fn reads_a_in_place(outline: &Outline, staging: &Staging, dot: Positi
 }
 
 /// The elements of the other variables that products add to, in the loop of a product that adds to one.
-fn sums_beside(outline: &Outline, main: Position) -> usize {
+fn acc_beside(outline: &Outline, main: Position) -> usize {
     let sum_of = |dot: Position| {
         let &sum = outline.inputs(dot).get(2)?;
         Some((outline.variable(outline.definitions[sum])?, outline.shape(sum).iter().product::<usize>()))
     };
     let (Some(turns), Some((own, _))) = (outline.sequential_loop_round(main), sum_of(main)) else { return 0 };
-    let sums: FxHashMap<_, _> =
+    let sizes: FxHashMap<_, _> =
         outline.dots().filter(|dot| outline.span(turns).contains(dot)).filter_map(sum_of).collect();
-    sums.into_iter().filter(|&(variable, _)| variable != own).map(|(_, size)| size).sum()
+    sizes.into_iter().filter(|&(variable, _)| variable != own).map(|(_, size)| size).sum()
 }
 
 /// The warps that hold tiles, and about how many sums each thread then has.
@@ -128,7 +128,7 @@ pub(super) fn warps(outline: &Outline, staging: &Staging, hints: Hints, economy:
     let other = if is_chained {
         dots.get(1).map_or(0, |&dot| size(outline.results(dot)[0]))
     } else {
-        sums_beside(outline, main)
+        acc_beside(outline, main)
     };
     let acc = m * n + if other == 0 && is_added_apart && !is_chained { m * n } else { other };
     let most = match ty {
@@ -244,7 +244,10 @@ pub(super) fn homes(
 
 /// The products that only add to a variable which their loop does not otherwise touch. Their sums may lag behind, or stay
 /// in tensor memory, until the loop has ended.
-pub(super) fn lone_sums(outline: &Outline, homes: &FxHashMap<Position, Variable>) -> FxHashMap<Position, Position> {
+pub(super) fn lone_accumulators(
+    outline: &Outline,
+    homes: &FxHashMap<Position, Variable>,
+) -> FxHashMap<Position, Position> {
     let with_loop = |dot: Position| {
         let outer = outline.sequential_loop_round(dot).filter(|&outer| outline.places[dot].parent == Some(outer))?;
         let (variable, &addend, result) = (homes.get(&dot)?, outline.inputs(dot).get(2)?, outline.results(dot)[0]);
