@@ -4,12 +4,14 @@
 //! one would cost more than the row does. So the block's part waits in shared memory, and is shifted in registers.
 
 use warploom::prelude::*;
+use warploom::target;
 
 use super::row::{DisplacedChunk, Part, Row, VECTOR_BITS};
 
 const RUN_WORDS: usize = VECTOR_BITS / 32;
-/// A weight and a bias of this size fit on every target.
 const MAX_STAGED_BYTES: usize = 48 << 10;
+/// The shared memory that is left to the row's reductions.
+const SPARE_BYTES: usize = 1 << 10;
 
 pub(super) struct Columns<'a, T, Y> {
     row: &'a Row<T, Y>,
@@ -33,14 +35,15 @@ fn run_of<T: Element>() -> usize {
 
 #[device]
 impl<'a, T: Element, Y: Element> Columns<'a, T, Y> {
-    /// Starts fetching the block's part, which [`Columns::wait`] completes.
-    pub(super) fn fetch(row: &'a Row<T, Y>, vector: &'a In<T>) -> Self {
+    /// Starts fetching the block's part, which [`Columns::wait`] completes. The kernel has so many `vectors` in all.
+    pub(super) fn fetch(row: &'a Row<T, Y>, vector: &'a In<T>, vectors: usize) -> Self {
         require(vector.rank() == 1 && vector.dim(0) == row.len(), "the weight and the bias must be as long as a row");
         let (block, run) = (&row.block, run_of::<T>());
         let is_aligned = vector.narrow(0, 0, vector.dim(0) / run * run).vector_len(0) == run;
         // Elements of 64 bits are few enough to load one by one.
         let is_shifted = is_aligned && run >= RUN_WORDS;
-        let chunk = row.displaced_chunk().filter(|chunk| is_shifted && chunk.len * size_of::<T>() <= MAX_STAGED_BYTES);
+        let room = usize::min(MAX_STAGED_BYTES, (target().max_shared_bytes() - SPARE_BYTES) / vectors);
+        let chunk = row.displaced_chunk().filter(|chunk| is_shifted && chunk.len * size_of::<T>() <= room);
         let Some(chunk) = chunk else { return Columns { row, vector, staged: None } };
         let (staged, runs) = (smem::<T>(Layout::col_major(chunk.len + run)), chunk.len / run + 1);
         for first in (0..runs).step_by(block.size()) {

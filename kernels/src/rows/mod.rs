@@ -15,7 +15,7 @@ mod softmax_backward;
 pub use cross_entropy::{CrossEntropy, LogitsTile, cross_entropy_rows};
 pub(crate) use forward::normalize;
 pub use forward::{add_layer_norm, add_rms_norm, layer_norm, normalize_rows, rms_norm, softmax};
-pub use norm::Norm;
+pub use moments::Norm;
 pub use norm_backward::{layer_norm_backward, norm_backward_rows, rms_norm_backward};
 pub use row::RowConfig;
 pub use row_tile::RowTile;

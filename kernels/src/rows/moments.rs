@@ -6,14 +6,22 @@
 use warploom::DType;
 use warploom::prelude::*;
 
-use super::Norm;
-
 /// Sums of squares in this range need no scale. All of a row's together cannot overflow.
 const PLAIN_SQUARES: [f64; 2] = [1.0 / (1u64 << 40) as f64, (1u128 << 68) as f64];
 /// A scale brings the largest element to this power of two.
 const SCALED_EXPONENT: u64 = 32;
 /// The terms of a sum that are added one after another.
 const CHAIN: usize = 8;
+
+/// Which normalisation [`normalize_rows`](super::normalize_rows) does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Norm {
+    /// Divides by the root of the mean square.
+    Rms,
+    /// Subtracts the mean and divides by the standard deviation.
+    Layer,
+}
 
 /// Of some elements times a scale: that scale, their number, their mean's base and offset, and their squared distances
 /// from it. [`Norm::Rms`] takes the mean to be zero.

@@ -4,19 +4,9 @@ use warploom::DType;
 use warploom::prelude::*;
 
 use super::columns::Columns;
-use super::moments::{Measure, Moments, least_normal, share_of_each};
+use super::moments::{Measure, Moments, Norm, least_normal, share_of_each};
 use super::row::{Row, RowConfig};
 use crate::modes::require_same_shape;
-
-/// Which normalisation [`normalize_rows`](super::normalize_rows) does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Norm {
-    /// Divides by the root of the mean square.
-    Rms,
-    /// Subtracts the mean and divides by the standard deviation.
-    Layer,
-}
 
 #[kernel]
 #[allow(clippy::too_many_arguments, reason = "they are the operands of the formula")]
@@ -38,7 +28,9 @@ pub(super) fn normalize_rows<T: Element, Y: Element>(
         require_same_shape(&x, sum);
         row.plus(residual, sum)
     }));
-    let (weight, bias) = (Columns::fetch(&row, &weight), bias.as_ref().map(|bias| Columns::fetch(&row, bias)));
+    let vectors = 1 + usize::from(bias.is_some());
+    let weight = Columns::fetch(&row, &weight, vectors);
+    let bias = bias.as_ref().map(|bias| Columns::fetch(&row, bias, vectors));
     if residual.is_none() {
         row.limit_registers(if measure.norm == Norm::Rms && bias.is_none() { 896 } else { 640 });
     }

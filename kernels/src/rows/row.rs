@@ -138,7 +138,9 @@ impl<T: Element, Y: Element> Row<T, Y> {
         let widest = (VECTOR_BITS / T::DTYPE.bits() as usize).min(VECTOR);
         let vector = y.vector_len(0);
         let has_head = sharers >= MIN_THREADS_FOR_HEAD && y.contiguous_mode().is_some() && vector < widest;
+        // A run of a narrower output is aligned sooner than 16 bytes are.
         let head = has_head.then(|| y.distance_to_alignment());
+        let head = head.map(|head| if size_of::<Y>() < size_of::<T>() { head % widest } else { head });
         let run = if has_head { widest } else { x.vector_len(0).max(vector).min(VECTOR) };
         let shares = layout!((sharers, (run, elements / run)):(run, (1, run * sharers)));
         let (fill, held) = (Val::from(fill).cast(), OnceCell::new());

@@ -226,3 +226,17 @@ fn what_does_not_fit_is_refused_by_name() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_norm_that_narrows_its_rows_keeps_each_weight_with_its_column() -> Result<()> {
+    let device = &Device::from_env()?;
+    for k in [513, 1026, 9001] {
+        let norm = device.upload(&Vec::from_iter((0..k).map(|at| (at % 16) as f32)), k)?;
+        let picks = Vec::from_iter((0..k).map(|at| bf16::from_f32(f32::from(at % 16 == 15))));
+        let (x, picks, mut y) =
+            (device.upload(&vec![1f32; 8 * k], (8, k))?, device.upload(&picks, (1, k))?, device.zeros::<f32>((8, 1))?);
+        Projection::new(&x, picks.transposed(), &mut y).rms_norm(&norm, 1e-9).launch(device)?;
+        assert_eq!(device.download(&y)?, [(k / 16 * 15) as f32; 8], "{k}");
+    }
+    Ok(())
+}

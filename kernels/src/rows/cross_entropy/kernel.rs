@@ -98,16 +98,19 @@ fn score<T: Real, L: Real, C: Real>(
     let share = (len.max(1) as C).recip();
     let read = |logits: &In<T>, chunk: Val<usize>| load_or(logits.tile(width, chunk), f32::NEG_INFINITY);
     // Of the chunks so far: their maximum, their weights beside it, and what they add to the row's mean distance below it.
-    // The mean of the logits themselves would lose that distance to their common offset.
+    // The mean of the logits themselves would lose that distance to their common offset. It is halved, so as not to overflow.
+    let half = Val::from(C::from_f32(0.5));
+    let half_gap = |high: Val<C>, low: Val<C>| (-low).mul_add(half, high * half);
     let add = |[old_max, total, gap]: [Val<C>; 3], chunk: Val<usize>, values: &Tile<T>| {
         let row_max = (values.max_all() as C).max(old_max);
         let (weights, total) = (values.map(|x| weight(x as C, row_max)), total * weight(old_max, row_max));
         if label.smoothing.is_none() {
             return [row_max, total + weights.sum_all(), gap];
         }
-        let gaps = values.map_indexed(|[at], x| (chunk * width + at < len).select((row_max - x as C) * share, zero));
+        let gaps =
+            values.map_indexed(|[at], x| (chunk * width + at < len).select(half_gap(row_max, x as C) * share, zero));
         let (sum, more) = (&weights, &gaps).reduce(0, |a, b| (a.0 + b.0, a.1 + b.1));
-        let gap = (chunk > 0).select((row_max - old_max).mul_add((chunk * width) as C * share, gap), zero);
+        let gap = (chunk > 0).select(half_gap(row_max, old_max).mul_add((chunk * width) as C * share, gap), zero);
         [row_max, total + sum.item(), gap + more.item()]
     };
     let (last, mut earlier) = (len.saturating_sub(1) / width * usize::from(!is_whole), [Val::from(least), zero, zero]);
@@ -117,7 +120,7 @@ fn score<T: Real, L: Real, C: Real>(
         }
     }
     let held = read(logits, last);
-    let [row_max, total, mean_gap] = add(earlier, last, &held);
+    let [row_max, total, half_mean_gap] = add(earlier, last, &held);
 
     let counts = label.target != label.ignore_index;
     let column = counts.select(label.target as usize, 0usize);
@@ -145,7 +148,8 @@ fn score<T: Real, L: Real, C: Real>(
             }
         }
     }
-    let gap = row_max - logits.tile(1, column)[0] as C;
-    let gap = if label.smoothing.is_some() { gap * (one - smoothing) + mean_gap * smoothing } else { gap };
+    let chosen = logits.tile(1, column)[0] as C;
+    let smoothed = || (half_gap(row_max, chosen) * (one - smoothing) + half_mean_gap * smoothing) * (one + one);
+    let gap = if label.smoothing.is_some() { smoothed() } else { row_max - chosen };
     loss[0] = counts.select(gap + total.ln(), zero) as L;
 }

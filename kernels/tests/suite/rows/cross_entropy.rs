@@ -164,3 +164,13 @@ fn what_does_not_fit_is_refused_by_name() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn smoothing_does_not_overflow_on_logits_that_span_the_range_of_f32() -> Result<()> {
+    let device = &device();
+    let (logits, targets) = (device.upload(&[3e38f32, -3e38, 0.0], (1, 3))?, device.zeros(1)?);
+    let mut losses = device.zeros::<f32>(1)?;
+    CrossEntropy::new(&logits, &targets, &mut losses).label_smoothing(0.1).launch(device)?;
+    assert!((device.download(&losses)?[0] / 3e37 - 1.0).abs() < 1e-6);
+    Ok(())
+}

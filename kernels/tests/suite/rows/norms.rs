@@ -244,3 +244,14 @@ fn what_cannot_be_computed_is_refused() {
         assert!(outcome.as_ref().is_err_and(|error| error.to_string().contains(cause)), "{outcome:?}");
     }
 }
+
+#[test]
+fn a_weight_and_a_bias_of_unaligned_rows_fit_the_least_shared_memory() -> warploom::Result<()> {
+    let device = &Device::emulator(Arch::Sm75);
+    for len in [6145, 8191] {
+        let (ones, mut y) = (device.upload(&vec![1f32; len], len)?, device.zeros((2, len))?);
+        warploom_kernels::layer_norm(device, &*device.zeros((2, len))?, &ones, Some(&ones), 1e-5, &mut y)?;
+        assert_eq!(device.download(&y)?, vec![1.0; 2 * len]);
+    }
+    Ok(())
+}
