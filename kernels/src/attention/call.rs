@@ -193,7 +193,8 @@ impl<'a, T: Element, C: Element, const N: usize> Attention<'a, T, C, N> {
         // Its blocks are dealt out in advance, which suits neither lengths nor masks that only the device knows.
         let is_by_hand = run.arch().has(Feature::Wgmma) && self.offsets[0].is_none() && !has_mask;
         if !is_by_hand || sizes.iter().any(|&size| size > MAX_HOPPER_SIZE) {
-            let config = chosen(AttentionConfig::for_tiles(sizes, run.arch(), score.is_causal, has_mask));
+            let converted = C::DTYPE != T::DTYPE && C::DTYPE.bits() == 16;
+            let config = chosen(AttentionConfig::for_tiles(sizes, run.arch(), score.is_causal, has_mask, converted));
             let batch = BatchArgs { offsets: self.offsets, pages };
             return run.kernel(tiled_attention(&q, &k, &v, &mut out, lse.as_deref_mut(), batch, score, config));
         }

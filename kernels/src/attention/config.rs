@@ -3,7 +3,6 @@
 use warploom::group::RegisterBudget;
 use warploom::{Arch, Feature};
 
-pub(super) const LOADER_REGISTERS: usize = 24;
 /// The rows of one wgmma, and the elements in one row of the widest swizzle.
 pub(super) const ROWS: usize = 64;
 pub(super) const MAX_HEAD_SIZE: usize = 256;
@@ -42,14 +41,16 @@ impl AttentionConfig {
 
     /// The config that [`Attention`](super::Attention) gives its tile program on `arch`, for heads of `head_size`.
     pub fn for_arch(head_size: usize, arch: Arch) -> Self {
-        Self::for_tiles([head_size; 2], arch, false, false)
+        Self::for_tiles([head_size; 2], arch, false, false, false)
     }
 
-    /// For the tile program. With a block mask, the tile must divide its blocks.
-    pub(super) fn for_tiles(sizes: [usize; 2], arch: Arch, is_causal: bool, has_mask: bool) -> Self {
+    /// For the tile program. With a block mask, the tile must divide its blocks. Keys and values of another 16-bit type than the
+    /// queries' are `converted`, for wgmma in a copy.
+    pub(super) fn for_tiles(sizes: [usize; 2], arch: Arch, is_causal: bool, has_mask: bool, converted: bool) -> Self {
         let widths @ [width, value_width] = sizes.map(|size| padded(size, MAX_HEAD_SIZE));
         let stages = if arch.has(Feature::Wgmma) { 2 } else { 1 };
-        let bytes = |(queries, keys): (usize, usize)| 2 * (queries * width + stages * keys * (width + value_width));
+        let copies = stages + usize::from(converted && arch.has(Feature::Wgmma));
+        let bytes = |(queries, keys): (usize, usize)| 2 * (queries * width + copies * keys * (width + value_width));
         let fits = |&(queries, keys): &(usize, usize)| {
             let has_room = match () {
                 _ if arch.has(Feature::Wgmma) => {
@@ -94,7 +95,7 @@ impl AttentionConfig {
 
     /// Whether the queries fit in registers beside the sums, scores and weights, which spares shared memory their reads.
     pub(super) fn holds_queries(&self) -> bool {
-        let registers = RegisterBudget::new(128 + self.consumers(), 1, LOADER_REGISTERS).compute;
+        let registers = RegisterBudget::new(128 + self.consumers(), 1, RegisterBudget::LEAST).compute;
         (self.widths[0] + 2 * self.widths[1] + 3 * self.keys) / 4 + 32 <= registers.min(232)
     }
 

@@ -5,13 +5,13 @@
 //!
 //! Scheduled by hand, since it is 4 to 10% faster than the tile program.
 
-use warploom::group::{Stage, operand_layout};
+use warploom::group::{RegisterBudget, Stage, operand_layout};
 use warploom::layout::{Major, Operand};
 use warploom::prelude::*;
 use warploom::{TileStore, Turns, target, wait_for_previous_kernel};
 
 use super::batch::{Batch, require_results};
-use super::config::{AttentionConfig, LOADER_REGISTERS, ROWS};
+use super::config::{AttentionConfig, ROWS};
 use super::repair::{Repair, is_spoilt};
 use super::schedule::{Schedule, Work};
 use super::score::Score;
@@ -77,7 +77,7 @@ fn attend<T: Element, const N: usize>(
 
     block.roles(|roles| {
         // Queries, keys and values each have a thread that keeps their stages full, so none waits for another.
-        roles.loader(LOADER_REGISTERS, |producers| {
+        roles.loader(RegisterBudget::LEAST, |producers| {
             let stream = |source: &In<T>, pipeline: &Pipeline, stages: &Shared<T>| {
                 let [_, width, _] = stages.shape();
                 schedule.for_each(|work| {
@@ -141,28 +141,27 @@ fn attend<T: Element, const N: usize>(
                     }
                 };
                 let weights = group.to_operand(Operand::A, &scores.cast::<T>());
-                // Once the sums of the step before are in, their weights can give way to those of `step`.
-                let prepare_sums = |step: Val<usize>| {
+                // Once P·V of the step before is in, its weights can give way to those of `step`.
+                let prepare_pv = |step: Val<usize>| {
                     group.wait_gemm(0);
                     weights.assign(&scores.cast());
                     if step > 0 {
                         v_pipeline.release();
                     }
-                    softmax.fade(&acc);
+                    softmax.rescale(&acc);
                 };
-                let start_sums =
-                    || group.start_gemm(&acc, &weights, &v_pipeline.wait().of(&v_stages).transposed(), true);
+                let start_pv = || group.start_gemm(&acc, &weights, &v_pipeline.wait().of(&v_stages).transposed(), true);
 
                 start_scores(k_pipeline.wait());
                 group.wait_gemm(0);
                 weigh(0.into());
-                // A step ends with its sums still running. Within one, ptxas would move the wait ahead of the softmax.
+                // A step ends with its P·V still running. Within one, ptxas would move the wait ahead of the softmax.
                 for step in 1..steps {
                     let stage = k_pipeline.wait();
-                    prepare_sums(step - 1);
+                    prepare_pv(step - 1);
                     turns.take(|| {
                         start_scores(stage);
-                        start_sums();
+                        start_pv();
                     });
                     group.wait_gemm(1);
                     weigh(step);
@@ -170,12 +169,14 @@ fn attend<T: Element, const N: usize>(
                 if q_held.is_none() {
                     q_pipeline.release();
                 }
-                prepare_sums(steps - 1);
-                start_sums();
-                let total = softmax.total(|row| scorer.sees_keys(query_of(work, row)[2]));
+                prepare_pv(steps - 1);
+                start_pv();
+                let total =
+                    softmax.total(|row| scorer.sees_keys(query_of(work, row)[2]), score.sinks.as_ref(), work.head);
                 group.wait_gemm(0);
                 v_pipeline.release();
-                let [result, lse] = finished(&scorer, work.head, [averaged(&acc, &total), softmax.lse(&total)], None);
+                let [result, lse] =
+                    finished(&scorer, work.head, [averaged(&acc, &total), softmax.lse(&total)], None, None);
                 let result = result.cast::<T>();
                 output.store(&result, &out_of(work));
                 lse_of(work).iter().for_each(|rows| lse.store(rows));

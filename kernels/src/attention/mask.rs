@@ -5,9 +5,8 @@ use std::fmt;
 use warploom::prelude::*;
 use warploom::{Error, Result};
 
-use super::score::{MAX_LENGTH, Score, ScoreArgs, ScorePlace};
+use super::score::{MAX_LENGTH, MAX_MASK_TENSORS, Score, ScoreArgs, ScorePlace};
 
-pub(super) const MAX_MASK_TENSORS: usize = 4;
 /// The queries and the keys of a block.
 pub(super) const BLOCK: usize = 128;
 const THREADS: usize = 128;
@@ -56,9 +55,14 @@ impl<'a> BlockMask<'a> {
         };
         Ok(BlockMask { function, lists: [list(&kinds, rows, columns)?, list(&kinds.transposed(), columns, rows)?] })
     }
+}
 
-    pub(super) fn parts(&self) -> (ScoreArgs<'a, 0>, Option<[&DeviceTensor<u32>; 2]>) {
-        (self.function, Some([&self.lists[0], &self.lists[1]]))
+impl<'a, const N: usize> ScoreArgs<'a, N> {
+    /// Also hides the keys that `mask` does.
+    pub fn mask(self, mask: &'a BlockMask<'a>) -> Self {
+        let mut masked = self.unless_given(self.mask, "`mask` is given twice");
+        (masked.mask, masked.block_lists) = (mask.function.mask, Some([&*mask.lists[0], &*mask.lists[1]]));
+        masked
     }
 }
 

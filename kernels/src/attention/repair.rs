@@ -49,8 +49,9 @@ impl<T: Element, C: Element, const N: usize> Repair<'_, T, C, N> {
     ) {
         let (spoilt, head) = (spoilt_rows(results), (self.query_of_row)(0.into())[1]);
         let (means, [row_max, total]) = self.run(&spoilt, results);
-        let exact_lse = log_sum_exp(&row_max, &total.cast());
-        let [exact, exact_lse] = finished(self.scorer, head, [means, exact_lse], value_scale);
+        let total = total.cast();
+        let found = [means, log_sum_exp(&row_max, &total)];
+        let [exact, exact_lse] = finished(self.scorer, head, found, Some((&row_max, &total)), value_scale);
         (&exact, &spoilt, results).map(|(exact, is_spoilt, old)| is_spoilt.select(exact, old) as T).store(out);
         if let Some(lse) = &lse {
             // Several lanes hold a row, so reading the old value would race with the one that writes.

@@ -4,11 +4,11 @@
 
 use warploom::prelude::*;
 
-use super::mask::{BlockMask, MAX_MASK_TENSORS};
 use crate::chain::{self, MAX_EARLIER_OPERANDS, MAX_FUNCTIONS};
 
 /// Positions, their differences and a window added to either all fit an `i32`.
 pub(super) const MAX_LENGTH: usize = 1 << 29;
+pub(super) const MAX_MASK_TENSORS: usize = 4;
 /// A capped score is exact to about 2⁻²² of the cap.
 const MAX_CAP: f32 = 1024.0;
 
@@ -42,7 +42,7 @@ pub struct Score<const N: usize> {
     pub(super) sinks: Option<In<f32>>,
     /// The probability and the seed.
     pub(super) dropout: Option<(Val<f32>, Val<u64>)>,
-    /// A [`BlockMask`]'s function, what calls it, its tensors, and the sizes that it was made for.
+    /// A `BlockMask`'s function, what calls it, its tensors, and the sizes that it was made for.
     pub(super) mask: Option<(
         fn(),
         unsafe fn(fn(), ScorePlace, &[In<i32>]) -> Val<bool>,
@@ -116,18 +116,12 @@ impl<'a, const N: usize> ScoreArgs<'a, N> {
         ScoreArgs { dropout, ..self.unless_given(self.dropout, "`dropout` is given twice") }
     }
 
-    /// Also hides the keys that `mask` does.
-    pub fn mask(self, mask: &'a BlockMask<'a>) -> Self {
-        let (function, block_lists) = mask.parts();
-        ScoreArgs { mask: function.mask, block_lists, ..self.unless_given(self.mask, "`mask` is given twice") }
-    }
-
     /// Whether anything but the scale and the range of keys changes a weight.
     pub(super) fn is_changed(&self) -> bool {
         self.cap.is_some() || self.dropout.is_some() || self.mask.is_some() || self.functions[0].is_some()
     }
 
-    fn unless_given<X>(self, earlier: Option<X>, mistake: &'static str) -> Self {
+    pub(super) fn unless_given<X>(self, earlier: Option<X>, mistake: &'static str) -> Self {
         ScoreArgs { mistake: self.mistake.or(earlier.map(|_| mistake)), ..self }
     }
 

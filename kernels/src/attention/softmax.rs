@@ -19,10 +19,14 @@ use super::scorer::Scorer;
 const SLACK: f32 = 8.0;
 /// Up to here, rounding a product times the factor to a `row_max` moves the weights by less than a power of two.
 const GREATEST_ROUNDED_MAX: f32 = (1 << 24) as f32;
+/// Up to here, a log-sum-exp in f32 gives a sink's share more exactly than a result in 16 bits shows.
+const GREATEST_BESIDE_SINK: f32 = 1024.0;
+/// A sink that is further from a row's greatest score has all of the weight, or none.
+const SINK_REACH: f32 = 64.0;
 
 /// The units of a softmax.
 #[derive(Clone, Copy)]
-pub(super) struct Weighing {
+pub(super) struct SoftmaxScale {
     /// What turns a product into a power of two, in which `row_max` then counts. Scores that are already scaled have none.
     factor: Option<Val<f32>>,
     /// Above this `row_max`, a key whose product overflowed to −∞ would have had no weight anyway.
@@ -38,14 +42,14 @@ pub(super) fn joined(parts: [Val<f32>; 2]) -> ([Val<f32>; 2], Val<f32>) {
 }
 
 #[device]
-impl Weighing {
+impl SoftmaxScale {
     /// For what `scorer` makes of products.
     pub(super) fn new<const N: usize>(scorer: &Scorer<N>) -> Self {
         let factor = (!scorer.applies_scale()).then(|| scorer.scale * LOG2_E);
-        Weighing { factor, least_max: scorer.scale.min(1.0).mul_add(f32::MIN / 2.0, 256.0) }
+        SoftmaxScale { factor, least_max: scorer.scale.min(1.0).mul_add(f32::MIN / 2.0, 256.0) }
     }
 
-    /// Each row's `row_max` once it has seen `scores`, the factor by which its earlier weights then fade, and the new weights.
+    /// Each row's `row_max` once it has seen `scores`, the factor that rescales its earlier weights, and the new weights.
     pub(super) fn weigh(self, old_max: &Tile<f32>, scores: &Tile<f32>) -> [Tile<f32>; 3] {
         let row_max = old_max.zip(&scores.reduce(1, Val::max), |row_max, greatest| match self.factor {
             Some(factor) => (greatest * factor > row_max + SLACK).select(greatest * factor, row_max),
@@ -79,6 +83,24 @@ impl Weighing {
         totals.zip(&is_trusted, |total, is_trusted| is_trusted.select(total, f32::NAN))
     }
 
+    /// `totals`, or NaN in a row whose `row_max` is so large, and so near its head's sink, that rounding it would move the
+    /// sink's share.
+    pub(super) fn clear_of_sinks(
+        self,
+        totals: Tile<f32>,
+        row_max: &Tile<f32>,
+        sinks: Option<&In<f32>>,
+        head_of: impl Fn(Val<usize>) -> Val<usize>,
+    ) -> Tile<f32> {
+        let Some(sinks) = sinks else { return totals };
+        let is_near = row_max.map_indexed(|[i, _], row_max| {
+            let score = row_max * if self.factor.is_some() { LN_2 as f32 } else { 1.0f32 };
+            let reach = score.abs().mul_add(1.0 / 65536.0, SINK_REACH);
+            (score.abs() > GREATEST_BESIDE_SINK) & ((score - sinks[head_of(i)]).abs() < reach)
+        });
+        totals.zip(&is_near, |total, is_near| is_near.select(f32::NAN, total))
+    }
+
     /// Each row's `row_max`, as a scaled score.
     pub(super) fn scaled_max(self, row_max: &Tile<f32>) -> Tile<f64> {
         row_max.map(|row_max| if self.factor.is_some() { row_max as f64 * LN_2 } else { row_max as f64 })
@@ -94,10 +116,10 @@ impl Weighing {
 
 /// The state of the rows that a group of an explicit kernel holds.
 pub(super) struct OnlineSoftmax {
-    weighing: Weighing,
+    scale: SoftmaxScale,
     has_mask: bool,
     row_max: Tile<f32>,
-    /// The factor by which the last tile made each row's earlier weights fade.
+    /// The factor by which the last tile rescaled each row's earlier weights.
     rescale: Tile<f32>,
     /// Of each thread's own weights, so that threads meet only once, at the end.
     totals: Tile<f32>,
@@ -112,7 +134,7 @@ impl OnlineSoftmax {
         let row_max = scores.filled_alike([rows, 1], f32::MIN);
         let totals = scores.filled_alike(scores.shape::<2>(), 0.0f32).reduce_in_threads(1, |a, b| a + b);
         OnlineSoftmax {
-            weighing: Weighing::new(scorer),
+            scale: SoftmaxScale::new(scorer),
             has_mask: scorer.has_mask(),
             row_max,
             rescale: scores.filled_alike([rows, 1], 1.0f32),
@@ -123,8 +145,8 @@ impl OnlineSoftmax {
     /// Spoils the rows whose `products` of `T` have overflowed. Once a function has had them, that would look like
     /// a mask.
     pub(super) fn watch<T: Element>(&self, products: &Tile<f32>) {
-        if self.weighing.factor.is_none() && T::DTYPE == DType::BF16 {
-            if instr::ballot(self.row_max.fragment().reduce_all(Val::min) < self.weighing.least_max) != 0 {
+        if self.scale.factor.is_none() && T::DTYPE == DType::BF16 {
+            if instr::ballot(self.row_max.fragment().reduce_all(Val::min) < self.scale.least_max) != 0 {
                 self.totals += &nan_unless_finite(products);
             }
         }
@@ -132,7 +154,7 @@ impl OnlineSoftmax {
 
     /// Turns `scores` into weights, in place.
     pub(super) fn weigh(&self, scores: &Tile<f32>) {
-        let [row_max, rescale, weights] = self.weighing.weigh(&self.row_max, scores);
+        let [row_max, rescale, weights] = self.scale.weigh(&self.row_max, scores);
         scores.assign(&weights);
         let more = scores.reduce_in_threads(1, |a, b| a + b);
         self.totals
@@ -142,20 +164,26 @@ impl OnlineSoftmax {
     }
 
     /// Brings what was summed before the last tile to that tile's `row_max`. A warp none of whose rows has changed skips it.
-    pub(super) fn fade(&self, acc: &Tile<f32>) {
+    pub(super) fn rescale(&self, acc: &Tile<f32>) {
         if instr::ballot(self.rescale.fragment().reduce_all(Val::min) < 1.0) != 0 {
             acc.assign(&acc.zip(&self.rescale, |sum, rescale| sum * rescale));
         }
     }
 
     /// The sum of each row's weights, or NaN if its `row_max` is out of range. `sees_keys` tells the rows that have a `row_max`.
-    pub(super) fn total(&self, sees_keys: impl Fn(Val<usize>) -> Val<bool>) -> Tile<f32> {
-        self.weighing.vouched(&self.totals, &self.row_max, sees_keys, self.has_mask.into()).reduce(1, |a, b| a + b)
+    pub(super) fn total(
+        &self,
+        sees_keys: impl Fn(Val<usize>) -> Val<bool>,
+        sinks: Option<&In<f32>>,
+        head: Val<usize>,
+    ) -> Tile<f32> {
+        let totals = self.scale.vouched(&self.totals, &self.row_max, sees_keys, self.has_mask.into());
+        self.scale.clear_of_sinks(totals, &self.row_max, sinks, |_| head).reduce(1, |a, b| a + b)
     }
 
     /// Each row's log-sum-exp, given its [`OnlineSoftmax::total`].
     pub(super) fn lse(&self, total: &Tile<f32>) -> Tile<f32> {
-        self.weighing.lse(&self.row_max, total)
+        self.scale.lse(&self.row_max, total)
     }
 }
 
@@ -185,7 +213,7 @@ pub(super) fn inverse(total: Val<f32>) -> Val<f32> {
     (total == 0.0).select(0.0f32, total.recip_approx())
 }
 
-/// `exp(score - row_max)`, for a score that is at most `row_max`.
+/// `exp(score - row_max)`.
 #[device]
 pub(super) fn weight(score: Val<f64>, row_max: Val<f64>) -> Val<f32> {
     ((score - row_max) as f32).exp_approx()
@@ -197,25 +225,40 @@ pub(super) fn averaged(acc: &Tile<f32>, total: &Tile<f32>) -> Tile<f32> {
     acc.zip(&total.map(inverse), |sum, inverse| sum * inverse)
 }
 
+/// What a log-sum-exp is rounded from: each row's greatest score, and its total weight under that.
+pub(super) type Unrounded<'a> = (&'a Tile<f64>, &'a Tile<f32>);
+
 /// The results and the log-sum-exps of one head's rows, from the means and the log-sum-exps over their keys alone.
 #[device]
 pub(super) fn finished<const N: usize>(
     scorer: &Scorer<N>,
     head: Val<usize>,
     [means, lse]: [Tile<f32>; 2],
+    exact: Option<Unrounded>,
     value_scale: Option<Val<f32>>,
 ) -> [Tile<f32>; 2] {
     let means = scorer.score.dropout_gain().into_iter().chain(value_scale).fold(means, |means, gain| means * gain);
     let sink = scorer.score.sinks.as_ref().map(|sinks| sinks[head]);
     let sinks = sink.map(|sink| lse.map(|_| sink));
-    with_sinks([means, lse], sinks)
+    with_sinks([means, lse], exact, sinks)
 }
 
 /// The same once any `sinks`, one for each row, have had their share.
 #[device]
-pub(super) fn with_sinks([means, lse]: [Tile<f32>; 2], sinks: Option<Tile<f32>>) -> [Tile<f32>; 2] {
+pub(super) fn with_sinks(
+    [means, lse]: [Tile<f32>; 2],
+    exact: Option<Unrounded>,
+    sinks: Option<Tile<f32>>,
+) -> [Tile<f32>; 2] {
     let Some(sinks) = sinks else { return [means, lse] };
-    [means * lse.zip(&sinks, |lse, sink| joined([lse, sink]).0[0]), lse.zip(&sinks, |lse, sink| joined([lse, sink]).1)]
+    let of_keys = host!(match exact {
+        Some((row_max, total)) => {
+            let of_sinks = sinks.cast::<f64>().zip(row_max, weight);
+            total.zip(&of_sinks, |total, of_sink| total * inverse(total + of_sink))
+        }
+        None => lse.zip(&sinks, |lse, sink| joined([lse, sink]).0[0]),
+    });
+    [means * of_keys, lse.zip(&sinks, |lse, sink| joined([lse, sink]).1)]
 }
 
 /// Of rows with these greatest scores, and total weights under those.

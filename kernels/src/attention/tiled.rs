@@ -8,7 +8,7 @@ use super::config::AttentionConfig;
 use super::repair::{Repair, spoilt_rows};
 use super::score::Score;
 use super::scorer::Scorer;
-use super::softmax::{Weighing, averaged, finished};
+use super::softmax::{SoftmaxScale, averaged, finished};
 use super::steps::Steps;
 
 /// The rows that are repaired at once.
@@ -55,7 +55,7 @@ pub(super) fn tiled_attention<T: Element, C: Element, const N: usize>(
     }
     let [key_scale, value_scale] = pages.map_or([None; 2], |pages| pages.scales(kv_head));
     let scorer = Scorer::new(&score, [span.len, key_span.len], q.dim(3)).for_scaled_keys(key_scale);
-    let (weighing, query_of) = (Weighing::new(&scorer), |row: Val<usize>| [sequence, head, tile * queries + row]);
+    let (scale, query_of) = (SoftmaxScale::new(&scorer), |row: Val<usize>| [sequence, head, tile * queries + row]);
     let steps = Steps::new(&scorer, Side::Queries, query_of(0.into()), [queries, keys]);
 
     let q_tile = load(span.operand(&q, head).tile((queries, width), (tile, 0)));
@@ -76,7 +76,7 @@ pub(super) fn tiled_attention<T: Element, C: Element, const N: usize>(
         if scorer.has_mask() {
             has_cut_every_tile &= is_cut;
         }
-        let [new_max, rescale, weights] = weighing.weigh(&row_max, &scores);
+        let [new_max, rescale, weights] = scale.weigh(&row_max, &scores);
         let part = |number: usize| weights.part((queries, SHARED_COLUMNS), (0, number));
         let more = (1..keys / SHARED_COLUMNS).fold(part(0), |sum, number| sum + part(number));
         let more = if totals == 1 { more.sum_along(1) } else { more };
@@ -85,9 +85,10 @@ pub(super) fn tiled_attention<T: Element, C: Element, const N: usize>(
         acc = acc * rescale + dot(weights.cast::<T>(), load_rows(&v, value_width));
     }
     let total =
-        weighing.vouched(&total.sum_along(1), &row_max, |row| scorer.sees_keys(query_of(row)[2]), has_cut_every_tile);
+        scale.vouched(&total.sum_along(1), &row_max, |row| scorer.sees_keys(query_of(row)[2]), has_cut_every_tile);
+    let total = scale.clear_of_sinks(total, &row_max, score.sinks.as_ref(), |_| head);
     let [result, row_lse] =
-        finished(&scorer, head, [averaged(&acc, &total), weighing.lse(&row_max, &total)], value_scale);
+        finished(&scorer, head, [averaged(&acc, &total), scale.lse(&row_max, &total)], None, value_scale);
     let (result, out) = (result.cast::<T>(), span.rows(&out, head).tile((queries, value_width), (tile, 0)));
     let lse = lse.as_ref().map(|lse| span.rows(lse, head).tile((queries, 1), (tile, 0)));
     lse.iter().for_each(|lse| store(lse, &row_lse));

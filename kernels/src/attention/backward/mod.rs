@@ -118,7 +118,7 @@ impl<T: Element, const N: usize> Attention<'_, T, T, N> {
         let rows = slots * config.queries;
         let mut needs_repair = run.zeros::<u32>(1)?;
         let mut sink_parts =
-            gradients.sinks.is_some().then(|| run.zeros::<f32>((batch, heads, slots, 1))).transpose()?;
+            gradients.sinks.is_some().then(|| run.zeros::<f32>((batch, heads, rows, 1))).transpose()?;
         let (mut statistics, mut exact) =
             (run.uninit((batch, heads, STATISTICS, rows))?, run.uninit((batch, heads, rows, 2))?);
         let sequences = self.offsets[1].map_or(1, |offsets| offsets.len().saturating_sub(1).max(1));
@@ -164,7 +164,14 @@ impl<T: Element, const N: usize> Attention<'_, T, T, N> {
             )),
             None => run.kernel(query_gradients(inputs.reborrow(), &mut d_q, &mut needs_repair)),
         }?;
-        run.kernel(repair_queries(inputs.reborrow(), &lse, &mut exact, &mut d_q, &needs_repair))?;
+        run.kernel(repair_queries(
+            inputs.reborrow(),
+            &lse,
+            &mut exact,
+            &mut d_q,
+            sink_parts.as_deref_mut(),
+            &needs_repair,
+        ))?;
         run.kernel(repair_keys(inputs.reborrow(), &exact, [&mut d_k, &mut d_v], &needs_repair))?;
         match (&sink_parts, gradients.sinks) {
             (Some(parts), Some(d_sinks)) => run.kernel(sink_gradients(parts, d_sinks)),

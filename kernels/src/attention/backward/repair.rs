@@ -114,20 +114,21 @@ impl<T: Element, const N: usize> Head<'_, T, N> {
         }
     }
 
-    /// Where the two [statistics](Head::statistics) of a query are kept.
-    fn kept_statistics<A>(&self, all: &Tensor<f64, Gmem, A>, [_, head, query]: Query) -> Tensor<f64, Gmem, A> {
+    /// A query's row of what is kept for each, such as its two [statistics](Head::statistics).
+    fn kept_for<U, A>(&self, all: &Tensor<U, Gmem, A>, [_, head, query]: Query) -> Tensor<U, Gmem, A> {
         let size = self.inputs.config.queries;
         self.queries.matrix(all, head).slice((self.queries.first_slot(size) * size + query, ..))
     }
 }
 
-/// It also leaves every query's statistics in `exact`, for [`repair_keys`].
+/// It also leaves every query's statistics in `exact`, for [`repair_keys`], and by those mends its part of any sinks' gradient.
 #[kernel]
 pub(super) fn repair_queries<T: Element, const N: usize>(
     inputs: Inputs<T, N>,
     lse: In<f32>,
     exact: Out<f64>,
     d_q: InOut<T>,
+    sink_parts: Option<Out<f32>>,
     needs_repair: In<u32>,
 ) {
     for_each_row(&inputs, Side::Queries, &needs_repair, |own, head, row| {
@@ -138,7 +139,12 @@ pub(super) fn repair_queries<T: Element, const N: usize>(
             [own.queries.rows(&lse, head)[(row, 0)] as f64, Val::from(0f64)]
         };
         if own.warp.lane() == 0 {
-            own.kept_statistics(&exact, query).tile(2, 0).store(&Fragment::from_values(statistics));
+            own.kept_for(&exact, query).tile(2, 0).store(&Fragment::from_values(statistics));
+            for (sinks, parts) in inputs.score.sinks.iter().zip(&sink_parts) {
+                let ([row_max, log_total], delta) = (statistics, inputs.statistics(own.queries, head)[(1, row)]);
+                let share = weight(sinks[head] as f64 - row_max, log_total);
+                own.kept_for(parts, query)[0] = (sinks[head] == f32::NEG_INFINITY).select(0.0f32, -share * delta);
+            }
         }
         let gradient = own.share(own.queries.rows(&d_q, head), row, 0);
         if own.is_spoilt(&gradient) {
@@ -169,7 +175,7 @@ pub(super) fn repair_keys<T: Element, const N: usize>(
             for member in 0..inputs.group() {
                 for row in first..end {
                     let query = [own.queries.sequence, kv_head * inputs.group() + member, row];
-                    let statistics = own.kept_statistics(&exact, query);
+                    let statistics = own.kept_for(&exact, query);
                     own.pair(query, key, [statistics[0], statistics[1]], |factors| {
                         for ((sums, row), factor) in sums.iter().zip(own.query(query)).zip(factors) {
                             sums.store(&sums.zip(&row, |sum, x| factor.mul_add(x, sum)));

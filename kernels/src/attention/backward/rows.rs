@@ -11,7 +11,7 @@ use crate::attention::score::Score;
 use crate::attention::tiled::require_tile;
 
 /// Checks the shapes for all the kernels. It writes the [statistics](super::pairs::STATISTICS), zeroes any sums, and gives each
-/// tile's part of any sinks' gradient. A log-sum-exp of `limit` or more is not exact enough.
+/// query's part of any sinks' gradient. A log-sum-exp of `limit` or more is not exact enough.
 #[kernel(tiles)]
 pub(super) fn prepare<T: Element, const N: usize>(
     inputs: [In<T>; 3],
@@ -49,7 +49,7 @@ pub(super) fn prepare<T: Element, const N: usize>(
         let sink = sinks[head];
         let terms =
             lse.zip(&delta, |lse, delta| (lse == f32::NEG_INFINITY).select(0.0f32, -(sink - lse).exp_approx() * delta));
-        store(span.matrix(parts, head).tile((1, 1), (slot, 0)), terms.sum_along(0));
+        store(span.matrix(parts, head).tile((queries, 1), (slot, 0)), terms);
     }
 }
 
@@ -77,7 +77,7 @@ pub(super) fn round_gradients<T: Element>(
 /// Adds up each head's `parts`, in one order.
 #[kernel(tiles)]
 pub(super) fn sink_gradients(parts: In<f32>, d_sinks: Out<f32>) {
-    const CHUNK: usize = 128;
+    const CHUNK: usize = 4096;
     let head = grid(parts.dim(1));
     let mut sums = zeros::<f32>(CHUNK);
     for batch in 0..parts.dim(0) {

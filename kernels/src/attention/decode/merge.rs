@@ -35,7 +35,7 @@ pub(super) fn merge_parts<T: Element>(
     for chunk in 0..count.div_ceil(parts) {
         let means = load(means.tile((columns, heads, parts), (j, i, chunk)));
         let [part_maxes, totals] = [0, 1].map(|which| load(statistics.tile((1, heads, parts), (which, i, chunk))));
-        // A part with no weight has no top either, and past the last part both read as zero.
+        // A part with no weight has no maximum either, and past the last part both read as zero.
         let part_maxes = totals.eq(0.0).select(f64::MIN, part_maxes);
         let new_max = part_maxes.max_along(2).max(&row_max);
         let (kept, weights) =
@@ -45,7 +45,8 @@ pub(super) fn merge_parts<T: Element>(
     }
 
     let sinks = sinks.map(|sinks| load(sinks.tile(heads, i)));
-    let [result, row_lse] = with_sinks([mean.squeeze(2), log_sum_exp(&row_max, &total).squeeze(2)], sinks);
+    let found = [mean.squeeze(2), log_sum_exp(&row_max, &total).squeeze(2)];
+    let [result, row_lse] = with_sinks(found, Some((&row_max.squeeze(2), &total.squeeze(2))), sinks);
     store(out.slice((sequence, token, .., ..)).transposed().tile((columns, heads), (j, i)), result);
     if let Some(lse) = &lse {
         store(lse.slice((sequence, token, ..)).tile(heads, i).masked(j == 0), row_lse.squeeze(0));

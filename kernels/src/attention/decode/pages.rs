@@ -14,7 +14,7 @@ use crate::attention::cache::Pages;
 use crate::attention::repair::{Repair, spoilt_rows};
 use crate::attention::score::Score;
 use crate::attention::scorer::Scorer;
-use crate::attention::softmax::{Weighing, averaged, log_sum_exp, with_sinks};
+use crate::attention::softmax::{SoftmaxScale, averaged, log_sum_exp, with_sinks};
 
 /// Steps start at a multiple of this, so that TMA can fetch whole runs, or else at a page.
 const RUN: usize = 32;
@@ -107,7 +107,7 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
 
     for_each_piece([share, shares], q.dim(0), steps_of, |piece| {
         let (sequence, (length, scorer, range)) = (piece.item, sequence_of(piece.item));
-        let (weighing, key_of) = (Weighing::new(&scorer), |step: Val<usize>| range[0] + step * keys);
+        let (scale, key_of) = (SoftmaxScale::new(&scorer), |step: Val<usize>| range[0] + step * keys);
         let query_of = |row: Val<usize>| {
             let [head, token] = rows.locate(row, tokens);
             [sequence, head, token]
@@ -129,7 +129,7 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
             };
             let products = q_back.iter().fold(dot(k_front.cast::<T>(), &q_front), add_back).transposed();
             let scores = scorer.scores(products, key_of(step), query_of, scorer.has_mask().into());
-            let [new_max, rescale, weights] = weighing.weigh(&row_max, &scores);
+            let [new_max, rescale, weights] = scale.weigh(&row_max, &scores);
             (row_max, totals) = (new_max, totals.mul_add(&rescale, &weights));
             let weights = score.dropped(&weights, |[i, j]| (query_of(i), key_of(step) + j)).transposed();
             let values =
@@ -148,7 +148,9 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
                 score.dropout_gain().into_iter().chain(value_scale).fold(means.clone(), |means, gain| means * gain);
             if piece.sharers == 1 {
                 let sinks = score.sinks.as_ref().map(|sinks| row_max.map_indexed(|[i, _], _| sinks[query_of(i)[1]]));
-                let [result, row_lse] = with_sinks([means.clone(), log_sum_exp(row_max, &total.cast())], sinks);
+                let total = total.cast();
+                let found = [means.clone(), log_sum_exp(row_max, &total)];
+                let [result, row_lse] = with_sinks(found, Some((row_max, &total)), sinks);
                 store(rows.of(&out, sequence, value_width), result);
                 lse.iter().for_each(|lse| store(rows.of(lse, sequence, 1), &row_lse));
             } else {
@@ -159,8 +161,9 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
             }
         };
         let sees_keys = |row| scorer.sees_keys(query_of(row)[2]);
-        let total = weighing.vouched(&totals.sum_along(1), &row_max, sees_keys, scorer.has_mask().into());
-        let (means, found) = (averaged(&acc.transposed(), &total), [weighing.scaled_max(&row_max), total.cast()]);
+        let total = scale.vouched(&totals.sum_along(1), &row_max, sees_keys, scorer.has_mask().into());
+        let total = scale.clear_of_sinks(total, &row_max, score.sinks.as_ref(), |row| query_of(row)[1]);
+        let (means, found) = (averaged(&acc.transposed(), &total), [scale.scaled_max(&row_max), total.cast()]);
         if (&means * 0.0).sum_all().is_nan() {
             let repair = Repair {
                 scorer: &scorer,

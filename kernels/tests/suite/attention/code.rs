@@ -57,3 +57,17 @@ fn the_deterministic_backward_pass_compiles_cleanly() -> warploom::Result<()> {
 fn source_snapshot() {
     insta::assert_snapshot!(specialized(AttentionConfig::new(64).with_tile(128, 16), ScoreArgs::causal()).source());
 }
+
+#[test]
+fn wide_heads_have_room_to_convert_a_cache_of_the_other_16_bit_type() -> warploom::Result<()> {
+    for [width, value_width] in [[192, 128], [256, 64], [256, 256]] {
+        let (keys, values) =
+            (&*Buffer::<f16>::stand_in((9, 16, 1, width))?, &*Buffer::stand_in((9, 16, 1, value_width))?);
+        let (offsets, page_table, lengths) =
+            (Buffer::stand_in(2)?, &*Buffer::stand_in((1, 9))?, &*Buffer::stand_in(1)?);
+        let (q, mut out) = (Buffer::<bf16>::stand_in((5, 1, width))?, Buffer::stand_in((5, 1, value_width))?);
+        Attention::paged(&q, &offsets, PagedCacheArgs { keys, values, page_table, lengths }, ScoreArgs::causal())
+            .specialize_forward(Arch::Sm90, &mut out, None)?;
+    }
+    Ok(())
+}

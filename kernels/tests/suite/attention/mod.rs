@@ -14,6 +14,7 @@ mod model;
 mod on_gpu;
 mod problem;
 mod random;
+mod sinks;
 
 use warploom::Float;
 use warploom::prelude::*;
