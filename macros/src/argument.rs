@@ -35,7 +35,7 @@ pub fn expand(item: TokenStream) -> Result<TokenStream> {
             Member::Named(label) => label.unraw().to_string(),
             Member::Unnamed(position) => format!("field{}", position.index),
         };
-        let declaration = parameter.declare(&value, &text);
+        let declaration = parameter.declare(&value, &text, None);
         binds.push(parameter.bind(&value));
         declarations.push(quote!(#member: #declaration));
     }

@@ -25,7 +25,7 @@ pub fn expand(attribute: TokenStream, item: TokenStream) -> Result<TokenStream> 
 
     let signature = function.sig.clone();
     let generics = &signature.generics;
-    let (mut names, mut types, mut parameters) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut names, mut written, mut parameters) = (Vec::new(), Vec::new(), Vec::new());
     for (position, input) in signature.inputs.iter().enumerate() {
         let FnArg::Typed(input) = input else {
             return Err(Error::new_spanned(input, "a kernel is a free function, and takes no `self`"));
@@ -34,12 +34,13 @@ pub fn expand(attribute: TokenStream, item: TokenStream) -> Result<TokenStream> 
             Pat::Ident(pattern) => pattern.ident.clone(),
             pattern => format_ident!("argument{position}", span = pattern.span()),
         });
-        types.push(&input.ty);
+        written.push(input);
         parameters.push(Parameter::new(&library, &input.ty, &input.attrs, generics)?);
     }
 
     let (mut inputs, mut values, mut binds, mut declarations) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for (position, ((name, ty), parameter)) in names.iter().zip(types).zip(&parameters).enumerate() {
+    for (position, ((name, input), parameter)) in names.iter().zip(written).zip(&parameters).enumerate() {
+        let ty = &input.ty;
         if parameter.is_generic_argument(generics) {
             inputs.push(quote!(#name: impl #library::Passes<'call, #ty>));
             values.push(quote!(#library::Passes::into_host(#name)));
@@ -50,7 +51,7 @@ pub fn expand(attribute: TokenStream, item: TokenStream) -> Result<TokenStream> 
         }
         let value = field(&quote!(__values), position);
         binds.push(parameter.bind(&value));
-        declarations.push(parameter.declare(&value, &name.unraw().to_string()));
+        declarations.push(parameter.declare(&value, &name.unraw().to_string(), Some(&input.pat)));
     }
 
     let explicit = generics.params.iter().filter_map(|parameter| match parameter {

@@ -5,10 +5,11 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
+use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{
-    Attribute, Error, Expr, GenericArgument, Generics, Index, PathArguments, Result, Type, TypeParamBound,
-    WherePredicate,
+    Attribute, Error, Expr, GenericArgument, Generics, Index, Pat, PatSlice, PatTuple, PathArguments, Result, Type,
+    TypeParamBound, WherePredicate,
 };
 
 use crate::path::Library;
@@ -174,9 +175,10 @@ impl<'a> Parameter<'a> {
         }
     }
 
-    /// An expression for what the kernel's body gets.
-    pub fn declare(&self, value: &TokenStream, name: &str) -> TokenStream {
+    /// An expression for what the kernel's body gets. Its parts are called `name`, but for those that `pattern` names.
+    pub fn declare(&self, value: &TokenStream, name: &str, pattern: Option<&Pat>) -> TokenStream {
         let (library, ty, part) = (self.library, self.ty, quote!((*__part)));
+        let (name, patterns) = (&name_in(pattern).unwrap_or_else(|| name.into()), parts_of(pattern));
         match &self.kind {
             Kind::Tensor { is_aligned, .. } => {
                 quote!(<#ty>::parameter(#name, #library::__private::launch::facts_of(&*#value, #is_aligned)))
@@ -186,18 +188,43 @@ impl<'a> Parameter<'a> {
             Kind::Constant => quote!(::core::clone::Clone::clone(&#value)),
             Kind::Argument => quote!(<#ty as #library::Argument>::declare(&#value)),
             Kind::Optional(inner) => {
-                let inner = inner.declare(&part, name);
+                let inner = inner.declare(&part, name, None);
                 quote!(#value.as_ref().map(|__part| #inner))
             }
+            Kind::Array(inner, _) if !patterns.is_empty() => {
+                let declare = |(at, pattern)| inner.declare(&quote!(#value[#at]), name, Some(pattern));
+                let parts = patterns.into_iter().enumerate().map(declare);
+                quote!([#(#parts,)*])
+            }
             Kind::Array(inner, _) => {
-                let inner = inner.declare(&part, name);
+                let inner = inner.declare(&part, name, None);
                 quote!(#value.each_ref().map(|__part| #inner))
             }
             Kind::Tuple(parts) => {
-                let parts = parts.iter().enumerate().map(|(at, part)| part.declare(&field(value, at), name));
+                let declare = |(at, part): (_, &Self)| part.declare(&field(value, at), name, patterns.get(at).copied());
+                let parts = parts.iter().enumerate().map(declare);
                 quote!((#(#parts,)*))
             }
         }
+    }
+}
+
+fn name_in(pattern: Option<&Pat>) -> Option<String> {
+    let Pat::Ident(binding) = pattern? else { return None };
+    Some(binding.ident.unraw().to_string())
+}
+
+/// The patterns of a tuple's or an array's parts, if each has one.
+fn parts_of(pattern: Option<&Pat>) -> Vec<&Pat> {
+    let is_rest = |part: &Pat| match part {
+        Pat::Ident(binding) => binding.subpat.as_ref().is_some_and(|(_, inner)| matches!(**inner, Pat::Rest(_))),
+        part => matches!(part, Pat::Rest(_)),
+    };
+    match pattern {
+        Some(Pat::Tuple(PatTuple { elems, .. }) | Pat::Slice(PatSlice { elems, .. })) if !elems.iter().any(is_rest) => {
+            elems.iter().collect()
+        }
+        _ => Vec::new(),
     }
 }
 

@@ -61,7 +61,9 @@ pub fn role(kernel: &Kernel, outer: Option<Role>, arm: &[Statement]) -> Option<S
 
 pub fn repetition(kernel: &Kernel, index: Option<&str>, body: &[Statement]) -> String {
     let head = index.map_or("until done".to_owned(), |index| format!("for each {index}"));
-    sentence(&format!("{head}: {}", deeds(kernel, body).as_deref().unwrap_or("compute")))
+    let ends_in_wait = matches!(body.last(), Some(Statement { op: Op::Sync(SyncOp::MbarrierWait { .. }), .. }));
+    let otherwise = if ends_in_wait { "wait" } else { "compute" };
+    sentence(&format!("{head}: {}", deeds(kernel, body).as_deref().unwrap_or(otherwise)))
 }
 
 /// The statements of a block that loops or roles leave between them, with where each such phase starts.
@@ -88,4 +90,16 @@ pub fn descriptor(kernel: &Kernel, operand: &str, value: ValueId) -> Option<Stri
     Some(format!(
         "// {operand}'s descriptor: address / 16 | leading bytes / 16 << 16; {swizzle} swizzle; stride {stride_bytes} bytes."
     ))
+}
+
+/// What the instruction descriptor of a `tcgen05.mma` says.
+pub fn instruction_descriptor(bits: u32) -> String {
+    let field = |first: u32, width: u32| bits >> first & ((1 << width) - 1);
+    let [a, b] = [(15, "M"), (16, "N")].map(|(bit, mode)| if field(bit, 1) == 1 { mode } else { "K" });
+    let (m, n, acc) = (field(24, 5) * 16, field(17, 6) * 8, if field(4, 2) == 1 { "f32" } else { "i32" });
+    format!(
+        "// Instruction descriptor {bits:#010x}: {m} by {n} into {acc}; A of format {}, {a}-major; B of format {}, {b}-major.",
+        field(7, 3),
+        field(10, 3)
+    )
 }

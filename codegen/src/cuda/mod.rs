@@ -126,8 +126,8 @@ impl<'a> Printer<'a> {
     }
 
     /// Says what an operand's descriptor encodes, unless that has been said.
-    fn explain(&mut self, operand: &str, descriptor: ValueId) {
-        let text = comments::descriptor(self.kernel, operand, descriptor).filter(|text| !self.explained.contains(text));
+    fn explain(&mut self, text: Option<String>) {
+        let text = text.filter(|text| !self.explained.contains(text));
         self.explained.extend(text.clone());
         self.comment(text);
     }

@@ -3,7 +3,7 @@
 use super::names::TEMPORARY;
 use crate::ir::{
     self, Access, Address, BulkGlobal, CopyOp, DType, Def, Input, Kernel, MatrixOp, Memory, MemoryOp, Mention, Op,
-    Scalar, Statement, SyncOp, TmemOp, ValueId, WarpOp, WgmmaA,
+    RegistersId, Scalar, Statement, SyncOp, TmemOp, ValueId, WarpOp, WgmmaA,
 };
 
 /// A name, as a thing and what the value is of it.
@@ -12,6 +12,8 @@ type Stem = (Option<&'static str>, &'static str);
 pub struct Purposes<'a> {
     kernel: &'a Kernel,
     stems: Vec<Option<Stem>>,
+    /// For each array of registers, the first named value that is read from it.
+    readers: Vec<Option<&'static str>>,
 }
 
 const AXES: [&str; 5] = ["coord0", "coord1", "coord2", "coord3", "coord4"];
@@ -32,7 +34,8 @@ pub fn name_of_bulk(kernel: &Kernel, global: &BulkGlobal) -> &'static str {
 
 impl<'a> Purposes<'a> {
     pub fn new(kernel: &'a Kernel) -> Self {
-        let mut this = Purposes { kernel, stems: vec![None; kernel.values.len()] };
+        let (stems, readers) = (vec![None; kernel.values.len()], vec![None; kernel.registers.len()]);
+        let mut this = Purposes { kernel, stems, readers };
         (0..kernel.values.len()).for_each(|index| this.stems[index] = this.by_definition(ValueId(index as u32)));
         ir::walk(&kernel.body, &mut |statement| this.by_use(statement));
         // What is left is a step towards a later value.
@@ -51,6 +54,15 @@ impl<'a> Purposes<'a> {
             Some((Some(thing), what)) => format!("{thing}_{what}"),
             Some((None, what)) => what.into(),
             None => TEMPORARY.into(),
+        }
+    }
+
+    pub fn registers_stem(&self, id: RegistersId) -> String {
+        match (self.kernel[id].name, self.kernel[id].len, self.readers[id.index()]) {
+            (Some(name), ..) => name.into(),
+            (None, 1, Some(reader)) => format!("{reader}_var"),
+            (None, 1, None) => "var".into(),
+            _ => "fragment".into(),
         }
     }
 
@@ -111,7 +123,11 @@ impl<'a> Purposes<'a> {
     fn by_use(&mut self, statement: &Statement) {
         let kernel = self.kernel;
         match &statement.op {
-            Op::Read { result: value, register, .. } => self.give(*value, (kernel[register.array].name, "value")),
+            Op::Read { result: value, register, .. } => {
+                let reader = &mut self.readers[register.array.index()];
+                *reader = reader.or(kernel[*value].name);
+                self.give(*value, (kernel[register.array].name, "value"));
+            }
             Op::Write { register, value } => self.give(*value, (kernel[register.array].name, "next")),
             Op::If { condition, then, .. } => self.give(*condition, (None, deed_of(then))),
             Op::For { index, start, end, step, .. } => {

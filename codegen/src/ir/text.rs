@@ -308,8 +308,8 @@ impl Text<'_> {
                 let a = format!("{}({a}{})", wgmma.a_type, flag(wgmma.transpose_a, "transposed"));
                 let b = format!("{}({}{})", wgmma.b_type, self.value(&wgmma.b), flag(wgmma.transpose_b, "transposed"));
                 let sparsity = wgmma.sparsity.map(|(metadata, selector)| sparse(metadata.to_string(), selector));
-                let (sums, adds) = (registers(&wgmma.accumulator), self.value(&wgmma.accumulate));
-                format!("wgmma n{} {a} * {b} to {sums} adding if {adds}{}", wgmma.n, sparsity.unwrap_or_default())
+                let (acc, adds) = (registers(&wgmma.accumulator), self.value(&wgmma.accumulate));
+                format!("wgmma n{} {a} * {b} to {acc} adding if {adds}{}", wgmma.n, sparsity.unwrap_or_default())
             }
             MatrixOp::WgmmaCover(values) => format!("wgmma cover {}", self.values(values)),
             MatrixOp::WgmmaFence | MatrixOp::WgmmaCommit | MatrixOp::WgmmaWait { .. } => word(op),
@@ -323,8 +323,8 @@ impl Text<'_> {
             TmemOp::Allocate { slot, columns } => format!("allocate {columns} to {}", self.address(slot)),
             TmemOp::Release { address, columns } => format!("release {columns} at {}", self.value(address)),
             TmemOp::Mma(mma) => {
-                let [a, b, sums, adds] = [mma.a, mma.b, mma.accumulator, mma.accumulate].map(|it| self.value(&it));
-                format!("mma {} {:#x} {a} * {b} to {sums} adding if {adds}", word(mma.kind), mma.instruction)
+                let [a, b, acc, adds] = [mma.a, mma.b, mma.accumulator, mma.accumulate].map(|it| self.value(&it));
+                format!("mma {} {:#x} {a} * {b} to {acc} adding if {adds}", word(mma.kind), mma.instruction)
             }
             TmemOp::Commit { barrier, multicast } => {
                 format!("commit {}{}", self.address(barrier), self.option("multicast", multicast))

@@ -138,9 +138,9 @@ impl Turn<'_, '_> {
             }
         }
         for ((product, &c), &d) in multiply(&a, &b[..k]).iter().zip(&mma.c).zip(&mma.d) {
-            let mut sums = *self.value(c);
-            accumulate(&mut sums, product, mma.a_type.is_integer());
-            self.set(d, &sums);
+            let mut acc = *self.value(c);
+            accumulate(&mut acc, product, mma.a_type.is_integer());
+            self.set(d, &acc);
         }
         Ok(())
     }

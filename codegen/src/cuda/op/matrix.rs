@@ -183,9 +183,9 @@ fn fp8_mma_as_f16(a_type: &str, b_type: &str) -> String {
             of("swapped".into(), 'h')
         )
     };
-    let multiply = |x: char, sums: &str| {
+    let multiply = |x: char, acc: &str| {
         format!(
-            "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {{$result}}, {{{x}0, {x}1, {x}2, {x}3}}, {{{x}4, {x}5}}, {{{sums}}};"
+            "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {{$result}}, {{{x}0, {x}1, {x}2, {x}3}}, {{{x}4, {x}5}}, {{{acc}}};"
         )
     };
     let conversions: String = (0..6).map(convert).collect();

@@ -63,7 +63,10 @@ impl Printer<'_> {
             _ => [None; 2],
         };
         for (operand, descriptor) in ["A", "B"].into_iter().zip(descriptors) {
-            descriptor.into_iter().for_each(|descriptor| self.explain(operand, descriptor));
+            self.explain(descriptor.and_then(|descriptor| comments::descriptor(self.kernel, operand, descriptor)));
+        }
+        if let Op::Tmem(TmemOp::Mma(mma)) = op {
+            self.explain(Some(comments::instruction_descriptor(mma.instruction)));
         }
         match op {
             Op::Let(value) | Op::Read { result: value, .. } | Op::Assume { result: value, .. } => {

@@ -40,7 +40,7 @@ impl Write {
 impl Printer<'_> {
     pub(super) fn declare(&mut self, id: RegistersId) {
         let registers = &self.kernel[id];
-        let name = self.names.local(registers.name.unwrap_or(if registers.len == 1 { "var" } else { "fragment" }));
+        let name = self.names.local(&self.purposes.registers_stem(id));
         let ty = types::name(self.plan.registers_held_as(self.kernel, id));
         let extent = if registers.len == 1 { String::new() } else { format!("[{}]", registers.len.max(1)) };
         // C++ lets the whole of a word be anything if a part of it is.

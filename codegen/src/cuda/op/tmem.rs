@@ -73,9 +73,9 @@ impl Printer<'_> {
         let (variant, a) = if self.kernel[mma.a].ty == U32 { ("_a_in_tmem", "[$a]") } else { ("", "$a") };
         let template = format!(
             ".reg .pred keep;\nsetp.ne.u32 keep, $accumulate, 0;\n\
-             tcgen05.mma.cta_group::1.kind::{kind} [$sums], {a}, $b, $instruction, keep;"
+             tcgen05.mma.cta_group::1.kind::{kind} [$acc], {a}, $b, $instruction, keep;"
         );
-        let operands = [("sums", mma.accumulator), ("a", mma.a), ("b", mma.b)];
+        let operands = [("acc", mma.accumulator), ("a", mma.a), ("b", mma.b)];
         let ptx = self.helpers.ptx(format!("tmem_mma_{kind}{variant}"));
         operands
             .into_iter()
