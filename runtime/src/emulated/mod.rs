@@ -14,7 +14,7 @@ use crate::error::ensure;
 use crate::kernel::{Arguments, Kernel, Table};
 use crate::lock::lock;
 use crate::memory::Memory;
-use crate::plan::{Machine, Parameter, Plan, Scratch, Values};
+use crate::plan::{Machine, Parameter, Plan, Scratch};
 use crate::revision::Revisions;
 use crate::settled::Time;
 use crate::tensor::RawTensor;
@@ -103,14 +103,11 @@ impl Emulator {
         Ok(Module { plan: Arc::new(Plan::of(&ir, ir.name.into())?), ir, machine })
     }
 
-    fn launch(&self, module: &Module, arguments: &Arguments<'_>) -> Result<()> {
+    fn launch(&self, module: &Module, arguments: &Arguments<'_>, values: &[u64]) -> Result<()> {
         let plan = &*module.plan;
-        let mut values = Values::new();
-        plan.evaluate(&arguments.tensors, &arguments.scalars, module.machine, &mut values)?;
         // The caller's scratch is held to the GPU's rules, but each piece is emulated apart, to catch overruns.
-        arguments.scratch_for(plan, &values)?;
-        let mut scratch: Vec<_> =
-            plan.scratch.iter().map(|it| allocate(it.bytes(&values), 0)).collect::<Result<_>>()?;
+        arguments.scratch_for(plan, values)?;
+        let mut scratch: Vec<_> = plan.scratch.iter().map(|it| allocate(it.bytes(values), 0)).collect::<Result<_>>()?;
 
         // Every thread locks in the order of addresses, so none can deadlock.
         let mut memories: Vec<_> = arguments.tensors.iter().filter_map(|tensor| bytes_of(tensor)).collect();

@@ -23,7 +23,8 @@ enum Step {
     Launch {
         kernel: Arc<Entry<Module>>,
         tensors: Vec<RawTensor>,
-        scalars: Vec<u64>,
+        /// What the plan makes of the arguments.
+        values: Vec<u64>,
     },
     /// Of the tensor's whole allocation.
     Zero(Box<RawTensor>),
@@ -72,18 +73,18 @@ impl Emulator {
             _ if values[plan.blocks] == 0 => Ok(()),
             true => settled::timed(None, arguments.last_writes(), || self.take_down(kernel, arguments, &values)),
             false => settled::timed(Some(&self.latest_launch), arguments.last_writes(), || {
-                self.launch(&kernel.module, arguments)
+                self.launch(&kernel.module, arguments, &values)
             }),
         }
     }
 
-    fn take_down(&self, kernel: &Arc<Entry<Module>>, arguments: &Arguments<'_>, values: &Values) -> Result<()> {
+    fn take_down(&self, kernel: &Arc<Entry<Module>>, arguments: &Arguments<'_>, values: &[u64]) -> Result<()> {
         let plan = &kernel.module.plan;
         arguments.scratch_for(plan, values)?;
         let mut recording = lock(&self.recording);
         arguments.tensors.iter().zip(&plan.tensors).for_each(|(tensor, it)| recording.hold(tensor, it.writable));
-        let (tensors, scalars) = (arguments.tensors.iter().map(|&&it| it).collect(), arguments.scalars.to_vec());
-        recording.steps.push(Step::Launch { kernel: kernel.clone(), tensors, scalars });
+        let tensors = arguments.tensors.iter().map(|&&it| it).collect();
+        recording.steps.push(Step::Launch { kernel: kernel.clone(), tensors, values: values.to_vec() });
         Ok(())
     }
 
@@ -98,11 +99,10 @@ impl Emulator {
         ensure!(!self.is_capturing()?, "{CANNOT_REPLAY}");
         for step in &recording.steps {
             match step {
-                Step::Launch { kernel, tensors, scalars } => {
+                Step::Launch { kernel, tensors, values } => {
                     let mut arguments = Arguments::new();
                     arguments.tensors.extend(tensors);
-                    arguments.scalars.extend_from_slice(scalars);
-                    self.launch(&kernel.module, &arguments)?;
+                    self.launch(&kernel.module, &arguments, values)?;
                 }
                 Step::Zero(buffer) => bytes_of(buffer).into_iter().for_each(|bytes| lock(bytes).fill(0)),
             }
