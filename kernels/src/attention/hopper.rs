@@ -16,7 +16,7 @@ use super::repair::{Repair, is_spoilt};
 use super::schedule::{Schedule, Work};
 use super::score::Score;
 use super::scorer::Scorer;
-use super::softmax::{OnlineSoftmax, averaged, finished};
+use super::softmax::{Denominator, OnlineSoftmax, averaged, finished};
 
 /// The kernel of [`attention`](super::attention) on Hopper, for heads of up to 128. The last mode of `q`, `k` and `v` must be
 /// contiguous and aligned to 16 bytes. It skips no block of a [`BlockMask`](super::BlockMask).
@@ -175,8 +175,13 @@ fn attend<T: Element, const N: usize>(
                     softmax.total(|row| scorer.sees_keys(query_of(work, row)[2]), score.sinks.as_ref(), work.head);
                 group.wait_gemm(0);
                 v_pipeline.release();
-                let [result, lse] =
-                    finished(&scorer, work.head, [averaged(&acc, &total), softmax.lse(&total)], None, None);
+                let [result, lse] = finished(
+                    &scorer,
+                    work.head,
+                    averaged(&acc, &total),
+                    Denominator::Rounded(&softmax.lse(&total)),
+                    None,
+                );
                 let result = result.cast::<T>();
                 output.store(&result, &out_of(work));
                 lse_of(work).iter().for_each(|rows| lse.store(rows));

@@ -8,7 +8,7 @@ use warploom::prelude::*;
 
 use super::score::MAX_LENGTH;
 use super::scorer::{Query, Scorer};
-use super::softmax::{finished, inverse, log_sum_exp, nan_unless_finite, weight};
+use super::softmax::{Denominator, finished, inverse, nan_unless_finite, weight};
 
 /// How much of a head is multiplied at once. More would take registers from the kernel's main loop.
 const COLUMNS: usize = 32;
@@ -49,9 +49,8 @@ impl<T: Element, C: Element, const N: usize> Repair<'_, T, C, N> {
     ) {
         let (spoilt, head) = (spoilt_rows(results), (self.query_of_row)(0.into())[1]);
         let (means, [row_max, total]) = self.run(&spoilt, results);
-        let total = total.cast();
-        let found = [means, log_sum_exp(&row_max, &total)];
-        let [exact, exact_lse] = finished(self.scorer, head, found, Some((&row_max, &total)), value_scale);
+        let [exact, exact_lse] =
+            finished(self.scorer, head, means, Denominator::Exact(&row_max, &total.cast()), value_scale);
         (&exact, &spoilt, results).map(|(exact, is_spoilt, old)| is_spoilt.select(exact, old) as T).store(out);
         if let Some(lse) = &lse {
             // Several lanes hold a row, so reading the old value would race with the one that writes.

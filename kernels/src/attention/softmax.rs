@@ -225,44 +225,51 @@ pub(super) fn averaged(acc: &Tile<f32>, total: &Tile<f32>) -> Tile<f32> {
     acc.zip(&total.map(inverse), |sum, inverse| sum * inverse)
 }
 
-/// What a log-sum-exp is rounded from: each row's greatest score, and its total weight under that.
-pub(super) type Unrounded<'a> = (&'a Tile<f64>, &'a Tile<f32>);
+/// The weight that each row gives its keys in all.
+#[derive(Clone, Copy)]
+pub(super) enum Denominator<'a> {
+    /// A log-sum-exp, of scores that are small enough for it to weigh a sink.
+    Rounded(&'a Tile<f32>),
+    /// The greatest score, and the total weight under that.
+    Exact(&'a Tile<f64>, &'a Tile<f32>),
+}
 
-/// The results and the log-sum-exps of one head's rows, from the means and the log-sum-exps over their keys alone.
+/// The results and the log-sum-exps of one head's rows, from the means over their keys alone.
 #[device]
 pub(super) fn finished<const N: usize>(
     scorer: &Scorer<N>,
     head: Val<usize>,
-    [means, lse]: [Tile<f32>; 2],
-    exact: Option<Unrounded>,
+    means: Tile<f32>,
+    denominator: Denominator,
     value_scale: Option<Val<f32>>,
 ) -> [Tile<f32>; 2] {
     let means = scorer.score.dropout_gain().into_iter().chain(value_scale).fold(means, |means, gain| means * gain);
     let sink = scorer.score.sinks.as_ref().map(|sinks| sinks[head]);
-    let sinks = sink.map(|sink| lse.map(|_| sink));
-    with_sinks([means, lse], exact, sinks)
+    let (Denominator::Rounded(rows) | Denominator::Exact(_, rows)) = denominator;
+    let sinks = sink.map(|sink| rows.map(|_| sink));
+    with_sinks(means, denominator, sinks)
 }
 
 /// The same once any `sinks`, one for each row, have had their share.
 #[device]
-pub(super) fn with_sinks(
-    [means, lse]: [Tile<f32>; 2],
-    exact: Option<Unrounded>,
-    sinks: Option<Tile<f32>>,
-) -> [Tile<f32>; 2] {
+pub(super) fn with_sinks(means: Tile<f32>, denominator: Denominator, sinks: Option<Tile<f32>>) -> [Tile<f32>; 2] {
+    let lse = host!(match denominator {
+        Denominator::Rounded(lse) => lse.clone(),
+        Denominator::Exact(row_max, total) => log_sum_exp(row_max, total),
+    });
     let Some(sinks) = sinks else { return [means, lse] };
-    let of_keys = host!(match exact {
-        Some((row_max, total)) => {
+    let of_keys = host!(match denominator {
+        Denominator::Exact(row_max, total) => {
             let of_sinks = sinks.cast::<f64>().zip(row_max, weight);
             total.zip(&of_sinks, |total, of_sink| total * inverse(total + of_sink))
         }
-        None => lse.zip(&sinks, |lse, sink| joined([lse, sink]).0[0]),
+        Denominator::Rounded(_) => lse.zip(&sinks, |lse, sink| joined([lse, sink]).0[0]),
     });
     [means * of_keys, lse.zip(&sinks, |lse, sink| joined([lse, sink]).1)]
 }
 
 /// Of rows with these greatest scores, and total weights under those.
 #[device]
-pub(super) fn log_sum_exp(row_max: &Tile<f64>, total: &Tile<f32>) -> Tile<f32> {
+fn log_sum_exp(row_max: &Tile<f64>, total: &Tile<f32>) -> Tile<f32> {
     row_max.zip(total, |row_max, total| row_max as f32 + total.ln_approx())
 }

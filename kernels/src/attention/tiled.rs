@@ -8,7 +8,7 @@ use super::config::AttentionConfig;
 use super::repair::{Repair, spoilt_rows};
 use super::score::Score;
 use super::scorer::Scorer;
-use super::softmax::{SoftmaxScale, averaged, finished};
+use super::softmax::{Denominator, SoftmaxScale, averaged, finished};
 use super::steps::Steps;
 
 /// The rows that are repaired at once.
@@ -87,8 +87,13 @@ pub(super) fn tiled_attention<T: Element, C: Element, const N: usize>(
     let total =
         scale.vouched(&total.sum_along(1), &row_max, |row| scorer.sees_keys(query_of(row)[2]), has_cut_every_tile);
     let total = scale.clear_of_sinks(total, &row_max, score.sinks.as_ref(), |_| head);
-    let [result, row_lse] =
-        finished(&scorer, head, [averaged(&acc, &total), scale.lse(&row_max, &total)], None, value_scale);
+    let [result, row_lse] = finished(
+        &scorer,
+        head,
+        averaged(&acc, &total),
+        Denominator::Rounded(&scale.lse(&row_max, &total)),
+        value_scale,
+    );
     let (result, out) = (result.cast::<T>(), span.rows(&out, head).tile((queries, value_width), (tile, 0)));
     let lse = lse.as_ref().map(|lse| span.rows(lse, head).tile((queries, 1), (tile, 0)));
     lse.iter().for_each(|lse| store(lse, &row_lse));

@@ -2,7 +2,7 @@
 
 use warploom::prelude::*;
 
-use crate::attention::softmax::{inverse, log_sum_exp, weight, with_sinks};
+use crate::attention::softmax::{Denominator, inverse, weight, with_sinks};
 
 /// The elements of a tile for each warp.
 const WARP_ELEMENTS: usize = 1024;
@@ -45,8 +45,8 @@ pub(super) fn merge_parts<T: Element>(
     }
 
     let sinks = sinks.map(|sinks| load(sinks.tile(heads, i)));
-    let found = [mean.squeeze(2), log_sum_exp(&row_max, &total).squeeze(2)];
-    let [result, row_lse] = with_sinks(found, Some((&row_max.squeeze(2), &total.squeeze(2))), sinks);
+    let [result, row_lse] =
+        with_sinks(mean.squeeze(2), Denominator::Exact(&row_max.squeeze(2), &total.squeeze(2)), sinks);
     store(out.slice((sequence, token, .., ..)).transposed().tile((columns, heads), (j, i)), result);
     if let Some(lse) = &lse {
         store(lse.slice((sequence, token, ..)).tile(heads, i).masked(j == 0), row_lse.squeeze(0));

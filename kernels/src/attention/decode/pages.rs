@@ -14,7 +14,7 @@ use crate::attention::cache::Pages;
 use crate::attention::repair::{Repair, spoilt_rows};
 use crate::attention::score::Score;
 use crate::attention::scorer::Scorer;
-use crate::attention::softmax::{SoftmaxScale, averaged, log_sum_exp, with_sinks};
+use crate::attention::softmax::{Denominator, SoftmaxScale, averaged, with_sinks};
 
 /// Steps start at a multiple of this, so that TMA can fetch whole runs, or else at a page.
 const RUN: usize = 32;
@@ -148,9 +148,7 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
                 score.dropout_gain().into_iter().chain(value_scale).fold(means.clone(), |means, gain| means * gain);
             if piece.sharers == 1 {
                 let sinks = score.sinks.as_ref().map(|sinks| row_max.map_indexed(|[i, _], _| sinks[query_of(i)[1]]));
-                let total = total.cast();
-                let found = [means.clone(), log_sum_exp(row_max, &total)];
-                let [result, row_lse] = with_sinks(found, Some((row_max, &total)), sinks);
+                let [result, row_lse] = with_sinks(means.clone(), Denominator::Exact(row_max, &total.cast()), sinks);
                 store(rows.of(&out, sequence, value_width), result);
                 lse.iter().for_each(|lse| store(rows.of(lse, sequence, 1), &row_lse));
             } else {
