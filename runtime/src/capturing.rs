@@ -68,12 +68,13 @@ pub(crate) fn is_on_this_thread() -> bool {
 }
 
 /// If so, all of the stream's work that was not captured has ended.
+#[inline]
 pub(crate) fn is_claimed(stream: usize) -> bool {
     COUNT.load(SeqCst) > 0 && lock(&STREAMS).contains(&stream)
 }
 
 /// Refuses work that would be captured by mistake, or left out of a capture by mistake.
-#[inline]
+#[inline(always)]
 pub(crate) fn ensure_admits(stream: usize) -> Result<()> {
     match OWN_STREAM.get() {
         Some(own) => ensure!(own == stream, "the work of a capture must all go to the device that captures it"),

@@ -107,8 +107,15 @@ impl fmt::Display for Failure {
 macro_rules! ensure {
     ($condition:expr, $($message:tt)*) => {
         if !$condition {
-            return Err($crate::Error::Argument(format!($($message)*)));
+            return Err($crate::error::refusal(format_args!($($message)*)));
         }
     };
 }
 pub(crate) use ensure;
+
+/// Being cold, it keeps the messages out of a warm launch's code.
+#[cold]
+#[inline(never)]
+pub(crate) fn refusal(message: fmt::Arguments<'_>) -> Error {
+    Error::argument(message)
+}

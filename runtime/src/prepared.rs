@@ -17,7 +17,7 @@ use crate::{Call, Device, Error, Result};
 /// the stream's is too small; preparing grows the scratch of the device that it is given.
 #[derive(Clone)]
 pub struct Prepared {
-    loaded: Loaded,
+    loaded: Loaded<'static>,
     /// Keeps the module loaded.
     backend: Backend,
 }
@@ -26,7 +26,7 @@ impl Prepared {
     pub(crate) fn new(device: &Device, kernel: &dyn Kernel) -> Result<Self> {
         let mut arguments = Arguments::new();
         kernel.bind(&mut arguments);
-        let loaded = device.load(kernel, &arguments)?;
+        let loaded = device.load(kernel, &arguments)?.into_owned();
         let scratch_bytes = loaded.scratch_bytes(&arguments)?;
         if let (Backend::Cuda(stream), Loaded::Cuda(entry)) = (&device.backend, &loaded) {
             stream.prepare(&entry.module, if arguments.scratch.is_some() { 0 } else { scratch_bytes })?;

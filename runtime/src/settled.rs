@@ -3,14 +3,14 @@
 //! A kernel starts early only once the one before it has passed its own wait, so all kernels before that one have ended. A
 //! tensor is therefore settled if the stream has had a launch since the last that wrote it.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, Ordering::Release, Ordering::SeqCst};
 
 use crate::Result;
 
 /// Counts the launches of all streams.
 static CLOCK: AtomicU64 = AtomicU64::new(0);
 
-/// A reading of the clock that only rises.
+/// A reading of the clock.
 #[derive(Default)]
 pub(crate) struct Time(AtomicU64);
 
@@ -37,6 +37,7 @@ pub(crate) fn timed<'a>(
     queue()?;
     let after = CLOCK.fetch_add(1, SeqCst) + 1;
     written.for_each(|time| _ = time.0.fetch_max(after, SeqCst));
-    latest.inspect(|time| _ = time.0.fetch_max(before, SeqCst));
+    // A thread that sets it back only makes fewer tensors count as settled.
+    latest.inspect(|time| time.0.store(before, Release));
     Ok(())
 }

@@ -108,12 +108,14 @@ impl Facts {
 }
 
 /// The number that the bits of an integer of type `ty` stand for.
+#[inline]
 pub fn integer_of(ty: DType, raw: u64) -> i128 {
     let spare = 64 - ty.bits();
     if ty.is_signed() { ((raw << spare) as i64 >> spare).into() } else { raw.into() }
 }
 
 /// The bits of `value`, wrapped to an integer of type `ty`.
+#[inline]
 pub fn raw_of(ty: DType, value: i128) -> u64 {
     value as u64 & (u64::MAX >> (64 - ty.bits()))
 }

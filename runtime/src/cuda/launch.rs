@@ -9,7 +9,8 @@ use smallvec::SmallVec;
 use super::graph::Graph;
 use super::module::with_config;
 use super::order::Purpose;
-use super::scratch::LEAST_COUNTER_BYTES;
+use super::scratch::{LEAST_COUNTER_BYTES, Piece};
+use super::stream::{Use, use_of};
 use super::{Module, Stream, tensor_map};
 use crate::driver::describe;
 use crate::kernel::Arguments;
@@ -31,12 +32,16 @@ impl Stream {
             return Ok(());
         }
         let supplied = if plan.scratch.is_empty() { None } else { arguments.scratch_for(plan, &values)? };
-        let purposes = plan.tensors.iter().map(|it| if it.writable { Purpose::Compute } else { Purpose::Read });
-        let uses = arguments.tensors.iter().copied().zip(purposes).chain(supplied.map(|it| (it, Purpose::Overwrite)));
+        let (mut uses, mut addresses) = (SmallVec::<[Use; 16]>::new(), Addresses::new());
+        for (tensor, declared) in arguments.tensors.iter().zip(&plan.tensors) {
+            uses.push(use_of(tensor, if declared.writable { Purpose::Compute } else { Purpose::Read }));
+            addresses.push(tensor.address);
+        }
+        supplied.inspect(|scratch| uses.push(use_of(scratch, Purpose::Overwrite)));
         let supplied = supplied.map(|scratch| scratch.address);
-        self.queue(uses, |graph| {
+        self.queue(&uses, |graph| {
             // SAFETY: the memory is claimed, and the rest is the caller's promise.
-            let launch = || unsafe { self.launch_claimed(module, arguments, &values, supplied, graph) };
+            let launch = || unsafe { self.launch_claimed(module, &mut addresses, &values, supplied, graph) };
             // A captured launch may never run.
             settled::timed(graph.is_none().then_some(&self.latest_launch), arguments.last_writes(), launch)
         })
@@ -49,15 +54,12 @@ impl Stream {
     unsafe fn launch_claimed(
         &self,
         module: &Module,
-        arguments: &Arguments<'_>,
-        values: &Values,
+        addresses: &mut Addresses,
+        values: &[u64],
         supplied: Option<u64>,
         graph: Option<&Graph>,
     ) -> Result<()> {
-        let (plan, mut addresses) = (&*module.plan, Addresses::new());
-        for tensor in &arguments.tensors {
-            addresses.push(tensor.address);
-        }
+        let plan = &*module.plan;
         // Held until the kernel is queued, so that no other thread's launch comes between it and the zeroing.
         let (mut own_scratch, mut temporary) = (None, None);
         if !plan.scratch.is_empty() {
@@ -73,9 +75,10 @@ impl Stream {
                     let scratch = own_scratch.insert(lock(&self.scratch));
                     let plain = match self.allocator {
                         Some(_) => temporary.insert(self.allocate(bytes, false)?).address(),
-                        None => scratch.plain(self, bytes)?,
+                        None => self.claim_scratch(scratch, Piece::Plain, bytes)?,
                     };
-                    (plain, has_counters.then(|| scratch.counters(self, counter_bytes)).transpose()?)
+                    let counters = || self.claim_scratch(scratch, Piece::Counters, counter_bytes);
+                    (plain, has_counters.then(counters).transpose()?)
                 }
             };
             for piece in &plan.scratch {
@@ -99,30 +102,23 @@ impl Stream {
         }
         let failure_word = self.failure_word(module, graph)?;
         let mut parameters = SmallVec::<[*const c_void; 128]>::new();
-        for parameter in &plan.parameters {
-            parameters.push(match *parameter {
+        let addresses = &addresses[..];
+        parameters.extend(plan.parameters.iter().map(|parameter| -> *const c_void {
+            match *parameter {
                 Parameter::Buffer(buffer) => (&raw const addresses[buffer]).cast(),
                 // CUDA hosts are little-endian, so a narrower value starts where its slot does.
                 Parameter::Value { slot, .. } => (&raw const values[slot]).cast(),
                 Parameter::TensorMap(map) => (&raw const maps[map]).cast(),
                 Parameter::FailureWord => (&raw const failure_word).cast(),
-            });
-        }
+            }
+        }));
 
         let blocks = values[plan.blocks] as u32;
         let (function, stream, parameters) = (module.function, self.cuda.cu_stream(), parameters.as_mut_ptr().cast());
         // SAFETY: the parameters are those of the plan, and the driver copies them before it returns. The claims keep
         // the memory alive and the work on it in order.
-        let status = unsafe {
-            if plan.cluster == 1 && !plan.starts_early {
-                let (threads, shared) = (plan.threads, plan.shared_bytes);
-                sys::cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream, parameters, null_mut())
-            } else {
-                with_config(plan, blocks, stream, plan.starts_early, |config| {
-                    sys::cuLaunchKernelEx(config, function, parameters, null_mut())
-                })
-            }
-        };
+        let launch = |config: &_| unsafe { sys::cuLaunchKernelEx(config, function, parameters, null_mut()) };
+        let status = with_config(plan, blocks, stream, plan.starts_early, launch);
         status.result().map_err(|error| describe(error, &format!("launching kernel `{}`", plan.name)))
     }
 }

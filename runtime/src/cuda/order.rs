@@ -104,7 +104,7 @@ impl Order {
     }
 
     /// Call before queueing work on the memory.
-    #[inline]
+    #[inline(always)]
     pub fn claim(&self, stream: &Arc<CudaStream>, purpose: Purpose, ledger: &Ledger) -> Result<()> {
         if !self.is_held_by(stream, purpose) {
             self.claim_from_others(&User::of(stream), purpose, ledger, false)?;
@@ -117,7 +117,7 @@ impl Order {
 
     /// Call after queueing it. A thread that holds another part of the buffer may have claimed it in between, too early
     /// to wait for that work, and later replays must wait too.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&self, stream: &Arc<CudaStream>, purpose: Purpose, ledger: &Ledger) -> Result<()> {
         if self.is_held_by(stream, purpose) {
             return Ok(());
@@ -125,6 +125,7 @@ impl Order {
         self.claim_from_others(&User::of(stream), purpose, ledger, true)
     }
 
+    #[cold]
     fn claim_from_others(&self, me: &User, purpose: Purpose, ledger: &Ledger, is_queued: bool) -> Result<()> {
         let (mut users, writes) = (lock(&self.users), purpose.writes());
         users.retire_graphs(ledger);

@@ -4,8 +4,7 @@
 //! zeroed only when it is made. A graph may be replayed long after, so it has scratch of its own. With an allocator,
 //! each launch borrows its scratch, and only the counters are kept.
 
-use super::order::Purpose;
-use super::{Allocation, Stream};
+use super::Allocation;
 use crate::Result;
 
 /// Counters are few, so one size serves nearly all kernels.
@@ -17,21 +16,27 @@ pub(super) struct Scratch {
     counters: Option<Allocation>,
 }
 
-impl Scratch {
-    /// The address of at least `bytes` bytes for the next launch on the stream.
-    pub fn plain(&mut self, stream: &Stream, bytes: usize) -> Result<u64> {
-        reserve(&mut self.plain, stream, bytes, false)
-    }
-
-    /// The address of at least `bytes` zeros, which the next launch on the stream must leave as they are.
-    pub fn counters(&mut self, stream: &Stream, bytes: usize) -> Result<u64> {
-        reserve(&mut self.counters, stream, bytes.max(LEAST_COUNTER_BYTES), true)
-    }
+/// Which of the two pieces.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Piece {
+    Plain,
+    /// Zeros, which each launch must leave as they are.
+    Counters,
 }
 
-fn reserve(slot: &mut Option<Allocation>, stream: &Stream, bytes: usize, zeroed: bool) -> Result<u64> {
-    let kept = slot.take().filter(|kept| kept.block.bytes >= bytes);
-    let allocation = slot.insert(kept.map_or_else(|| stream.allocate_from(None, bytes, zeroed), Ok)?);
-    allocation.block.order.claim(&stream.cuda, Purpose::Overwrite, &stream.gpu.ledger)?;
-    Ok(allocation.address())
+impl Scratch {
+    /// The piece, with at least `bytes` bytes. `allocate` is told how many to make, and whether they must be zero.
+    pub fn reserve(
+        &mut self,
+        piece: Piece,
+        bytes: usize,
+        allocate: impl FnOnce(usize, bool) -> Result<Allocation>,
+    ) -> Result<&Allocation> {
+        let (slot, bytes) = match piece {
+            Piece::Plain => (&mut self.plain, bytes),
+            Piece::Counters => (&mut self.counters, bytes.max(LEAST_COUNTER_BYTES)),
+        };
+        let kept = slot.take().filter(|kept| kept.block.bytes >= bytes);
+        Ok(slot.insert(kept.map_or_else(|| allocate(bytes, piece == Piece::Counters), Ok)?))
+    }
 }

@@ -9,7 +9,7 @@ use super::capture::is_capturing;
 use super::failure_words::FailureWords;
 use super::graph::{self, Graph};
 use super::order::Purpose;
-use super::scratch::Scratch;
+use super::scratch::{Piece, Scratch};
 use super::stream_identity::{account, identity, is_per_thread};
 use super::{Allocation, Gpu, Module};
 use crate::capturing::{self, CANNOT_WAIT, Queueing};
@@ -29,6 +29,22 @@ pub(crate) struct Stream {
     pub allocator: Option<Box<dyn Allocator>>,
     pub cuda: Arc<CudaStream>,
     pub gpu: Arc<Gpu>,
+}
+
+/// A tensor's memory, unless only its address is known, and what some work does with it.
+pub(super) type Use<'a> = (Option<&'a Arc<Block>>, Purpose);
+
+#[inline]
+pub(super) fn use_of(tensor: &RawTensor, purpose: Purpose) -> Use<'_> {
+    match tensor.memory() {
+        Some(Memory::Cuda(allocation)) => (Some(&allocation.block), purpose),
+        _ => (None, purpose),
+    }
+}
+
+#[inline]
+fn blocks_of<'a>(uses: &[Use<'a>]) -> impl Iterator<Item = (&'a Arc<Block>, Purpose)> {
+    uses.iter().filter_map(|&(block, purpose)| Some((block?, purpose)))
 }
 
 impl Stream {
@@ -53,12 +69,12 @@ impl Stream {
         Stream::on(stream)
     }
 
-    #[inline]
+    #[inline(always)]
     fn bind(&self) -> Result<()> {
         self.cuda.context().bind_to_thread().during("binding the context")
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin_queueing(&self) -> Result<Queueing> {
         let queueing = Queueing::begin();
         capturing::ensure_admits(identity(&self.cuda))?;
@@ -93,7 +109,7 @@ impl Stream {
     }
 
     /// The device's pointer to the word in which a launch of the module reports a failed check.
-    #[inline]
+    #[inline(always)]
     pub(super) fn failure_word(&self, module: &Module, graph: Option<&Graph>) -> Result<u64> {
         match graph.map(|graph| &graph.words).or(self.words.as_ref()) {
             Some(words) => words.address(module.failure_word),
@@ -109,7 +125,7 @@ impl Stream {
     }
 
     /// With no loan, the memory is our own.
-    pub(super) fn allocate_from(&self, loan: Option<Loan>, bytes: usize, zeroed: bool) -> Result<Allocation> {
+    fn allocate_from(&self, loan: Option<Loan>, bytes: usize, zeroed: bool) -> Result<Allocation> {
         let _queueing = self.begin_queueing()?;
         let allocation = match (loan, Graph::on(&self.gpu, &self.cuda)?) {
             (Some(loan), graph) => {
@@ -131,6 +147,13 @@ impl Stream {
         Ok(allocation)
     }
 
+    /// The address of at least `bytes` bytes of this stream's `scratch`, for its next launch.
+    pub(super) fn claim_scratch(&self, scratch: &mut Scratch, piece: Piece, bytes: usize) -> Result<u64> {
+        let allocation = scratch.reserve(piece, bytes, |bytes, zeroed| self.allocate_from(None, bytes, zeroed))?;
+        allocation.block.order.claim(&self.cuda, Purpose::Overwrite, &self.gpu.ledger)?;
+        Ok(allocation.address())
+    }
+
     /// Makes the allocations that a launch of the module might otherwise have to, outside a capture.
     pub fn prepare(&self, module: &Module, scratch_bytes: usize) -> Result<()> {
         if self.is_capturing()? {
@@ -141,10 +164,10 @@ impl Stream {
             self.gpu.void(false)?;
         }
         if scratch_bytes > 0 && self.allocator.is_none() {
-            lock(&self.scratch).plain(self, scratch_bytes)?;
+            self.claim_scratch(&mut lock(&self.scratch), Piece::Plain, scratch_bytes)?;
         }
         if module.plan.scratch.iter().any(|piece| piece.left_zeroed) {
-            lock(&self.scratch).counters(self, 0)?;
+            self.claim_scratch(&mut lock(&self.scratch), Piece::Counters, 0)?;
         }
         Ok(())
     }
@@ -169,30 +192,27 @@ impl Stream {
 
     /// Makes later work on this stream wait for whichever stream last wrote a reachable tensor.
     pub fn follow(&self, tensor: &RawTensor) -> Result<()> {
-        self.queue([(tensor, Purpose::Read)].into_iter(), |_| Ok(()))
+        self.queue(&[use_of(tensor, Purpose::Read)], |_| Ok(()))
     }
 
     /// All work on tensors is queued through this. It orders the work against that of other streams and, if it is being
     /// captured, gives the graph a share in their memory.
     #[inline]
-    pub(super) fn queue<'a>(
-        &self,
-        uses: impl Iterator<Item = (&'a RawTensor, Purpose)> + Clone,
-        work: impl FnOnce(Option<&Graph>) -> Result<()>,
-    ) -> Result<()> {
-        let mut blocks = uses.filter_map(|(tensor, purpose)| match tensor.memory()? {
-            Memory::Cuda(allocation) => Some((&allocation.block, purpose)),
-            Memory::Emulated(_) => None,
-        });
+    pub(super) fn queue(&self, uses: &[Use<'_>], work: impl FnOnce(Option<&Graph>) -> Result<()>) -> Result<()> {
         let (stream, ledger) = (&self.cuda, &self.gpu.ledger);
         let _queueing = self.begin_queueing()?;
-        blocks.clone().try_for_each(|(block, purpose)| block.order.claim(stream, purpose, ledger))?;
+        for (block, purpose) in blocks_of(uses) {
+            block.order.claim(stream, purpose, ledger)?;
+        }
         // Only now, since a claim may have drawn the stream into another's capture.
         let graph = Graph::on(&self.gpu, stream)?;
         if let Some(graph) = &graph {
-            blocks.clone().try_for_each(|(block, purpose)| graph.hold(block, purpose.writes()))?;
+            blocks_of(uses).try_for_each(|(block, purpose)| graph.hold(block, purpose.writes()))?;
         }
         work(graph.as_deref())?;
-        blocks.try_for_each(|(block, purpose)| block.order.settle(stream, purpose, ledger))
+        for (block, purpose) in blocks_of(uses) {
+            block.order.settle(stream, purpose, ledger)?;
+        }
+        Ok(())
     }
 }

@@ -5,6 +5,7 @@ use cudarc::driver::{result, sys};
 use super::Stream;
 use super::mailbox::Mailbox;
 use super::order::Purpose;
+use super::stream::use_of;
 use crate::Result;
 use crate::capturing::CANNOT_UPLOAD;
 use crate::driver::During;
@@ -43,7 +44,7 @@ impl Stream {
 
     fn copy_to_host(&self, tensor: &RawTensor, bytes: &mut [u8]) -> Result<()> {
         if !bytes.is_empty() {
-            self.queue([(tensor, Purpose::Download)].into_iter(), |_| {
+            self.queue(&[use_of(tensor, Purpose::Download)], |_| {
                 // SAFETY: the tensor spans these bytes, and the copy ends before `bytes` is given back.
                 unsafe { result::memcpy_dtoh_async(bytes, tensor.address, self.cuda.cu_stream()) }.during("downloading")
             })?;
@@ -72,7 +73,7 @@ impl Stream {
             WidthInBytes: rows.width,
             Height: rows.rows,
         };
-        self.queue([(from, Purpose::Read), (to, Purpose::Overwrite)].into_iter(), |_| {
+        self.queue(&[use_of(from, Purpose::Read), use_of(to, Purpose::Overwrite)], |_| {
             // SAFETY: the rows lie in the tensors, which this stream has claimed.
             unsafe {
                 match rows.rows {
@@ -88,7 +89,7 @@ impl Stream {
     pub fn fill_rows(&self, tensor: &RawTensor, byte: u8, rows: Pitched) -> Result<()> {
         let (address, stream) = (tensor.address + rows.start as u64, self.cuda.cu_stream());
         // SAFETY: the rows lie in the tensor, which this stream has claimed.
-        self.queue([(tensor, Purpose::Overwrite)].into_iter(), |_| unsafe {
+        self.queue(&[use_of(tensor, Purpose::Overwrite)], |_| unsafe {
             match rows.rows {
                 1 => self.fill(address, byte, rows.width),
                 _ => sys::cuMemsetD2D8Async(address, rows.pitch, byte, rows.width, rows.rows, stream).during("filling"),
@@ -102,7 +103,7 @@ impl Stream {
         if bytes.is_empty() {
             return Ok(());
         }
-        self.queue([(tensor, Purpose::Upload)].into_iter(), |_| {
+        self.queue(&[use_of(tensor, Purpose::Upload)], |_| {
             // SAFETY: the tensor spans these bytes. They are pageable, so the driver stages them before it returns.
             unsafe { result::memcpy_htod_async(tensor.address, bytes, self.cuda.cu_stream()) }.during("uploading")
         })

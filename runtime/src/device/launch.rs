@@ -1,5 +1,6 @@
 //! From a call to its loaded kernel, and from there to a launch.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use warploom_codegen::Arch;
@@ -15,12 +16,20 @@ use crate::{Error, Result, emulated, nvrtc, profile};
 
 /// A kernel in a device's table.
 #[derive(Clone)]
-pub(crate) enum Loaded {
-    Cuda(Arc<Entry<cuda::Module>>),
+pub(crate) enum Loaded<'a> {
+    /// A warm launch only borrows it, which spares two atomic operations.
+    Cuda(Cow<'a, Arc<Entry<cuda::Module>>>),
     Emulated(Arc<Entry<emulated::Module>>),
 }
 
-impl Loaded {
+impl Loaded<'_> {
+    pub fn into_owned(self) -> Loaded<'static> {
+        match self {
+            Loaded::Cuda(entry) => Loaded::Cuda(Cow::Owned(entry.into_owned())),
+            Loaded::Emulated(entry) => Loaded::Emulated(entry),
+        }
+    }
+
     pub fn plan(&self) -> &Plan {
         match self {
             Loaded::Cuda(entry) => &entry.module.plan,
@@ -86,21 +95,23 @@ impl Device {
     }
 
     /// The kernel for these arguments, which is specialised, compiled and loaded the first time.
-    #[inline]
-    pub(crate) fn load(&self, kernel: &dyn Kernel, arguments: &Arguments<'_>) -> Result<Loaded> {
+    #[inline(always)]
+    pub(crate) fn load(&self, kernel: &dyn Kernel, arguments: &Arguments<'_>) -> Result<Loaded<'_>> {
         self.find(arguments).map_or_else(|| self.load_new(kernel, arguments), Ok)
     }
 
-    #[inline]
-    pub(crate) fn find(&self, arguments: &Arguments<'_>) -> Option<Loaded> {
+    #[inline(always)]
+    pub(crate) fn find(&self, arguments: &Arguments<'_>) -> Option<Loaded<'_>> {
         match &self.backend {
-            Backend::Cuda(stream) => stream.gpu.target(self.arch).kernels.get(arguments).map(Loaded::Cuda),
-            Backend::Emulator(emulator) => emulator.kernels.get(arguments).map(Loaded::Emulated),
+            Backend::Cuda(stream) => {
+                stream.gpu.target(self.arch).kernels.get(arguments).map(Cow::Borrowed).map(Loaded::Cuda)
+            }
+            Backend::Emulator(emulator) => emulator.kernels.get(arguments).cloned().map(Loaded::Emulated),
         }
     }
 
     #[cold]
-    fn load_new(&self, kernel: &dyn Kernel, arguments: &Arguments<'_>) -> Result<Loaded> {
+    fn load_new(&self, kernel: &dyn Kernel, arguments: &Arguments<'_>) -> Result<Loaded<'_>> {
         match &self.backend {
             Backend::Cuda(stream) => self.install(&stream.gpu, &self.specialize(kernel)?, arguments),
             Backend::Emulator(emulator)
@@ -116,14 +127,14 @@ impl Device {
     }
 
     /// Compiles and loads the code of the kernel that has the key of `arguments`.
-    pub(super) fn install(&self, gpu: &Gpu, code: &Specialized, arguments: &Arguments<'_>) -> Result<Loaded> {
+    pub(super) fn install(&self, gpu: &Gpu, code: &Specialized, arguments: &Arguments<'_>) -> Result<Loaded<'_>> {
         let digest = code.digest();
         let cubin = self.cubin(gpu, code, digest)?;
         self.remember_outline(code.name(), arguments, digest, code.plan.clone())?;
         let plan = cuda::crowded_as(&code.plan, self.arch, gpu.arch);
         // SAFETY: the cubin was compiled from the source that goes with the plan.
         let load = || unsafe { cuda::Module::load(gpu, plan, &cubin) };
-        gpu.target(self.arch).kernels.insert(code.name(), arguments, load).map(Loaded::Cuda)
+        gpu.target(self.arch).kernels.insert(code.name(), arguments, load).map(Cow::Owned).map(Loaded::Cuda)
     }
 
     pub(crate) fn cubin(&self, gpu: &Gpu, specialized: &Specialized, digest: blake3::Hash) -> Result<Arc<[u8]>> {
@@ -174,6 +185,7 @@ impl Device {
     /// # Safety
     ///
     /// The kernel must be loaded on this device, and the arguments must have the types and facts that its plan states.
+    #[inline(always)]
     pub(crate) unsafe fn run(&self, loaded: &Loaded, arguments: &Arguments<'_>) -> Result<()> {
         let plan = loaded.plan();
         self.ensure_usable(plan, arguments)?;
@@ -186,7 +198,7 @@ impl Device {
     }
 
     /// Refuses tensors that no kernel on this device can be given. Every launch passes here, so it also notes the writes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ensure_usable(&self, plan: &Plan, arguments: &Arguments<'_>) -> Result<()> {
         for (tensor, declared) in arguments.tensors.iter().zip(&plan.tensors) {
             let name = || format!("argument `{}` of kernel `{}`", declared.name, plan.name);

@@ -31,7 +31,7 @@ const RUNNING: &str = "cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuC
     cuMemHostAlloc cuMemHostGetDevicePointer_v2 cuMemsetD8Async cuMemsetD2D8Async cuMemcpyHtoDAsync_v2 \
     cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 cuMemcpy2DAsync_v2 cuModuleLoadData cuModuleGetFunction \
     cuFuncSetAttribute cuOccupancyMaxActiveBlocksPerMultiprocessor cuOccupancyMaxActiveClusters \
-    cuTensorMapEncodeTiled cuLaunchKernel cuLaunchKernelEx";
+    cuTensorMapEncodeTiled cuLaunchKernelEx";
 
 type CaptureInfo = unsafe extern "C" fn(
     sys::CUstream,

@@ -99,7 +99,8 @@ pub struct Arguments<'a> {
     pub(crate) instantiation: TypeId,
     pub(crate) tensors: SmallVec<[&'a RawTensor; 16]>,
     pub(crate) accesses: SmallVec<[Access; 16]>,
-    pub(super) facts: SmallVec<[TensorFacts; 16]>,
+    /// Each tensor's, packed into a word that is quick to hash and to compare.
+    pub(super) facts: SmallVec<[u64; 16]>,
     pub(crate) scalars: SmallVec<[u64; 32]>,
     pub(crate) constants: SmallVec<[&'a dyn ErasedConstant; 32]>,
     pub(crate) scratch: Option<&'a RawTensor>,
@@ -111,7 +112,7 @@ pub struct Arguments<'a> {
 pub(crate) struct Key {
     pub(super) instantiation: TypeId,
     pub(super) constants: Vec<Box<dyn ErasedConstant>>,
-    pub(super) facts: Vec<TensorFacts>,
+    pub(super) facts: Vec<u64>,
     hasher: FxHasher,
 }
 
@@ -161,8 +162,18 @@ impl<'a> Arguments<'a> {
 
     #[inline]
     pub fn tensor<T>(&mut self, tensor: &'a DeviceTensor<T>, access: Access, is_aligned: bool) {
-        let facts = facts_of(tensor, is_aligned);
-        facts.hash(&mut self.hasher);
+        let TensorFacts { rank, unit_mode, align_bytes, extent_align_bytes, wide } = facts_of(tensor, is_aligned);
+        let facts = u64::from_le_bytes([
+            rank,
+            unit_mode.unwrap_or(u8::MAX),
+            align_bytes,
+            extent_align_bytes,
+            wide.into(),
+            0,
+            0,
+            0,
+        ]);
+        self.hasher.write_u64(facts);
         self.facts.push(facts);
         self.accesses.push(access);
         self.tensors.push(&tensor.raw);

@@ -30,8 +30,11 @@ impl Plan {
         machine: Machine,
         values: &mut Values,
     ) -> Result<()> {
-        for step in &self.steps {
-            let value = match *step {
+        // Pushing each would cost as much as computing it.
+        values.resize(self.steps.len(), 0);
+        let values = &mut values[..];
+        for (slot, step) in self.steps.iter().enumerate() {
+            values[slot] = match *step {
                 Step::Constant(bits) => bits,
                 Step::Scalar(nth) => scalars[nth],
                 Step::Extent { tensor, mode } => tensors[tensor].geometry.shape()[mode] as u64,
@@ -46,7 +49,6 @@ impl Plan {
                     }
                 },
             };
-            values.push(value);
         }
         if let Some(broken) = self.requirements.iter().find(|requirement| values[requirement.holds] == 0) {
             return Err(Error::Requirement(self.failures[broken.failure].clone()));

@@ -74,6 +74,7 @@ impl RawTensor {
         self.origin
     }
 
+    #[inline]
     pub fn memory(&self) -> Option<&Memory> {
         match self.origin {
             // SAFETY: the contract of `new`.

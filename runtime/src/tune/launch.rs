@@ -53,7 +53,7 @@ impl Launch {
         let specialize = || device.specialize(kernel);
         let outlines = &device.memo().outlines;
         let outline = match outlines.get(arguments) {
-            Some(outline) => outline,
+            Some(outline) => outline.clone(),
             None => {
                 let code = specialize()?;
                 let outline = Outline { digest: code.digest(), plan: code.plan };

@@ -171,14 +171,15 @@ int cuModuleLoadData(void **module, void *image) {
     return unless_capturing();
 }
 
-SUCCEEDS(cuModuleGetFunction) SUCCEEDS(cuFuncSetAttribute) SUCCEEDS(cuTensorMapEncodeTiled) SUCCEEDS(cuLaunchKernelEx)
+SUCCEEDS(cuModuleGetFunction) SUCCEEDS(cuFuncSetAttribute) SUCCEEDS(cuTensorMapEncodeTiled)
 GIVES(cuOccupancyMaxActiveBlocksPerMultiprocessor, int, 1)
 GIVES(cuOccupancyMaxActiveClusters, int, 1)
 
-int cuLaunchKernel(void *function, int x, int y, int z, int width, int height, int depth, int shared, Stream *stream,
-                   uint32_t ***parameters) {
+typedef struct { unsigned grid[3], block[3], shared_bytes; } LaunchConfig;
+
+int cuLaunchKernelEx(LaunchConfig *config, void *function, uint32_t ***parameters) {
     if (failure_parameter >= 0) **parameters[failure_parameter] = 1;
-    failure_parameter = -1, launched_shared_bytes = shared;
+    failure_parameter = -1, launched_shared_bytes = config->shared_bytes;
     return 0;
 }
 
