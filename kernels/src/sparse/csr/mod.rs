@@ -2,6 +2,7 @@
 
 mod compact;
 mod expand;
+mod look_back;
 mod one_pass;
 mod percentile;
 mod pruner;

@@ -8,21 +8,24 @@
 use std::fmt;
 use std::sync::atomic::Ordering;
 
+use warploom::group::Cluster;
 use warploom::prelude::*;
 use warploom::{Error, Result, Scope, blocks_per_sm, zeroed_scratch};
 
 use super::Pruner;
+use super::look_back::{Posted, await_post};
 use super::pruner::{ensure_numbers_columns, ensure_threshold};
 use crate::elementwise;
 use crate::sparse::{IndexBase, largest, matrix_shape};
 
 const THREADS: usize = 256;
 const WARP: usize = 32;
+const LINE_BYTES: usize = 128;
 const TILE_BYTES: usize = 32 << 10;
-/// The low bits of a tile's post. The rest is its own count, or that of all tiles up to it. Zero is no post yet.
-const OWN: usize = 1;
-const ALL: usize = 2;
-const FLAG_BITS: u32 = 2;
+/// The rows of a tile of a column-major matrix, unless that is too narrow to fill it.
+const BAND_ROWS: usize = 16;
+/// The tiles of such a matrix take turns to prefetch runs of this many rows, which memory reads faster than a band's.
+const PREFETCHED_ROWS: usize = 64;
 
 /// The entries that [`prune_into`] found did not fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +47,7 @@ impl std::error::Error for TooLittleRoom {}
 /// device, and gives the number of entries. If they do not fit, only the row pointers are complete.
 ///
 /// It reads `x` once, unless that is column-major and so wide that the tiles across it cannot all run at
-/// once: past about 16,000 columns on an H100.
+/// once: past about 33,000 columns on an H100.
 pub fn prune_into<T: Real, I: Integer>(
     device: &Device,
     x: &DeviceTensor<T>,
@@ -88,65 +91,63 @@ struct TileShape {
 impl TileShape {
     fn of<T: Element>(x: &DeviceTensor<T>) -> Self {
         let (elements, [height, width]) = (TILE_BYTES / size_of::<T>().max(4), [0, 1].map(|mode| x.shape()[mode]));
-        let least_rows = if x.strides()[0] < x.strides()[1] { height.min(WARP).next_power_of_two() } else { 1 };
+        let least_rows = if x.strides()[0] < x.strides()[1] { height.min(BAND_ROWS).next_power_of_two() } else { 1 };
         let columns = width.min(elements / least_rows).next_power_of_two();
         TileShape { rows: elements / columns, columns, is_in_band: columns < elements && columns < width }
     }
 }
 
+/// Starts bringing into L2 as much as a tile, some way ahead of tile `(i, j)`. A block that waits for memory holds up all after it.
 #[device]
-fn await_post<T: Integer>(posts: &InOut<T>, at: Val<usize>) -> Val<T> {
-    let mut post = Val::from(T::default());
-    while post == T::default() {
-        post = posts.atomic(at).ordered(Ordering::Relaxed, Scope::Device).load();
-    }
-    post
-}
-
-/// Posts this tile's count, and gives the sum of those before it.
-#[device]
-fn look_back(block: &Group, posts: &InOut<usize>, number: Val<usize>, own: Val<usize>) -> Val<usize> {
-    let post = |count: Val<usize>, flag: usize| {
-        if block.thread() == 0 {
-            posts.atomic(number).ordered(Ordering::Relaxed, Scope::Device).store((count << FLAG_BITS) + flag);
-        }
+fn prefetch_ahead<T: Element>(
+    block: &Group,
+    x: &In<T>,
+    TileShape { rows, columns, .. }: TileShape,
+    [i, j]: [Val<usize>; 2],
+) {
+    let Some(mode) = x.contiguous_mode().filter(|_| warploom::target().has(Feature::Tma)) else { return };
+    let (across, distance) = (x.dim(1).div_ceil(columns).max(1), Cluster::prefetch_distance(TILE_BYTES));
+    let (runs, count) = if mode == 1 {
+        let later = i * across + j + distance;
+        (x.tile((rows, columns), (later / across, later % across)), rows)
+    } else {
+        let bands = (PREFETCHED_ROWS / rows).clamp(1, columns);
+        let later = i + distance.div_ceil(across) + bands;
+        (
+            x.tile((rows * bands, columns / bands), (later / bands, j * bands + later % bands)).transposed(),
+            columns / bands,
+        )
     };
-    post(own, OWN);
-    let mut before = 0usize;
-    for passed in (0..number).step_by(THREADS) {
-        let mut seen = Val::from(ALL);
-        if passed + block.thread() < number {
-            seen = await_post(posts, number - 1 - passed - block.thread());
-        }
-        let nearest = block.reduce((seen & ALL != 0).select(block.thread(), THREADS) as u32, |a, b| a.min(b)) as usize;
-        before += block.reduce((block.thread() <= nearest).select(seen >> FLAG_BITS, 0usize), |a, b| a + b);
-        if nearest < THREADS {
-            break;
+    if runs.can_prefetch(1) && runs.shape::<2>()[1] * size_of::<T>() >= LINE_BYTES {
+        for run in (block.thread()..count).step_by(THREADS) {
+            instr::bulk_prefetch(&runs.slice((run, ..)));
         }
     }
-    post(before + own, ALL);
-    before
 }
 
-/// For each row of the tile `j` of a band, how many entries the band has before those, less those of its earlier tiles.
-/// A warp calls it, and each lane takes a row. `posts` has a column for each tile.
+/// Leaves in `sums`, for each row of a band and each share of its tiles, the entries of those before `j` and of all.
+/// `posts` has a column for each tile.
 #[device]
-fn places_in_band(warp: &Group, posts: &InOut<u32>, j: Val<usize>) -> Val<usize> {
+fn sum_band(block: &Group, posts: &InOut<u32>, j: Val<usize>, sums: &Shared<u32>) {
+    let [_, rows, shares] = sums.shape();
+    let (row, share) = (block.thread() % rows, block.thread() / rows);
     let (mut earlier, mut all) = (0u32, 0u32);
-    let own = posts.slice((warp.lane(), ..));
-    for first in (0..own.dim(0)).step_by(8) {
-        // Most are there by now, so their loads overlap.
-        let look =
-            |tile: Val<usize>| own.atomic(tile.min(own.dim(0) - 1)).ordered(Ordering::Relaxed, Scope::Device).load();
-        let seen: [_; 8] = std::array::from_fn(|n| look(first + n));
-        for (n, seen) in seen.into_iter().enumerate() {
-            if first + n < own.dim(0) {
-                let count = (if seen == 0 { await_post(&own, first + n) } else { seen }) - 1;
-                all += count;
-                earlier += (first + n < j).select(count, 0u32);
-            }
-        }
+    for tile in (share..posts.dim(1)).step_by(shares) {
+        let count = await_post(&posts.slice((row, ..)), tile) - 1;
+        all += count;
+        earlier += (tile < j).select(count, 0u32);
     }
+    sums.slice((.., row, share)).store(&Fragment::from_values([earlier, all]));
+}
+
+/// For each row of a tile, how many entries its band has before those, less those of the band's earlier tiles. A warp
+/// calls it, and each lane takes a row.
+#[device]
+fn places_in_band(warp: &Group, sums: &Shared<u32>) -> Val<usize> {
+    let [_, rows, _] = sums.shape();
+    let own = sums.slice((.., warp.lane() % rows, ..)).load();
+    let [earlier, all] =
+        [0, 1].map(|it| (warp.lane() < rows).select(own.slice((it, ..)).reduce_all(|a, b| a + b), 0u32));
     (warp.scan(all, |a, b| a + b) - all + earlier) as usize - warp.reduce(earlier, |a, b| a + b) as usize
 }
 
@@ -167,10 +168,11 @@ fn prune_once<T: Real, I: Integer>(
     let (warp, lane) = (block.warp(), block.lane());
     // The padding keeps the stores of a column-major tile off each other's banks.
     let bank = 4usize.div_ceil(size_of::<T>());
-    let padding = if x.contiguous_mode() == Some(0) && width >= WARP { bank } else { 0 };
+    let padding = if x.contiguous_mode() == Some(0) && width >= WARP { bank * (WARP / rows).max(1) } else { 0 };
     let staged = smem::<T>(Layout::new((rows, width), (width + padding, 1))?);
     block.copy_async(&x.tile((rows, width), (i, j)), &staged);
     instr::cp_async_commit();
+    prefetch_ahead(&block, &x, tile, [i, j]);
     instr::cp_async_wait(0);
     block.sync();
 
@@ -182,16 +184,18 @@ fn prune_once<T: Real, I: Integer>(
         bits = (lane == word).select(keepers, bits);
     }
     let first = (warp.index() * words + lane % words) * WARP;
-    let start = block.scan(bits.count_ones(), |a, b| a + b) - bits.count_ones();
+    // The count goes out first, since the tiles after this one wait for it.
     let count = block.reduce(bits.count_ones(), |a, b| a + b) as usize;
+    let posted = Posted::new(&block, &zeroed_scratch(down * across), number, count);
+    let start = block.scan(bits.count_ones(), |a, b| a + b) - bits.count_ones();
     let (kept, row_starts) = (smem::<u16>(Layout::col_major(rows * width)), smem::<u16>(Layout::col_major(WARP + 1)));
-    let row_posts = is_in_band.then(|| zeroed_scratch::<u32>((down, across, WARP)).slice((i, .., ..)).transposed());
+    let row_posts = is_in_band.then(|| zeroed_scratch::<u32>((down, across, rows)).slice((i, .., ..)).transposed());
     if let Some(posts) = &row_posts {
         if (lane < words) & (first % width == 0) {
             row_starts[first / width] = start as u16;
         }
         block.sync();
-        if block.thread() < WARP {
+        if block.thread() < rows {
             let edge = |row: Val<usize>| if row < rows { row_starts[row] as u32 } else { count as u32 };
             posts.atomic((lane, j)).ordered(Ordering::Relaxed, Scope::Device).store(edge(lane + 1) - edge(lane) + 1);
         }
@@ -202,7 +206,7 @@ fn prune_once<T: Real, I: Integer>(
         rest &= rest - 1;
     }
 
-    let before = look_back(&block, &zeroed_scratch(down * across), number, count);
+    let before = posted.look_back();
     assert!(
         before + count + base.first() <= largest::<I>(),
         "more entries are kept than the indices can count; use wider ones"
@@ -210,8 +214,11 @@ fn prune_once<T: Real, I: Integer>(
     // What to add to an entry's place in the tile, for each row of a band.
     let shifts = smem::<usize>(Layout::col_major(WARP));
     if let Some(posts) = &row_posts {
+        let sums = smem::<u32>(Layout::col_major((2, rows, THREADS / rows)));
+        sum_band(&block, posts, j, &sums);
+        block.sync();
         if block.thread() < WARP {
-            let place = before + places_in_band(&warp, posts, j);
+            let place = before + places_in_band(&warp, &sums);
             if lane < rows {
                 shifts[lane] = place - row_starts[lane] as usize;
             }

@@ -5,11 +5,10 @@
 //!
 //! Scheduled by hand, since single threads post and poll the totals, which a tile program cannot say.
 
-use std::sync::atomic::Ordering;
-
 use warploom::prelude::*;
-use warploom::{Readable, Result, Scope, Tensor, wait_for_previous_kernel};
+use warploom::{Readable, Result, Tensor, wait_for_previous_kernel};
 
+use super::look_back::Posted;
 use crate::sparse::{IndexBase, largest};
 
 const THREADS: usize = 256;
@@ -44,24 +43,6 @@ fn counts_at<I: Integer, A: Readable>(
     counts.narrow(0, 0, counts.dim(0).max(1) - 1).tile(PER_THREAD, part).with_alignment_tests().load().cast()
 }
 
-/// Posts `own`, this range's total, and returns the sum of those before it. A post is one more than its total.
-#[device]
-fn exchange(block: &Group, totals: &InOut<usize>, range: Val<usize>, own: Val<usize>) -> Val<usize> {
-    let post = |range: Val<usize>| totals.atomic(range).ordered(Ordering::Relaxed, Scope::Device);
-    if block.thread() == 0 && range < totals.dim(0) {
-        post(range).store(own + 1);
-    }
-    let mut sum = 0usize;
-    for earlier in (block.thread()..range).step_by(THREADS) {
-        let mut posted = 0usize;
-        while posted == 0 {
-            posted = post(earlier).load();
-        }
-        sum += posted - 1;
-    }
-    block.reduce(sum, |a, b| a + b)
-}
-
 #[kernel]
 fn scan_ranges<I: Integer>(
     counts: InOut<I>,
@@ -78,7 +59,7 @@ fn scan_ranges<I: Integer>(
     for chunk in range * chunks..(range + 1) * chunks {
         sum += counts_at(&counts, chunk * THREADS + block.thread()).reduce_all(|a, b| a + b);
     }
-    let mut carried = base.first() + exchange(&block, &totals, range, block.reduce(sum, |a, b| a + b));
+    let mut carried = base.first() + Posted::new(&block, &totals, range, block.reduce(sum, |a, b| a + b)).look_back();
     for chunk in range * chunks..(range + 1) * chunks {
         let part = chunk * THREADS + block.thread();
         let own = counts_at(&counts, part);
