@@ -245,3 +245,24 @@ fn a_divisibility_hint_widens_loads_and_is_checked() {
         error_of(&device, aligned_window(&x, &device.upload(&[6u32], 1).unwrap(), &mut y)).contains("multiple of 4")
     );
 }
+
+#[kernel]
+fn copy_promised_vectors(x: In<u32>, y: Out<u32>, skipped: Val<usize>) {
+    // SAFETY: only the emulator is given a start that is not aligned.
+    y.tile(8, 0).store(&unsafe { x.skip(0, skipped).tile(8, 0).assume_whole_vectors() }.load());
+}
+
+#[test]
+fn promised_vectors_have_no_test_and_the_emulator_holds_the_promise() {
+    let device = device();
+    let (x, mut y) = (counting(&device, &[16]), device.zeros::<u32>(8).unwrap());
+    let source = copy_promised_vectors(&x, &mut y, 4).source(Arch::Sm90).unwrap();
+    assert!(source.contains("const uint4*") && !source.contains("else"), "{source}");
+    run(&device, copy_promised_vectors(&x, &mut y, 4));
+    assert_eq!(device.download(&y).unwrap(), Vec::from_iter(4..12));
+
+    let emulator = Device::emulator(Arch::Sm90);
+    let (x, mut y) = (counting(&emulator, &[16]), emulator.zeros::<u32>(8).unwrap());
+    let error = error_of(&emulator, copy_promised_vectors(&x, &mut y, 3));
+    assert!(error.contains("aligned"), "{error}");
+}

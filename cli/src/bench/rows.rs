@@ -60,9 +60,11 @@ impl Rows {
         weight: &DeviceTensor<T>,
     ) -> Result<()> {
         let len = self.shape.1;
-        let rows = config
-            .tile
-            .map_or(RowConfig::for_length(len), |[threads, elements, _]| RowConfig::new(len, threads, elements));
+        let usual = match self.operation {
+            Operation::Normalize(norm) => RowConfig::for_norm::<T>(norm, len, gpu.arch()),
+            _ => RowConfig::for_length(len),
+        };
+        let rows = config.tile.map_or(usual, |[threads, elements, _]| RowConfig::new(len, threads, elements));
         Ok(match self.operation {
             Operation::Softmax => softmax_rows(x, y, rows).launch(gpu),
             Operation::TileSoftmax => {

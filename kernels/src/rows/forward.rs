@@ -90,7 +90,13 @@ pub(crate) fn normalize<T: Element, Y: Element>(
     let (x, mut y, (residual, sum)) = (modes.view(x)?, modes.view_mut(y)?, added.unzip());
     let residual = residual.map(|residual| modes.view(residual)).transpose()?;
     let mut sum = sum.map(|sum| modes.view_mut(sum)).transpose()?;
-    let (measure, config) = (Measure::new::<T>(norm, epsilon), RowConfig::for_length(len));
+    // A residual takes the registers that a longer share would need.
+    let config = if residual.is_some() {
+        RowConfig::for_length(len)
+    } else {
+        RowConfig::for_norm::<T>(norm, len, device.arch())
+    };
+    let measure = Measure::new::<T>(norm, epsilon);
     norm::normalize_rows(&x, residual.as_deref(), weight, bias, epsilon, sum.as_deref_mut(), &mut y, measure, config)
         .launch(device)
 }

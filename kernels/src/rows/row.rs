@@ -11,6 +11,7 @@ use warploom::layout::{Gmem, layout};
 use warploom::prelude::*;
 use warploom::{CacheHint, DType, Tensor, blocks_per_sm, target, wait_for_previous_kernel};
 
+use super::moments::Norm;
 use crate::modes::{Tiling, require_same_shape};
 
 const MIN_BLOCK: usize = 128;
@@ -22,8 +23,12 @@ const VECTOR: usize = 8;
 const MAX_ELEMENTS: usize = 64;
 /// Shifting the runs of an unaligned row takes registers too.
 const MAX_UNALIGNED_ELEMENTS: usize = 56;
+/// Joining LayerNorm's moments costs each thread as much as 50 elements do, so fewer threads take more.
+const MAX_LAYER_ELEMENTS: usize = 80;
+/// The longest row that one block takes.
+const MAX_BLOCK_ROW: usize = 8192;
 /// Threads with fewer elements need no limit on their registers, and those with more would spill under one.
-const CROWDED_ELEMENTS: RangeInclusive<usize> = 48..=56;
+const CROWDED_ELEMENTS: RangeInclusive<usize> = 48..=MAX_ELEMENTS;
 pub(super) const VECTOR_BITS: usize = 128;
 /// With fewer, the ragged ends of an unaligned row would be most of it.
 const MIN_THREADS_FOR_HEAD: usize = 32;
@@ -45,13 +50,24 @@ impl RowConfig {
         RowConfig { threads, elements, holders: (chunks <= most).then_some(chunks) }
     }
 
+    /// A good config for this norm of rows of `len` elements of `T`, on `arch`.
+    pub fn for_norm<T: Element>(norm: Norm, len: usize, arch: Arch) -> Self {
+        let threads = len.div_ceil(MAX_CLUSTER * MAX_LAYER_ELEMENTS).next_power_of_two().max(MIN_BLOCK);
+        let is_spread = arch.has(Feature::Clusters) && len > MAX_BLOCK_ROW && threads <= MAX_BLOCK;
+        if norm == Norm::Rms || size_of::<T>() != 2 || !is_spread {
+            return RowConfig::for_length(len);
+        }
+        let blocks = len.div_ceil(threads * MAX_LAYER_ELEMENTS);
+        RowConfig::new(len, threads, len.div_ceil(blocks * threads).next_multiple_of(VECTOR))
+    }
+
     /// A good config for rows of `len`.
     pub fn for_length(len: usize) -> Self {
         let most = if len.is_multiple_of(VECTOR) { MAX_ELEMENTS } else { MAX_UNALIGNED_ELEMENTS };
         let threads_with = |elements: usize| len.div_ceil(elements).next_power_of_two();
         let (blocks, threads) = match len {
             // Enough lanes share a short row for their accesses to fill sectors.
-            ..=8192 => (1, threads_with(32).max(threads_with(VECTOR).min(16))),
+            ..=MAX_BLOCK_ROW => (1, threads_with(32).max(threads_with(VECTOR).min(16))),
             8193..=16384 => (2, 256),
             // Several small blocks on an SM hide each other's barriers.
             _ => (MAX_CLUSTER, threads_with(MAX_CLUSTER * most).max(MIN_BLOCK)),
@@ -149,6 +165,9 @@ impl<T: Element, Y: Element> Row<T, Y> {
 
     /// A long displaced chunk takes so many registers that too few rows would be in flight. Spilling a few costs less.
     pub(super) fn limit_registers(&self, threads_per_sm: usize) {
+        if size_of::<T>() == 2 && self.config.holders.is_some() && self.config.elements > MAX_ELEMENTS {
+            blocks_per_sm(usize::max(MAX_BLOCK / self.block.size(), 1));
+        }
         if size_of::<T>() == 2
             && self.displaced_chunk().is_some_and(|chunk| CROWDED_ELEMENTS.contains(&(chunk.len / self.block.size())))
         {
@@ -268,7 +287,12 @@ impl<T: Element, Y: Element> Row<T, Y> {
     pub(super) fn write<C: Element>(&self, convert: impl Fn(Part, Fragment<C>) -> Fragment<C>) {
         let y = if self.config.holders.is_some() { self.y.clone() } else { self.y.with_cache(CacheHint::Streaming) };
         self.for_each_part(CacheHint::Streaming, |part, values| {
-            self.share(&y, part).store(&convert(part, values.cast()).cast())
+            let place = self.share(&y, part);
+            // Beside so many results, the code for a failed test of alignment would spill.
+            let is_long = self.config.elements > MAX_ELEMENTS && matches!(part, Part::Chunk(_));
+            // SAFETY: the head ends where a run of the output is aligned, and the chunks have only whole runs.
+            let place = if is_long && self.head.is_some() { unsafe { place.assume_whole_vectors() } } else { place };
+            place.store(&convert(part, values.cast()).cast())
         });
     }
 

@@ -167,6 +167,15 @@ impl<T, A> Tensor<T, Gmem, A> {
         Tensor::new(View { tests_alignment: true, ..self.view.clone() })
     }
 
+    /// [`Tensor::with_alignment_tests`] with the promise that they pass, which spares the tests and the code for failing them.
+    ///
+    /// # Safety
+    ///
+    /// Each vector that is moved must be aligned to its size, and lie wholly inside the view or wholly outside it. The emulator tests the alignment.
+    pub unsafe fn assume_whole_vectors(&self) -> Self {
+        Tensor::new(View { tests_alignment: true, passes_tests: true, ..self.view.clone() })
+    }
+
     /// How many elements lie between the view's first and the next address that is a multiple of 16 bytes.
     #[track_caller]
     pub fn distance_to_alignment(&self) -> Val<usize> {

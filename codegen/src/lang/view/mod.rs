@@ -54,6 +54,8 @@ pub(crate) struct View {
     pub(crate) cache: CacheHint,
     /// Whether loads and stores test, as the kernel runs, for wider vectors than are proven.
     pub(crate) tests_alignment: bool,
+    /// The user has promised that those tests would pass.
+    pub(crate) passes_tests: bool,
 }
 
 #[derive(Clone)]
@@ -128,7 +130,17 @@ impl View {
 
     fn new(root: Root, ty: DType, layout: ViewLayout, origin: Position, limit: Position) -> Self {
         let (root, valid) = (Rc::new(root), true.into());
-        View { root, ty, layout, origin, limit, valid, cache: CacheHint::Normal, tests_alignment: false }
+        View {
+            root,
+            ty,
+            layout,
+            origin,
+            limit,
+            valid,
+            cache: CacheHint::Normal,
+            tests_alignment: false,
+            passes_tests: false,
+        }
     }
 
     #[track_caller]

@@ -53,6 +53,9 @@ impl View {
     /// that are proven.
     #[track_caller]
     pub(super) fn with_tested_runs(&self, hoped: usize, mut access: impl FnMut(usize)) {
+        if self.passes_tests {
+            return access(hoped);
+        }
         let (unit, mut locator) = (self.unit_axis().unwrap_or(0), self.locator());
         let is_vector = |Run { mut step, .. }| {
             let first = locator.place(&step);

@@ -210,6 +210,19 @@ fn unaligned_rows_move_in_vectors_whatever_their_offsets() {
 }
 
 #[test]
+fn layer_norms_long_shares_are_right_whatever_the_offsets() {
+    let (device, len) = (crate::device_with(Feature::Clusters), 20_001);
+    assert_eq!(RowConfig::for_norm::<bf16>(Norm::Layer, len, device.arch()), RowConfig::new(len, 128, 80));
+    let (values, weight) = (wavy::<bf16>(3 * len + 8, 0), device.upload(&vec![bf16::ONE; len], len).unwrap());
+    let (x, mut y) = (device.upload(&values, values.len()).unwrap(), device.zeros::<bf16>(values.len()).unwrap());
+    let x = x.narrow(0, 5, 3 * len).unwrap().reshape((3, len)).unwrap();
+    let mut y = y.view_mut().narrow(0, 2, 3 * len).unwrap().reshape((3, len)).unwrap();
+    layer_norm(&device, &x, &weight, None, 1e-5, &mut y).unwrap();
+    let expected = by_row(&values[5..][..3 * len], len, |row| plain_norm(row, true));
+    assert_close(&device.download(&y).unwrap(), &expected, 1.0, 1.1);
+}
+
+#[test]
 fn a_target_with_no_clusters_reads_a_long_row_twice() {
     let (device, values) = (Device::emulator(Arch::Sm80), wavy::<bf16>(20_001, 0));
     let (x, mut y) = (device.upload(&values, (1, 20_001)).unwrap(), device.uninit((1, 20_001)).unwrap());
