@@ -3,7 +3,7 @@
 
 use warploom_codegen::lang::stage::Named;
 use warploom_codegen::lang::untyped::untyped_smem;
-use warploom_codegen::lang::{Shared, Tensor, Val, Writable, instr, rolled};
+use warploom_codegen::lang::{Shared, Tensor, Val, Writable, instr, require, rolled};
 use warploom_layout::{DType, Gmem, Major, SwizzledLayout};
 use warploom_macros::device;
 
@@ -39,14 +39,18 @@ pub(crate) struct Buffers {
 
 impl Buffers {
     /// For tiles of `shape`, unless their parts are too small to be worth it.
-    pub(crate) fn new(threads: usize, ty: DType, major: Major, (rows, columns): (usize, usize)) -> Option<Self> {
+    pub(crate) fn new(threads: usize, ty: DType, major: Major, shape: (usize, usize)) -> Option<Self> {
+        Self::at_most(2, threads, ty, major, shape)
+    }
+
+    fn at_most(count: usize, threads: usize, ty: DType, major: Major, (rows, columns): (usize, usize)) -> Option<Self> {
         let widest = PART_ROW_BITS / ty.bits() as usize;
         let width = (1..=widest).rev().find(|width| width.is_power_of_two() && columns.is_multiple_of(*width))?;
         let part = [rows.min(threads / 2).max(1), width];
         let parts = rows / part[0] * (columns / width);
         let together = (widest / width).min(parts).max(1);
         let rounds = parts.div_ceil(together);
-        let layout = swizzled_layout(ty, major, &[part[0], width, together, rounds.min(2)])?;
+        let layout = swizzled_layout(ty, major, &[part[0], width, together, rounds.min(count)])?;
         Some(Buffers { ty, part, layout, rounds, write: Write::Overwrite })
     }
 
@@ -72,8 +76,20 @@ fn repeat(count: usize, body: impl Fn(Val<usize>)) {
 impl<T> TileStore<T> {
     /// A store of tiles of `shape` to views of `destination`, with up to two buffers of 8 KiB for each warpgroup.
     pub fn new<A: Writable>(group: &Group, destination: &Tensor<T, Gmem, A>, shape: (usize, usize)) -> Self {
+        Self::with_buffers(2, group, destination, shape)
+    }
+
+    /// [`TileStore::new`] with up to `count` buffers, 1 or 2. With one, each round waits until TMA has read the one before.
+    pub fn with_buffers<A: Writable>(
+        count: usize,
+        group: &Group,
+        destination: &Tensor<T, Gmem, A>,
+        shape: (usize, usize),
+    ) -> Self {
+        require(count == 1 || count == 2, "a store has 1 or 2 buffers");
         let major = destination.contiguous_mode().map(|mode| if mode == 0 { Major::Mn } else { Major::K });
-        let Some(buffers) = major.and_then(|major| Buffers::new(group.size(), destination.dtype(), major, shape))
+        let Some(buffers) =
+            major.and_then(|major| Buffers::at_most(count, group.size(), destination.dtype(), major, shape))
         else {
             return TileStore {
                 group: group.clone(),

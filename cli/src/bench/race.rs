@@ -113,14 +113,20 @@ pub fn race_with(timers: &[&Timer], mut peer_lap: impl FnMut() -> Result<f64>) -
     Ok((times, peer_us))
 }
 
-/// The fastest of a library's algorithms, by a shorter race.
-pub fn fastest(mut timers: Vec<Timer>) -> Result<Option<Timer>> {
+/// [`race`] in fewer rounds, with shorter pauses, for ranking many contestants.
+pub fn short_race(timers: &[Timer]) -> Result<Vec<f64>> {
     let pause = pause_for(timers.first())? / 4;
-    let times = laps::take_turns(timers.len(), 3, |timer| {
+    let lap = |timer: usize| {
         sleep(pause);
         timers[timer].lap()
-    })?;
-    Ok((0..times.len()).min_by_key(|&timer| times[timer]).map(|winner| timers.swap_remove(winner)))
+    };
+    Ok(micros(laps::take_turns(timers.len(), 3, lap)?))
+}
+
+/// The fastest of a library's algorithms.
+pub fn fastest(mut timers: Vec<Timer>) -> Result<Option<Timer>> {
+    let times = short_race(&timers)?;
+    Ok((0..times.len()).min_by(|&a, &b| times[a].total_cmp(&times[b])).map(|winner| timers.swap_remove(winner)))
 }
 
 /// The median of each contestant's samples.

@@ -15,6 +15,7 @@ const GROUP_SIZE: usize = 128;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
+    Bf16,
     F16,
     Int4,
     F32,
@@ -27,17 +28,17 @@ pub struct Product {
     pub sizes: [u32; 3],
 }
 
-/// Launches a product, on tensors of its own, with a config.
-pub type Launcher<'a> = Box<dyn FnMut(GemmConfig) -> Result<()> + 'a>;
+/// Launches a product with a config, on one of its sets of tensors.
+pub type Launcher<'a> = Box<dyn FnMut(usize, GemmConfig) -> Result<()> + 'a>;
 
 impl Product {
-    /// Each size is as likely to lie in one octave as in another. Half of the products have rows of whole lines, as models do.
+    /// Each size is as likely to lie in one octave as in another. A third of the products have rows of whole lines, as models do.
     pub fn random(kind: Kind, numbers: &mut fastrand::Rng) -> Self {
         // Longer products tell no more, and take long to time.
-        let most_terms = if kind == Kind::F32 { 1 << 33 } else { 1 << 37 };
-        let grain = if kind == Kind::Int4 || numbers.bool() { 128 } else { 8 };
+        let most_terms = if kind == Kind::F32 { 1 << 33 } else { 1 << 38 };
+        let grain = if kind == Kind::Int4 || numbers.u8(..3) == 0 { 128 } else { 8 };
         loop {
-            let sizes = [(8.0, 1), (256.0, grain), (256.0, grain)].map(|(least, grain): (f64, u32)| {
+            let sizes = [(8.0, 1), (128.0, grain), (128.0, grain)].map(|(least, grain): (f64, u32)| {
                 ((least * (LARGEST / least).powf(numbers.f64())) as u32).next_multiple_of(grain)
             });
             if sizes.into_iter().map(u64::from).product::<u64>() <= most_terms {
@@ -54,6 +55,7 @@ impl Product {
         }
         let sizes @ [m, n, k] = self.sizes.map(|size| size as usize);
         match self.kind {
+            Kind::Bf16 => dense::<bf16>(device, sizes),
             Kind::F16 => dense::<f16>(device, sizes),
             Kind::F32 => dense::<f32>(device, sizes),
             Kind::Int4 => {
@@ -64,20 +66,40 @@ impl Product {
         }
     }
 
+    /// Of one set of its tensors.
+    pub fn bytes(self) -> usize {
+        let [m, n, k] = self.sizes.map(|size| size as usize);
+        match self.kind {
+            Kind::Bf16 | Kind::F16 => 2 * (m * k + n * k + m * n),
+            Kind::F32 => 4 * (m * k + n * k + m * n),
+            Kind::Int4 => 2 * (m * k + m * n) + n * k / 2,
+        }
+    }
+
     /// The operands are random, since zeros draw less power and so run faster.
-    pub fn launcher(self, gpu: &Device) -> Result<Launcher<'_>> {
-        fn dense<T: Float>(gpu: &Device, [m, n, k]: [usize; 3]) -> Result<Launcher<'_>> {
-            let (a, b, mut d) = (random::<T>(gpu, (m, k), 1)?, random::<T>(gpu, (n, k), 2)?, gpu.zeros::<T>((m, n))?);
-            Ok(Box::new(move |config| Gemm::new(&a, &b.transposed(), &mut d).config(config).launch(gpu)))
+    pub fn launcher(self, gpu: &Device, sets: usize) -> Result<Launcher<'_>> {
+        fn dense<T: Float>(gpu: &Device, [m, n, k]: [usize; 3], sets: usize) -> Result<Launcher<'_>> {
+            let set = |_| Ok((random::<T>(gpu, (m, k), 1)?, random::<T>(gpu, (n, k), 2)?, gpu.zeros::<T>((m, n))?));
+            let mut sets = (0..sets).map(set).collect::<Result<Vec<_>>>()?;
+            Ok(Box::new(move |set, config| {
+                let (a, b, d) = &mut sets[set];
+                Gemm::new(a, &b.transposed(), d).config(config).launch(gpu)
+            }))
         }
         let sizes @ [m, n, k] = self.sizes.map(|size| size as usize);
         match self.kind {
-            Kind::F16 => dense::<f16>(gpu, sizes),
-            Kind::F32 => dense::<f32>(gpu, sizes),
+            Kind::Bf16 => dense::<bf16>(gpu, sizes, sets),
+            Kind::F16 => dense::<f16>(gpu, sizes, sets),
+            Kind::F32 => dense::<f32>(gpu, sizes, sets),
             Kind::Int4 => {
-                let weights = QuantizedWeights::quantize(gpu, &random::<f16>(gpu, (k, n), 2)?, Int4, GROUP_SIZE)?;
-                let (a, mut d) = (random::<f16>(gpu, (m, k), 1)?, gpu.zeros::<f16>((m, n))?);
-                Ok(Box::new(move |config| QuantizedGemm::new(&a, &weights, &mut d).config(config).launch(gpu)))
+                let b = random::<f16>(gpu, (k, n), 2)?;
+                let weights = || QuantizedWeights::quantize(gpu, &b, Int4, GROUP_SIZE);
+                let set = |_| Ok((random::<f16>(gpu, (m, k), 1)?, weights()?, gpu.zeros::<f16>((m, n))?));
+                let mut sets = (0..sets).map(set).collect::<Result<Vec<_>>>()?;
+                Ok(Box::new(move |set, config| {
+                    let (a, weights, d) = &mut sets[set];
+                    QuantizedGemm::new(a, weights, d).config(config).launch(gpu)
+                }))
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The measured times of many configs of many products.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,12 +13,14 @@ use warploom_kernels::GemmConfig;
 use warploom_kernels::cost::Candidate;
 
 use super::product::{Kind, Product};
+use crate::bench::race::short_race;
 use crate::files::read_text;
 
-/// Of each product, the model's favourites are timed, and a sample of those that it may underrate.
-const FAVOURITES: usize = 10;
-const OUTSIDERS: usize = 6;
-const OUTSIDERS_AMONG: usize = 60;
+/// Of each product, the model's favourites are timed, its favourites of other sorts, and a sample of those that it may underrate.
+const FAVOURITES: usize = 5;
+const SORTS: usize = 12;
+const OUTSIDERS: usize = 5;
+const OUTSIDERS_AMONG: usize = 100;
 
 #[derive(Serialize, Deserialize)]
 pub struct Times {
@@ -38,7 +40,11 @@ struct Timed {
 
 fn sample(ranked: &[Candidate], numbers: &mut fastrand::Rng) -> Vec<GemmConfig> {
     let outsiders = numbers.choose_multiple(ranked.iter().skip(FAVOURITES).take(OUTSIDERS_AMONG), OUTSIDERS);
-    ranked.iter().take(FAVOURITES).chain(outsiders).map(Candidate::config).collect()
+    let (mut sorts, mut taken) = (HashSet::new(), HashSet::new());
+    let is_first_of_sort =
+        |it: &&Candidate| sorts.insert((it.config().tile()[0], it.config().cluster(), it.config().splits() > 1));
+    let all = ranked.iter().take(FAVOURITES).chain(ranked.iter().filter(is_first_of_sort).take(SORTS)).chain(outsiders);
+    all.map(Candidate::config).filter(|&config| taken.insert(config)).collect()
 }
 
 impl Times {
@@ -50,14 +56,19 @@ impl Times {
             plan.push((product, sample(&product.candidates(gpu)?, numbers)));
         }
         remark!("compiling the configs of {} products", plan.len());
-        gpu.warm(&plan, |(product, configs)| configs.iter().copied().try_for_each(product.launcher(gpu)?))?;
+        gpu.warm(&plan, |(product, configs)| {
+            let mut launch = product.launcher(gpu, 1)?;
+            configs.iter().try_for_each(|&config| launch(0, config))
+        })?;
 
         let time = |(product, configs): &(Product, Vec<GemmConfig>)| {
-            let (mut launch, mut micros) = (product.launcher(gpu)?, BTreeMap::new());
-            for &config in configs {
-                let time = gpu.time(|| launch(config)).with_context(|| format!("{product:?} with {config:?}"))?;
-                micros.insert(format!("{config:?}"), 1e6 * time.as_secs_f64());
-            }
+            let sets = gpu.sets_to_rotate(product.bytes())?;
+            let mut launch = product.launcher(gpu, sets)?;
+            let timer = |&config: &GemmConfig| {
+                gpu.timer(sets, |set| launch(set, config)).with_context(|| format!("{product:?} with {config:?}"))
+            };
+            let timers = configs.iter().map(timer).collect::<Result<Vec<_>>>()?;
+            let micros = configs.iter().map(|config| format!("{config:?}")).zip(short_race(&timers)?).collect();
             Ok(Timed { product: *product, micros })
         };
         let products = plan.iter().progress().map(time).collect::<Result<_>>()?;

@@ -15,8 +15,10 @@ use super::{Engine, GemmConfig, hopper_choices, other_choices, palette};
 
 /// How many of the model's favourites a search times.
 const TUNED_CANDIDATES: usize = 24;
-/// Without tuning, a tile's columns are a multiple of this, or fewer. Each config is a compile, and finer ones gain little.
+/// Each config is a compile. So without tuning, a tile's columns are a multiple of this, or fewer, unless others save so many
+/// nanoseconds and so large a part of the time.
 const USUAL_COLUMNS: usize = 32;
+const LEAST_SAVING: (f32, f32) = (400.0, 0.01);
 /// The palette is left for a config that takes less than this part of its time, as where only splits fill the card.
 const WORTH_A_COMPILE: f32 = 0.75;
 const REMEMBERED_SHAPES: usize = 1024;
@@ -41,7 +43,10 @@ fn rank(shape: &Shape) -> Rc<[GemmConfig]> {
     let mut all = candidates(shape);
     let is_usual = |columns: usize| columns < USUAL_COLUMNS || columns.is_multiple_of(USUAL_COLUMNS);
     if let Some(first) = all.iter().position(|it| is_usual(it.config.tile[1])) {
-        all[..=first].rotate_right(1);
+        let [usual, best] = [first, 0].map(|place| all[place].nanoseconds());
+        if usual - best < LEAST_SAVING.0.max(LEAST_SAVING.1 * usual) {
+            all[..=first].rotate_right(1);
+        }
     }
     all.iter().take(TUNED_CANDIDATES).map(Candidate::config).collect()
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use warploom::Arch;
 use warploom::group::RegisterBudget;
 
 /// The tile, pipeline, cluster and schedule of a GEMM. The default suits large matrices.
@@ -26,6 +27,9 @@ pub(super) const WARP: usize = 32;
 pub(super) const WARPGROUP: usize = 128;
 pub(super) const WARPGROUP_ROWS: usize = 64;
 const MAX_THIN_COLUMNS: usize = 32;
+const STORE_BUFFER_BYTES: usize = 8 << 10;
+/// For barriers, and for what the driver keeps of each block's shared memory.
+pub(super) const SPARE_BYTES: usize = 2 << 10;
 
 impl Default for GemmConfig {
     fn default() -> Self {
@@ -170,6 +174,16 @@ impl GemmConfig {
     /// registers, and ping-pong overlaps its stores already.
     pub(super) fn can_defer(&self, result_bytes: usize) -> bool {
         self.max_registers() * 4 >= self.acc_registers() * (4 + result_bytes) && self.splits == 1 && !self.is_ping_pong
+    }
+
+    /// How many fit on Hopper beside so many store `buffers` for each warpgroup, given the bytes of an element of A, B and D.
+    pub(super) fn most_stages(&self, arch: Arch, [a_bytes, b_bytes, d_bytes]: [usize; 3], buffers: usize) -> usize {
+        let result_bytes = self.acc_registers() * WARPGROUP * d_bytes;
+        let buffer_bytes = if result_bytes <= STORE_BUFFER_BYTES { result_bytes } else { buffers * STORE_BUFFER_BYTES };
+        let reserved = SPARE_BYTES + buffer_bytes * (self.threads() / WARPGROUP - 1);
+        let [m, n, k] = self.tile;
+        (arch.max_shared_bytes() / self.blocks_per_sm.max(1)).saturating_sub(reserved)
+            / ((m * a_bytes + n * b_bytes) * k).max(1)
     }
 
     /// The most elements that a tile can have, where each takes `copies` registers.

@@ -5,8 +5,9 @@ use std::fmt;
 use warploom::prelude::*;
 use warploom::{Error, Result};
 
+use super::block_scales::BlockScalesArgs;
 use super::broadcast::{BroadcastArgs, Modes};
-use super::fusion::{BlockScalesArgs, Functions, FusionArgs, NO_GATE, OperandArgs, link};
+use super::fusion::{Functions, FusionArgs, NO_GATE, OperandArgs, link};
 use super::scales::Scaling;
 use super::{EpilogueFn, GateFn};
 use crate::chain::{self, MAX_EARLIER_OPERANDS, MAX_FUNCTIONS};

@@ -6,12 +6,11 @@ use warploom::DType;
 use warploom::group::Work;
 use warploom::prelude::*;
 
+use super::block_scales::{BlockScales, SCALE_BLOCK, TileScales, fits_blocks};
 use super::broadcast::Broadcast;
-use super::{GemmConfig, TileOrigin, matrix_of};
+use super::{GemmConfig, TileOrigin};
 use crate::chain::{self, Link, MAX_EARLIER_OPERANDS, MAX_FUNCTIONS};
 
-/// The side of the blocks of an operand that share a scale.
-pub(super) const SCALE_BLOCK: usize = 128;
 pub(super) const NO_GATE: &str = "only `Gemm` and `QuantizedGemm` take a gated epilogue";
 
 /// A step of an epilogue: from an element's value and those of the operands there, its next value.
@@ -53,13 +52,6 @@ pub struct Fusion<D: Element, const N: usize> {
 pub(super) struct Operand<D: Element> {
     pub(super) like_result: Option<Broadcast<D>>,
     pub(super) of_f32: Option<Broadcast<f32>>,
-}
-
-/// The scales of A, or of Bᵀ: one for each block of `rows` rows and [`SCALE_BLOCK`] of K.
-#[derive(Argument)]
-pub(super) struct BlockScales {
-    pub(super) values: In<f32>,
-    pub(super) rows: usize,
 }
 
 impl<D: Element> Default for FusionArgs<'_, D, 0> {
@@ -199,53 +191,26 @@ impl<D: Element, const N: usize> Fusion<D, N> {
 
     /// The factor of the terms of `acc` that lie in the block of K round `k`, if there are scales for blocks.
     pub fn block_scale(&self, acc: &Tile<f32>, origin: TileOrigin, k: Val<usize>) -> Option<Tile<f32>> {
-        product_of_scales(acc, &self.load_block_scales(acc, origin, k))
+        let scales = self.tile_scales(acc, origin);
+        scales.product(scales.load(k))
     }
 
-    /// The factors of [`Fusion::block_scale`], one for each operand that has any. They are zero past the end of K.
-    pub(super) fn load_block_scales(&self, acc: &Tile<f32>, origin: TileOrigin, k: Val<usize>) -> Vec<Tile<f32>> {
-        let load = |mode: usize, start: Val<usize>| {
-            let BlockScales { values, rows } = self.block_scales[mode].as_ref()?;
-            let (extent, all) = (acc.shape::<2>()[mode], matrix_of(values, origin.batch).skip(0, start / *rows));
-            let scales = all.tile((extent.div_ceil(*rows), 1), (0, k / SCALE_BLOCK));
-            let scales =
-                if (2..extent).contains(rows) { scales.broadcast(0, *rows).reshape((extent, 1)) } else { scales };
-            Some(acc.load_alike(&if mode == 0 { scales } else { scales.transposed() }))
-        };
-        [load(0, origin.row), load(1, origin.column)].into_iter().flatten().collect()
+    pub(super) fn tile_scales<'a>(&'a self, acc: &'a Tile<f32>, origin: TileOrigin) -> TileScales<'a> {
+        TileScales { operands: &self.block_scales, acc, origin }
     }
 
     pub(super) fn has_block_scales(&self) -> bool {
         self.block_scales.iter().any(Option::is_some)
     }
 
-    /// Refuses a config whose tile has no room in the registers, or straddles blocks that have different scales.
+    /// Refuses a config whose tile has no room in the registers, or straddles too many blocks that have scales.
     pub(crate) fn require_config(&self, config: GemmConfig) {
         let copies = 1 + usize::from(self.promotes);
         require(config.is_valid(copies), config.rules(copies));
         let rows = self.block_scales.each_ref().map(|scales| scales.as_ref().map(|scales| scales.rows));
-        let message =
-            format!("a GEMM's tile must divide the blocks of {SCALE_BLOCK} by {SCALE_BLOCK} that have scales");
+        let message = format!(
+            "of the blocks of {SCALE_BLOCK} by {SCALE_BLOCK} that have scales, a warpgroup's step must lie in one of A's and two of B's"
+        );
         require(fits_blocks(config, rows), message);
     }
-}
-
-#[device]
-pub(super) fn product_of_scales(acc: &Tile<f32>, factors: &[Tile<f32>]) -> Option<Tile<f32>> {
-    factors.iter().cloned().reduce(|a, b| {
-        // The product of a row and a column is to be spread like the accumulator.
-        if b.shape() == [1, 1] { a.zip(&b, |a, b| a * b) } else { acc.zip_all([&a, &b], |_, [a, b]| a * b) }
-    })
-}
-
-/// Whether each step of each warpgroup lies in one block of the operands that have scales for blocks of `rows` rows.
-pub(super) fn fits_blocks(config: GemmConfig, rows: [Option<usize>; 2]) -> bool {
-    let [m, n, k] = config.tile;
-    let fits = |rows: usize, extent: usize| SCALE_BLOCK.is_multiple_of(k) && (rows == 1 || rows.is_multiple_of(extent));
-    rows[0].is_none_or(|rows| fits(rows, m / config.parts())) && rows[1].is_none_or(|rows| fits(rows, n))
-}
-
-/// The same for a tile program, whose tile may also cover several blocks.
-pub(super) fn program_fits_blocks(tile: [usize; 3]) -> bool {
-    tile.iter().all(|size| size.is_power_of_two()) && tile[2] <= SCALE_BLOCK
 }

@@ -38,8 +38,11 @@ pub fn hopper_gemm<A: Element, B: Element, D: Element, const N: usize>(
         roles.loader(config.producer_registers(), |producer| {
             if producer.elect() {
                 for work in &works {
-                    let a_rows = a_of(work.batch).tile(tile_m, work.row);
-                    let b_rows = b_of(work.batch).tile(tile_n, work.column);
+                    // A cluster can have a block past the edge, which stores nothing. Zeros take TMA longer than the last tile does.
+                    let [row, column] = [(work.row, 0), (work.column, 1)].map(|(own, mode): (Val<usize>, usize)| {
+                        if config.cluster[mode] > 1 { own.min(tiles[1 + mode].saturating_sub(1)) } else { own }
+                    });
+                    let (a_rows, b_rows) = (a_of(work.batch).tile(tile_m, row), b_of(work.batch).tile(tile_n, column));
                     let early = fusion.early_steps(&work, config);
                     if work.is_first {
                         main_loop.load_a_early(&a_rows, work.first_step, early);

@@ -4,16 +4,15 @@ use warploom::group::{Cluster, MulticastGroup};
 use warploom::prelude::*;
 use warploom::{Turns, blocks_per_sm};
 
+use super::block_scales::TileScales;
 use super::config::WARP;
-use super::fusion::product_of_scales;
 use super::{Fusion, GemmConfig, TileOrigin};
 
 /// More take bandwidth from the kernel before, and hold up the first real loads.
 pub(super) const PREFETCHED_STEPS: usize = 2;
 
-/// The steps whose scales for blocks are loaded together, if a thread has only a few for each.
-const SCALE_STEPS: usize = 4;
-const FEW_SCALES: usize = 4;
+/// The lanes that hold the same rows of an accumulator.
+const QUAD: usize = 4;
 
 /// The stages of both operands, and the pipeline over them. A is `(M, K)` and B is `(N, K)`.
 pub struct MainLoop<A, B> {
@@ -147,10 +146,7 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
         let origin = TileOrigin { row: origin.row + self.part * rows, ..origin };
         let multiply = || {
             if fusion.promotes() {
-                let tile_k = self.main_loop.config.tile[2];
-                self.promote(steps, &meanwhile, |step| {
-                    fusion.load_block_scales(&self.acc, origin, (first_step + step) * tile_k)
-                });
+                self.promote(&fusion.tile_scales(&self.acc, origin), (first_step, steps), &meanwhile);
             } else {
                 self.accumulate(steps, &meanwhile);
             }
@@ -198,28 +194,27 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
     }
 
     /// Adds up the steps' products in f32, each times its scale: the tensor cores keep only about 14 bits of fp8 sums.
-    fn promote(&self, steps: Val<usize>, meanwhile: impl Fn(), load_scales: impl Fn(Val<usize>) -> Vec<Tile<f32>>) {
+    fn promote(&self, scales: &TileScales, (first_step, steps): (Val<usize>, Val<usize>), meanwhile: impl Fn()) {
         let product = self.warpgroup.accumulator(self.acc.shape().into());
         self.acc.fill(0.0);
-        // Scales come some steps ahead, or each product would wait for a load from global memory.
-        let words: usize = load_scales(0.into()).iter().map(|scales| scales.fragment().values().len()).sum();
-        let depth = if (1..=FEW_SCALES).contains(&words) { SCALE_STEPS } else { 1 };
-        let load_run = |run: Val<usize>| Vec::from_iter((0..depth).map(|turn| load_scales(run * depth + turn)));
+        // Scales come some steps ahead, or each product would wait for a load from global memory. Lanes that need the same
+        // ones each load a step's. That also keeps ptxas from moving them to uniform registers, which waits for the load.
+        let (lane, depth) = (self.warpgroup.lane(), if scales.are_by_rows() { QUAD } else { 1 });
+        let tile_k = self.main_loop.config.tile[2];
+        let load_run = |run: Val<usize>| scales.load((first_step + run * depth + lane % depth) * tile_k);
         let ahead = load_run(0.into());
         for run in 0..steps.div_ceil(depth) {
             let own = ahead.clone();
-            for (turn, scales) in own.iter().enumerate() {
+            for turn in 0..depth {
                 if turn == 0 || run * depth + turn < steps {
                     self.start(&product, false.into());
                     if turn == 0 {
-                        ahead
-                            .iter()
-                            .flatten()
-                            .zip(load_run(run + 1).concat())
-                            .for_each(|(ahead, next)| ahead.assign(&next));
+                        ahead.iter().zip(load_run(run + 1)).for_each(|(ahead, next)| ahead.assign(&next));
                     }
                     meanwhile();
-                    let scale = product_of_scales(&self.acc, scales);
+                    let of_turn =
+                        |scale| if depth == 1 { scale } else { instr::shuffle(scale, lane / depth * depth + turn) };
+                    let scale = scales.product(own.iter().map(|factors| factors.map(of_turn)).collect());
                     self.warpgroup.wait_gemm(0);
                     self.main_loop.pipeline.release_if(self.releases());
                     self.acc.assign(&match &scale {

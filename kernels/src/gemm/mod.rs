@@ -4,6 +4,7 @@
 //! [`Fusion`].
 
 mod batch;
+mod block_scales;
 mod broadcast;
 mod call;
 mod choice;

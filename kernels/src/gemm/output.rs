@@ -36,7 +36,9 @@ impl<D: Element> Output<D> {
     ) -> Self {
         let acc = consumer.acc();
         let [rows, columns] = fusion.result_shape(acc.shape());
-        let store = TileStore::new(consumer.group(), &matrix_of(d, 0.into()), (rows, columns));
+        let bytes = [size_of::<A>(), size_of::<B>(), size_of::<D>()];
+        let buffers = 1 + usize::from(config.stages <= config.most_stages(warploom::target(), bytes, 2));
+        let store = TileStore::with_buffers(buffers, consumer.group(), &matrix_of(d, 0.into()), (rows, columns));
         require(
             !config.defers_stores || (config.can_defer(size_of::<D>()) && !fusion.needs_second_tile),
             "deferred stores need registers for a result beside the accumulator, and go with neither splits, ping-pong, \

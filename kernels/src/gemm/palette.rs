@@ -73,7 +73,8 @@ pub(super) fn best(shape: &Shape) -> Option<(GemmConfig, f32)> {
         let shape = &if is_swapped { shape.swapped() } else { *shape };
         let tile =
             GemmConfig::default().with_tile(m, n, LINE_BYTES / shape.operand_bytes).with_blocks_per_sm(blocks_per_sm);
-        let config = with_most_stages(shape, tile).with_cluster_shape(down, across).with_swapped_operands(is_swapped);
+        let config =
+            with_most_stages(shape, tile, 2).with_cluster_shape(down, across).with_swapped_operands(is_swapped);
         let fits = suits_tile(shape, config) && fits_cluster(shape, config);
         fits.then(|| {
             let config = config.with_splits(splits);

@@ -5,8 +5,8 @@ use warploom::prelude::*;
 use warploom::tile::tiles_of_groups;
 
 use super::batch::{group_sizes, sizes_before};
+use super::block_scales::{SCALE_BLOCK, program_fits_blocks};
 use super::engine::Operands;
-use super::fusion::{SCALE_BLOCK, program_fits_blocks};
 use super::{Engine, Fusion, GemmConfig, Setting, TileOrigin, matrix_of};
 
 /// `d = fusion(a * b)` on any target, for `a` of M by K and `b` of K by N, with K positive. Each may have a batch mode in

@@ -3,7 +3,7 @@
 use warploom::prelude::*;
 use warploom::{DType, Error, Result};
 
-use super::fusion::SCALE_BLOCK;
+use super::block_scales::SCALE_BLOCK;
 use crate::modes::require_one_shape;
 
 const TILE_ELEMENTS: usize = 4096;

@@ -3,7 +3,7 @@
 use warploom::prelude::*;
 use warploom::{Error, Result, View};
 
-use super::fusion::SCALE_BLOCK;
+use super::block_scales::SCALE_BLOCK;
 
 /// Which elements of an operand share a scale. The shapes are for A, of M by K; those for B have N in place of M.
 /// Each may have a batch mode in front.

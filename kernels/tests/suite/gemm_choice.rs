@@ -45,14 +45,30 @@ fn candidates_for_any_shape_type_and_majors_multiply() {
 #[test]
 fn rows_that_straddle_lines_get_large_clusters_and_few_rows_are_swapped() {
     let first = |sizes| candidates::<bf16, bf16>(sizes, [false, true, false])[0];
-    assert_eq!(first([6144, 6144, 6144 + 8]).cluster(), 8);
+    assert_eq!(first([1024, 1792, 3584 + 8]).cluster(), 8);
     assert!(first([6144; 3]).cluster() <= 2);
     assert_eq!(first([16, 12288, 4096]).tile()[1], 16);
 }
 
 #[test]
+fn a_tile_takes_an_unusual_width_only_where_that_saves_time() {
+    let width = |sizes| candidates::<bf16, bf16>(sizes, [false, true, false])[0].tile()[1];
+    assert_eq!(width([168, 6304, 3984]), 168);
+    assert!(width([168, 1024, 256]).is_power_of_two());
+}
+
+#[test]
+fn a_stage_may_take_a_store_buffers_room_and_shares_may_cut_a_swizzle() {
+    // The last two have blocks whose tiles lie wholly past an edge.
+    for ([m, n], stages, [down, across]) in [([192, 192], 4, [1, 1]), ([256, 152], 4, [2, 1]), ([64, 168], 2, [4, 2])] {
+        let config = GemmConfig::default().with_tile(m, n, 64).with_stages(stages).with_cluster_shape(down, across);
+        check::<bf16, bf16>([200, 160, 328], [false, true, false], config.with_swapped_operands(across > 1));
+    }
+}
+
+#[test]
 fn a_thin_product_that_fills_the_card_leaves_room_for_the_next_kernel() {
-    for sizes in [[1, 14336, 4096], [16, 14336, 4096], [16, 12288, 4096]] {
+    for sizes in [[1, 14336, 4096], [4, 14336, 4096], [8, 12288, 4096]] {
         let first = candidates::<bf16, bf16>(sizes, [false, true, false])[0];
         assert_eq!(first, first.with_blocks_per_sm(2), "{sizes:?}");
     }

@@ -21,14 +21,16 @@ fn changed(terms: &[(&str, &str)]) -> String {
 #[test]
 fn a_fit_learns_another_card_and_leaves_the_other_families_alone() -> Result<()> {
     let card = &Device::emulator_with(Arch::Sm90, Options::default().with_sm_count(132));
-    let truth: CostModel = changed(&[("reduction", "4000"), ("cluster_start", "1500"), ("step", "40")]).parse()?;
+    let truth: CostModel =
+        changed(&[("reduction", "6000"), ("cluster_start", "2000"), ("step", "100"), ("late_start", "2500")])
+            .parse()?;
     let numbers = &mut fastrand::Rng::with_seed(1);
     let timed = |_| {
         let [m, n, k] = [(); 3].map(|()| 8 * (2f64.powf(4.0 + 5.0 * numbers.f64()) as usize));
         let (a, b) = (Buffer::<f16>::stand_in((m, k))?, Buffer::<f16>::stand_in((n, k))?);
         let ranked = Gemm::new(&a, &b.transposed(), &mut *Buffer::<f16>::stand_in((m, n))?).all_candidates(card)?;
         let time = |it: &Candidate| (*it, Duration::from_nanos(truth.nanoseconds(it) as u64));
-        Ok(ranked.iter().step_by(5).take(10).map(time).collect())
+        Ok(ranked.iter().step_by(12).take(10).map(time).collect())
     };
     let products = (0..40).map(timed).collect::<Result<Vec<Vec<_>>>>()?;
     let ((seen, unseen), shipped) = (products.split_at(20), CostModel::default());

@@ -203,6 +203,29 @@ fn scales_fp8_by_tensor_by_row_and_by_block() {
 }
 
 #[test]
+fn a_tile_may_straddle_the_blocks_that_have_scales() -> warploom::Result<()> {
+    let (device, sizes @ [m, n, k]) = (super::device_with(Feature::Wgmma), [72, 400, 6 * 128 + 16]);
+    let (a_values, b_values) = (small_integers::<e4m3>(m * k, 1), small_integers::<e4m3>(k * n, 2));
+    let (a, b) = (device.upload(&a_values, (m, k))?, device.upload(&b_values, (k, n))?);
+    let table = Vec::from_iter((0..7 * m).map(|at| [0.5f32, 1.0, 2.0, -1.0, 4.0][at % 5]));
+    let (of_a, of_b) = (device.upload(&table, (m, 7))?, device.upload(&table[..4 * 7], (4, 7))?);
+    let a_true = Vec::from_iter((0..m * k).map(|at| a_values[at].to_f32() * table[at / k * 7 + at % k / 128]));
+    let b_true = Vec::from_iter((0..k * n).map(|at| b_values[at].to_f32() * table[at % n / 128 * 7 + at / n / 128]));
+    let (expected, mut d) = (product(&a_true, &b_true, sizes), device.zeros::<f32>((m, n))?);
+    let mut multiply = |columns: usize, splits: usize| {
+        let config = GemmConfig::default().with_tile(64, columns, 128).with_cluster(1).with_splits(splits);
+        let call = Gemm::new(&a, &b, &mut d).scales(Scales::RowBlocks(&of_a), Scales::Blocks(&of_b));
+        call.config(config).launch(&device).and_then(|()| device.download(&d))
+    };
+    for (columns, splits) in [(192, 1), (160, 2), (40, 1)] {
+        assert!(multiply(columns, splits)? == expected, "{columns} columns");
+    }
+    // Some tiles of this width would reach a third block.
+    assert!(multiply(176, 1).unwrap_err().to_string().contains("two of B's"));
+    Ok(())
+}
+
+#[test]
 fn scales_by_row_may_have_any_stride() {
     let device = Device::from_env().unwrap();
     let (a, mut d) =

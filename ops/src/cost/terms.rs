@@ -43,12 +43,14 @@ terms! {
     /// One line of a stage: into its SM, and out of L2 when every SM asks for one.
     line_delivery,
     line_request,
+    /// The same request, on the port that two neighbouring SMs share.
+    pair_request,
     /// The fraction that a row costs more if it straddles two lines, and if it starts inside a sector.
     straddling_row,
     row_inside_sector,
     /// A row past the edge, in rows.
     row_of_zeros,
-    /// A row that L2 can merge with other blocks' requests for the same line, in rows.
+    /// A row whose request can merge with another block's for the same line, as it can outside clusters, in rows.
     merged_row_of_a,
     merged_row_of_b,
     /// Of a load, which the stages divide.
@@ -59,19 +61,21 @@ terms! {
     step_unhidden,
     /// Starting and ending a tile.
     tile,
-    /// Two bytes of the result, and the fraction more: in narrow parts, transposed, off the lines, or with an epilogue.
+    /// Two bytes of the result, and the fraction more: in the narrowest parts, transposed, both, off the lines, or with an epilogue.
     store,
     narrow_store,
     transposed_store,
+    narrow_transposed_store,
     straddling_store,
     heavy_epilogue,
     /// The fraction of a store that still shows: deferred, in a ping-pong whose turns are too short, and at its end.
     deferred_store,
     ping_pong_store,
     ping_pong_last_store,
-    /// A byte of global memory, and the fraction more for writes in the shortest runs.
+    /// A byte of global memory, and the fraction more for writes in the shortest runs, and for transposed ones.
     memory_byte,
     scattered_writes,
+    transposed_writes,
     /// As for a step, but between the SMs' work and memory's.
     memory_norm,
     memory_unhidden,
@@ -84,6 +88,8 @@ terms! {
     reduction_per_share,
     reduction_per_wave,
     reduction_with_spills,
+    /// Starting any kernel.
+    launch,
     /// Starting clusters, and more where their multicast saves less than it seems to.
     cluster_start,
     cluster_start_on_whole_lines,

@@ -11,6 +11,7 @@ use crate::driver::describe;
 use crate::plan::TensorMap;
 
 const MAX_RANK: usize = 5;
+const LINE_BYTES: u64 = 128;
 /// Fetching two lines at a miss speeds up the reading of a tensor larger than this, and delays the start of a smaller one.
 const STREAMED_BYTES: u64 = 16 << 20;
 /// A ring has all of so short a row in flight at once, and asking for its lines twice costs 5% of memory's speed.
@@ -62,7 +63,9 @@ pub(super) fn encode(gpu: &Gpu, map: &TensorMap, buffer_address: u64, values: &[
 fn promotion(dtype: DType, extents: &[u64], strides: &[u64]) -> Promotion {
     let is_large =
         extents[1..].iter().zip(strides).any(|(extent, &stride)| extent.saturating_mul(stride) > STREAMED_BYTES);
-    match is_large && extents[0].saturating_mul(u64::from(dtype.bits() / 8)) > SHORT_ROW_BYTES {
+    // Rows that straddle lines ask for two already, and doubling those costs up to a sixth of a product's speed.
+    let has_whole_lines = strides.iter().all(|stride| stride.is_multiple_of(LINE_BYTES));
+    match is_large && has_whole_lines && extents[0].saturating_mul(u64::from(dtype.bits() / 8)) > SHORT_ROW_BYTES {
         true => Promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
         false => Promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
     }
@@ -89,12 +92,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_long_rows_of_a_large_tensor_fetch_two_lines() {
+    fn only_long_aligned_rows_of_a_large_tensor_fetch_two_lines() {
         let fetches_two = |extents: &[u64], strides: &[u64]| {
             promotion(DType::BF16, extents, strides) == Promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B
         };
         assert!(fetches_two(&[4096, 14336], &[8192]));
         assert!(!fetches_two(&[1024, 1024], &[2048]));
+        assert!(!fetches_two(&[4104, 14336], &[8208]));
         // The heads of a paged cache.
         assert!(!fetches_two(&[128, 8, 16, 16384], &[256, 2048, 32768]));
     }

@@ -13,21 +13,24 @@ type Timed = Vec<(Candidate, Duration)>;
 const PICK_SOFTNESS: f32 = 0.02;
 /// The weight of the times' squared errors beside the picks' losses.
 const ERROR_WEIGHT: f32 = 2.0;
+/// The same for the error that a product's configs share. It changes no pick, and keeps the terms in nanoseconds.
+const OFFSET_WEIGHT: f32 = 0.2;
 /// Moving a term by its own size must save this fraction of one product's time, so a few products change little.
 const INERTIA: f32 = 0.01;
 /// As fractions of a term's size.
 const STRIDES: [f32; 6] = [0.64, 0.32, 0.16, 0.08, 0.04, 0.02];
 const MAX_SWEEPS: usize = 6;
 
+/// In nanoseconds, as the formula is.
 fn log_time(time: Duration) -> f32 {
-    time.as_secs_f32().max(f32::MIN_POSITIVE).ln()
+    (1e9 * time.as_secs_f32()).max(f32::MIN_POSITIVE).ln()
 }
 
 fn least(values: impl IntoIterator<Item = f32>) -> f32 {
     values.into_iter().fold(f32::INFINITY, f32::min)
 }
 
-/// What the likely picks lose, plus the spread of the errors. An error common to a whole product changes no pick.
+/// What the likely picks lose, plus the errors of the times.
 fn smooth_loss(terms: &Terms, product: &Timed) -> f32 {
     let logs =
         |(it, time): &(Candidate, Duration)| (formula::time(terms, &it.workload, it.config).ln(), log_time(*time));
@@ -38,7 +41,8 @@ fn smooth_loss(terms: &Terms, product: &Timed) -> f32 {
         odds.iter().zip(&measured).map(|(odds, time)| odds * (time - best)).sum::<f32>() / odds.iter().sum::<f32>();
     let errors = || modelled.iter().zip(&measured).map(|(modelled, measured)| modelled - measured);
     let offset = errors().sum::<f32>() / count;
-    lost + ERROR_WEIGHT * errors().map(|error| (error - offset).powi(2)).sum::<f32>() / count
+    lost + OFFSET_WEIGHT * offset.powi(2)
+        + ERROR_WEIGHT * errors().map(|error| (error - offset).powi(2)).sum::<f32>() / count
 }
 
 impl CostModel {

@@ -5,7 +5,7 @@ use warploom::cost::{Step, Terms, p_norm};
 use super::workload::{Waves, Workload};
 use crate::GemmConfig;
 use crate::gemm::config::WARPGROUP_ROWS;
-use crate::gemm::repack::LINE_BYTES;
+use crate::gemm::repack::{ALIGN_BYTES, LINE_BYTES};
 
 const SECTOR_BYTES: usize = 32;
 const MAX_TILE_SIDE: f32 = 256.0;
@@ -79,17 +79,19 @@ impl Run<'_> {
             let rows = config.tile[mode] as f32 * (inside * row + (1.0 - inside) * terms.row_of_zeros);
             let lines = rows * k * work.operand_bytes[mode] / LINE_BYTES as f32;
             let share = match config.cluster[1 - mode] {
-                1 if align_bytes == LINE_BYTES => merged_row,
+                _ if align_bytes == LINE_BYTES && config.cluster() == 1 => merged_row,
                 sharers => 1.0 / sharers as f32,
             };
             (delivered, requested, useful) = (delivered + lines, requested + lines * share, useful * inside);
         }
         let (blocks, busy) = (blocks_per_sm.ceil().min(config.blocks_per_sm as f32), blocks_per_sm.min(1.0));
+        // Up to half the card, each block has a pair of SMs to itself.
+        let sharers = if blocks_per_sm > 0.5 { 2.0 } else { 1.0 };
         let warpgroups = blocks * m / WARPGROUP_ROWS as f32;
         let step = Step {
             products: terms.products(warpgroups, n, k * work.operand_bytes[1])
                 * (1.0 + terms.throttling * busy * useful),
-            loading: blocks * delivered * terms.line_delivery,
+            loading: blocks * (delivered * terms.line_delivery).max(sharers * requested * terms.pair_request),
             requests: blocks_per_sm * requested * terms.line_request,
         };
         [terms.step_time(step, config.stages), step.requests]
@@ -103,28 +105,37 @@ impl Run<'_> {
     fn stores(&self, main_loop: f32) -> f32 {
         let Run { terms, work, config, waves, .. } = self;
         let part_bytes = (1 << (config.tile[1] * work.result_bytes).trailing_zeros()).min(LINE_BYTES);
-        let awkward =
-            if config.is_swapped { terms.transposed_store } else { terms.narrow_store * straddlers(part_bytes) };
+        // Each part of a tile is a copy of its own.
+        let narrowness = (LINE_BYTES / part_bytes - 1) as f32 / (LINE_BYTES / ALIGN_BYTES - 1) as f32;
+        let awkward = match config.is_swapped {
+            true => terms.transposed_store + terms.narrow_transposed_store * narrowness,
+            false => terms.narrow_store * narrowness,
+        };
         let plain = self.tile_elements() * terms.store;
         let store = plain * work.result_bytes as f32 / 2.0 * (1.0 + awkward) * self.write_weight();
         let epilogue = when(work.has_heavy_epilogue, plain * terms.heavy_epilogue);
         let whole = store + epilogue;
         let (between, end) = if config.is_ping_pong {
-            ((whole * terms.ping_pong_store - main_loop / 2.0).max(0.0), whole * terms.ping_pong_last_store)
+            (
+                (whole * terms.ping_pong_store + terms.tile - main_loop / 2.0).max(0.0),
+                whole * terms.ping_pong_last_store,
+            )
         } else if work.may_defer_stores && config.can_defer(work.result_bytes) {
             // Where K is too long to bother deferring, either is a small part of the time.
-            ((store * terms.deferred_store).max(store - main_loop / 2.0) + epilogue, whole)
+            ((store * terms.deferred_store).max(store - main_loop / 2.0) + epilogue + terms.tile, whole)
         } else {
-            (whole, whole)
+            (whole + terms.tile, whole)
         };
-        (waves.count() - 1) as f32 * (between + terms.tile) + end + terms.tile
+        (waves.count() - 1) as f32 * between + end + terms.tile
     }
 
     /// Of one batch or group.
     fn memory(&self) -> f32 {
         let (Run { terms, work, config, .. }, [m, n, k]) = (self, self.matrix_sizes());
         let run = config.tile[usize::from(!config.is_swapped)] as f32;
-        let write_weight = self.write_weight() + terms.scattered_writes * (1.0 - run / MAX_TILE_SIDE);
+        let write_weight = self.write_weight()
+            + terms.scattered_writes * (1.0 - run / MAX_TILE_SIDE)
+            + when(config.is_swapped, terms.transposed_writes);
         let read = (m * work.operand_bytes[0] + n * work.operand_bytes[1]) * k;
         (read + m * n * work.result_bytes as f32 * write_weight) * terms.memory_byte
     }
@@ -144,7 +155,8 @@ impl Run<'_> {
         let has_whole_lines = work.line_align_bytes[..2] == [LINE_BYTES; 2];
         let blocks = self.blocks_per_sm(waves.full * waves.resident + waves.last * splits);
         let late = terms.late_start + when(is_cluster, terms.late_cluster_start) + when(is_thin, terms.late_thin_start);
-        when(is_cluster, terms.cluster_start + when(has_whole_lines, terms.cluster_start_on_whole_lines))
+        terms.launch
+            + when(is_cluster, terms.cluster_start + when(has_whole_lines, terms.cluster_start_on_whole_lines))
             + when(2.0 * blocks > config.blocks_per_sm as f32, late)
     }
 }

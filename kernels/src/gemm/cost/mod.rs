@@ -80,7 +80,7 @@ impl CostModel {
         })
     }
 
-    /// The candidate's time. It leaves out what all configs of a product have in common.
+    /// The candidate's time, which is meant for comparing the configs of one product.
     pub fn nanoseconds(&self, candidate: &Candidate) -> f32 {
         candidate.nanoseconds_by(&self.0)
     }

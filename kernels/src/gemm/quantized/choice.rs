@@ -7,8 +7,9 @@ use warploom::prelude::*;
 use super::shape::{Shape, Types};
 use crate::GemmConfig;
 use crate::gemm::choice::{Rankings, remembered};
+use crate::gemm::config::SPARE_BYTES;
 use crate::gemm::cost::{Candidate, ranked};
-use crate::gemm::hopper_choices::{SPARE_BYTES, SPLITS};
+use crate::gemm::hopper_choices::SPLITS;
 
 const ROWS: [usize; 4] = [64, 128, 192, 256];
 /// The rows of activations in a tile, each with the longest step that leaves room for a few stages.
