@@ -20,7 +20,7 @@ pub struct TileStore<T> {
     group: Group,
     /// The thread that issues TMA stores, if the destination takes them.
     is_leader: Option<Val<bool>>,
-    /// Of shape `(rows, columns, parts, buffers)`: one buffer is filled while TMA reads the other.
+    /// Of shape `(rows, columns, parts, buffers)`. Of two buffers, one is filled while TMA reads the other.
     buffers: Option<Shared<T>>,
     rounds: usize,
     write: Write,

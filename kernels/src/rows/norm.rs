@@ -33,6 +33,9 @@ pub(super) fn normalize_rows<T: Element, Y: Element>(
     let bias = bias.as_ref().map(|bias| Columns::fetch(&row, bias, vectors));
     if residual.is_none() {
         row.limit_registers(if measure.norm == Norm::Rms && bias.is_none() { 896 } else { 640 });
+        if measure.norm == Norm::Layer {
+            row.limit_long_shares();
+        }
     }
     measure.require_epsilon::<T>(epsilon);
     match T::DTYPE {

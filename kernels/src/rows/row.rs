@@ -27,8 +27,8 @@ const MAX_UNALIGNED_ELEMENTS: usize = 56;
 const MAX_LAYER_ELEMENTS: usize = 80;
 /// The longest row that one block takes.
 const MAX_BLOCK_ROW: usize = 8192;
-/// Threads with fewer elements need no limit on their registers, and those with more would spill under one.
-const CROWDED_ELEMENTS: RangeInclusive<usize> = 48..=MAX_ELEMENTS;
+/// Threads with fewer elements need no limit on their registers, and those with more would spill under this one.
+const CROWDED_ELEMENTS: RangeInclusive<usize> = 48..=56;
 pub(super) const VECTOR_BITS: usize = 128;
 /// With fewer, the ragged ends of an unaligned row would be most of it.
 const MIN_THREADS_FOR_HEAD: usize = 32;
@@ -53,7 +53,8 @@ impl RowConfig {
     /// A good config for this norm of rows of `len` elements of `T`, on `arch`.
     pub fn for_norm<T: Element>(norm: Norm, len: usize, arch: Arch) -> Self {
         let threads = len.div_ceil(MAX_CLUSTER * MAX_LAYER_ELEMENTS).next_power_of_two().max(MIN_BLOCK);
-        let is_spread = arch.has(Feature::Clusters) && len > MAX_BLOCK_ROW && threads <= MAX_BLOCK;
+        // The largest block would have no room to stage its part of the weight.
+        let is_spread = arch.has(Feature::Clusters) && len > MAX_BLOCK_ROW && threads < MAX_BLOCK;
         if norm == Norm::Rms || size_of::<T>() != 2 || !is_spread {
             return RowConfig::for_length(len);
         }
@@ -165,13 +166,18 @@ impl<T: Element, Y: Element> Row<T, Y> {
 
     /// A long displaced chunk takes so many registers that too few rows would be in flight. Spilling a few costs less.
     pub(super) fn limit_registers(&self, threads_per_sm: usize) {
-        if size_of::<T>() == 2 && self.config.holders.is_some() && self.config.elements > MAX_ELEMENTS {
-            blocks_per_sm(usize::max(MAX_BLOCK / self.block.size(), 1));
-        }
         if size_of::<T>() == 2
             && self.displaced_chunk().is_some_and(|chunk| CROWDED_ELEMENTS.contains(&(chunk.len / self.block.size())))
         {
             blocks_per_sm(usize::max(threads_per_sm / self.block.size(), 1));
+        }
+    }
+
+    /// The same for the longer shares that [`RowConfig::for_norm`] gives LayerNorm.
+    pub(super) fn limit_long_shares(&self) {
+        let is_long = (CROWDED_ELEMENTS.end() + 1..=MAX_LAYER_ELEMENTS).contains(&self.config.elements);
+        if size_of::<T>() == 2 && self.config.holders.is_some() && is_long {
+            blocks_per_sm(usize::max(MAX_BLOCK / self.block.size(), 1));
         }
     }
 
