@@ -131,7 +131,8 @@ pub(super) fn should_defer(shape: &Shape, config: GemmConfig) -> bool {
 }
 
 fn with_best_bands(shape: &Shape, config: GemmConfig) -> GemmConfig {
-    let is_cached = shape.sizes[1].saturating_mul(shape.sizes[2]) <= CACHED_BYTES / shape.operand_bytes;
+    let is_cached =
+        shape.batches == 1 && shape.sizes[1].saturating_mul(shape.sizes[2]) <= CACHED_BYTES / shape.operand_bytes;
     let are_low = is_cached && !config.is_swapped && !is_program(shape) && shape.workload().waves(config).full > 1;
     if are_low { config.with_band_rows(LOW_BAND_ROWS) } else { config }
 }
