@@ -23,11 +23,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use warploom::{Arch, Device};
-use warploom_kernels::cost::CostModel;
 use warploom_kernels::raw::Norm;
 
 use crate::choices::{Config, sizes};
-use crate::files::read_text;
+use crate::files::read_costs;
 use crate::search::{Ranked, Search};
 use attention::forward::Kind;
 use cases::Selected;
@@ -176,8 +175,7 @@ pub fn run(args: Args) -> Result<()> {
     let explicit = selected.iter().find(|case| !case.name.starts_with("tile-")).filter(|_| !args.warps.is_empty());
     ensure!(explicit.is_none(), "only tile programs have --warps");
     if let Some(path) = &args.costs {
-        let model = read_text(path).and_then(|text| Ok(text.parse::<CostModel>()?));
-        model.with_context(|| format!("cannot read {path:?}"))?.install()?;
+        read_costs(path)?.install()?;
     }
     if args.list {
         return Ok(selected.iter().try_for_each(|case| writeln!(io::stdout(), "{}", case.name))?);

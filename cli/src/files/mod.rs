@@ -13,6 +13,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use warploom::layout::{DType, Float};
+use warploom_kernels::cost::CostModel;
 
 pub use format::Format;
 pub use output::Output;
@@ -25,6 +26,11 @@ pub fn read_text(path: &Path) -> Result<String> {
     Ok(std::io::read_to_string(
         DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(File::open(path)?),
     )?)
+}
+
+/// A table that `fit` wrote.
+pub fn read_costs(path: &Path) -> Result<CostModel> {
+    read_text(path).and_then(|text| Ok(text.parse()?)).with_context(|| format!("cannot read {path:?}"))
 }
 
 /// What a file's elements are.

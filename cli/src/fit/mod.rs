@@ -6,10 +6,9 @@ mod times;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use warploom_kernels::cost::CostModel;
 
 use crate::choices::DeviceChoice;
-use crate::files::{Format, Output};
+use crate::files::{Format, Output, read_costs};
 use product::Kind;
 use times::Times;
 
@@ -37,6 +36,9 @@ pub struct Args {
     /// Fit to the times of an earlier run, with no GPU
     #[arg(long, value_name = "TIMES.json", conflicts_with_all = ["kinds", "shapes", "seed", "times", "device"])]
     from: Option<PathBuf>,
+    /// Start from a table that an earlier fit wrote, in place of the shipped one
+    #[arg(long, value_name = "COSTS.tsv")]
+    costs: Option<PathBuf>,
     #[command(flatten)]
     device: DeviceChoice,
 }
@@ -44,23 +46,24 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let output = Output::new(&args.output, Format::Foreign("tsv"))?;
     let kept = args.times.map(|path| Output::new(&path, Format::Foreign("json"))).transpose()?;
+    let start = args.costs.as_deref().map(read_costs).transpose()?.unwrap_or_default();
     let times = match &args.from {
         Some(path) => Times::read(path).with_context(|| format!("cannot read {path:?}"))?,
         None => Times::measure(&args.device.open()?, &args.kinds, args.shapes.into(), args.seed)?,
     };
     kept.map_or(Ok(()), |kept| kept.write(|file| Ok(serde_json::to_writer_pretty(file, &times)?)))?;
 
-    let (products, shipped) = (times.with_candidates()?, CostModel::default());
+    let products = times.with_candidates()?;
     let part = |is_held_out: bool| {
         let own = products.iter().enumerate().filter(|(number, _)| number.is_multiple_of(HELD_OUT) == is_held_out);
         Vec::from_iter(own.map(|(_, product)| product.clone()))
     };
-    let (unseen, trial) = (part(true), shipped.fitted(&part(false)));
-    let [before, after] = [&shipped, &trial].map(|model| 100.0 * model.loss(&unseen));
+    let (unseen, trial) = (part(true), start.fitted(&part(false)));
+    let [before, after] = [&start, &trial].map(|model| 100.0 * model.loss(&unseen));
     remark!(
-        "on {} shapes kept from a trial fit, the pick loses {after:.1}% to the best, and the shipped model's {before:.1}%",
+        "on {} shapes kept from a trial fit, the pick loses {after:.1}% to the best, and before the fit {before:.1}%",
         unseen.len()
     );
-    let fitted = shipped.fitted(&products);
+    let fitted = start.fitted(&products);
     output.write(|file| write!(file, "# Fitted to {} products on {:?}.\n{fitted}", products.len(), times.device))
 }

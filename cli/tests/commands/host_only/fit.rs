@@ -1,6 +1,7 @@
 //! `warploom fit`, on a driver that gives every run the same time.
 
 use std::fs;
+use std::path::Path;
 
 use super::Driver;
 use crate::{error_of, output_of, warploom};
@@ -34,20 +35,24 @@ fn measuring_and_refitting_give_one_table_that_the_benchmarks_take() {
 }
 
 #[test]
-fn the_shipped_table_and_a_refit_pick_well_by_real_times() {
+fn the_shipped_table_picks_well_by_real_times_and_a_fit_mends_a_wrong_one() {
     let folder = tempfile::tempdir().unwrap();
-    let mut times: serde_json::Value = serde_json::from_str(
-        &fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/measurements/h200.json")).unwrap(),
-    )
-    .unwrap();
+    let read = |path: &str| fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap();
+    let mut times: serde_json::Value = serde_json::from_str(&read("measurements/h200.json")).unwrap();
     // All of them would take minutes in a debug build.
     times["products"] = times["products"].as_array().unwrap().iter().step_by(7).cloned().collect();
     fs::write(folder.path().join("times.json"), times.to_string()).unwrap();
-    let output = warploom(&["fit", "-o", "costs.tsv", "--from", "times.json"]).current_dir(&folder).output().unwrap();
-    let report = String::from_utf8(output.stderr).unwrap();
-    let losses = Vec::from_iter(report.split_whitespace().filter_map(|it| it.strip_suffix('%')?.parse::<f32>().ok()));
-    assert!(
-        output.status.success() && matches!(losses[..], [fitted, shipped] if fitted.max(shipped) < 3.0),
-        "{report}"
-    );
+    let shipped = read("../ops/src/cost/costs.tsv");
+    let wrong = shipped.replace("\nreduction\t", "\nreduction\t9").replace("\nstep\t", "\nstep\t20");
+    let losses_from = |table: &str| {
+        fs::write(folder.path().join("start.tsv"), table).unwrap();
+        let mut fit = warploom(&["fit", "-o", "costs.tsv", "--from", "times.json", "--costs", "start.tsv"]);
+        let output = fit.current_dir(&folder).output().unwrap();
+        let report = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success(), "{report}");
+        Vec::from_iter(report.split_whitespace().filter_map(|it| it.strip_suffix('%')?.parse::<f32>().ok()))
+    };
+    let losses = [losses_from(&shipped), losses_from(&wrong)].concat();
+    let [refitted, shipped, mended, wrong] = losses[..] else { panic!("{losses:?}") };
+    assert!(refitted.max(shipped) < 3.0 && mended < wrong / 2.0, "{losses:?}");
 }
