@@ -84,7 +84,7 @@ fn demo_checks_its_product_and_says_where_it_ran() {
 fn bench_explains_a_bad_case_and_a_missing_gpu() {
     assert!(error_of(&mut warploom(&["bench", "gemm/bf16/1x2"])).contains("SIZExSIZExSIZE"));
     assert!(error_of(&mut warploom(&["bench", "gemm/f8/1x2x3"])).contains("bf16 or f16"));
-    assert!(error_of(warploom(&["bench", "core"]).env("CUDA_VISIBLE_DEVICES", "")).contains("need a GPU"));
+    assert!(error_of(warploom(&["bench", "core"]).env("CUDA_VISIBLE_DEVICES", "-1")).contains("need a GPU"));
 }
 
 #[test]
