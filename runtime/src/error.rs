@@ -55,6 +55,9 @@ pub enum Error {
 
 impl Error {
     /// An [`Error::Argument`], for host code that refuses what it was given.
+    // Being cold, it keeps the messages out of a warm launch's code.
+    #[cold]
+    #[inline(never)]
     pub fn argument(message: impl fmt::Display) -> Self {
         Error::Argument(message.to_string())
     }
@@ -107,15 +110,8 @@ impl fmt::Display for Failure {
 macro_rules! ensure {
     ($condition:expr, $($message:tt)*) => {
         if !$condition {
-            return Err($crate::error::refusal(format_args!($($message)*)));
+            return Err($crate::Error::argument(format_args!($($message)*)));
         }
     };
 }
 pub(crate) use ensure;
-
-/// Being cold, it keeps the messages out of a warm launch's code.
-#[cold]
-#[inline(never)]
-pub(crate) fn refusal(message: fmt::Arguments<'_>) -> Error {
-    Error::argument(message)
-}

@@ -47,6 +47,6 @@ pub use quantized::{
     AwqTensors, GptqTensors, PackedWeights, PackedWeightsArgs, QuantizedGemm, QuantizedWeights, WeightFormat,
     grouped_quantized_gemm, quantized_gemm,
 };
-pub(crate) use repack::{Packed, padded_rows};
+pub(crate) use repack::{LINE_BYTES, Packed, padded_rows};
 pub use scales::Scales;
 pub(crate) use setting::Setting;

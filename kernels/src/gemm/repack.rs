@@ -8,7 +8,7 @@ use super::{Fusion, TileOrigin};
 
 pub(super) const ALIGN_BYTES: usize = 16;
 /// A line of the cache, on which padded rows start. It is also a step along K, which fills the widest swizzle.
-pub(super) const LINE_BYTES: usize = 128;
+pub(crate) const LINE_BYTES: usize = 128;
 
 /// Matrices of rows along K that the tensor cores can be fed from: the caller's own, or a padded copy of them.
 pub(crate) struct Packed<'a, T: Element> {

@@ -7,7 +7,7 @@ use super::coordinate::{indices, integer, integers};
 use super::{Coordinate, Readable, Tensor};
 use crate::Error;
 use crate::ir::CacheHint;
-use crate::lang::view::{Index, View, ViewLayout, size_of};
+use crate::lang::view::{Index, Vectors, View, ViewLayout, size_of};
 use crate::lang::{Integer, Val};
 use crate::trace::{self, or_fail};
 
@@ -164,7 +164,7 @@ impl<T, A> Tensor<T, Gmem, A> {
     /// The view whose loads and stores test alignment and edges as the kernel runs, where those cannot be proven, and move
     /// vectors if they pass. It suits rows of odd length, once [`Tensor::distance_to_alignment`] elements are skipped.
     pub fn with_alignment_tests(&self) -> Self {
-        Tensor::new(View { tests_alignment: true, ..self.view.clone() })
+        Tensor::new(View { vectors: Vectors::Tested, ..self.view.clone() })
     }
 
     /// [`Tensor::with_alignment_tests`] with the promise that they pass, which spares the tests and the code for failing them.
@@ -173,7 +173,7 @@ impl<T, A> Tensor<T, Gmem, A> {
     ///
     /// Each vector that is moved must be aligned to its size, and lie wholly inside the view or wholly outside it. The emulator tests the alignment.
     pub unsafe fn assume_whole_vectors(&self) -> Self {
-        Tensor::new(View { tests_alignment: true, passes_tests: true, ..self.view.clone() })
+        Tensor::new(View { vectors: Vectors::Promised, ..self.view.clone() })
     }
 
     /// How many elements lie between the view's first and the next address that is a multiple of 16 bytes.

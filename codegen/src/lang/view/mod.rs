@@ -52,10 +52,18 @@ pub(crate) struct View {
     /// Where this is false, the whole view is masked.
     pub(crate) valid: Val<bool>,
     pub(crate) cache: CacheHint,
-    /// Whether loads and stores test, as the kernel runs, for wider vectors than are proven.
-    pub(crate) tests_alignment: bool,
-    /// The user has promised that those tests would pass.
-    pub(crate) passes_tests: bool,
+    pub(crate) vectors: Vectors,
+}
+
+/// Which vectors a view's loads and stores move.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Vectors {
+    /// Those that are proven to be aligned and masked as one.
+    Proven,
+    /// Wider ones too, where a test passes as the kernel runs.
+    Tested,
+    /// Wider ones, for which the user has promised that the test would pass.
+    Promised,
 }
 
 #[derive(Clone)]
@@ -130,17 +138,7 @@ impl View {
 
     fn new(root: Root, ty: DType, layout: ViewLayout, origin: Position, limit: Position) -> Self {
         let (root, valid) = (Rc::new(root), true.into());
-        View {
-            root,
-            ty,
-            layout,
-            origin,
-            limit,
-            valid,
-            cache: CacheHint::Normal,
-            tests_alignment: false,
-            passes_tests: false,
-        }
+        View { root, ty, layout, origin, limit, valid, cache: CacheHint::Normal, vectors: Vectors::Proven }
     }
 
     #[track_caller]

@@ -5,7 +5,7 @@ use warploom_layout::generic::{Leaf, Mode};
 use super::access::Run;
 use super::address::Place;
 use super::vector::MAX_VECTOR_BITS;
-use super::{Index, View};
+use super::{Index, Vectors, View};
 use crate::ir::{DType, Facts, Input, Memory};
 use crate::lang::Val;
 use crate::trace::{self, Node, Region};
@@ -39,7 +39,8 @@ impl View {
 
     /// The length of the vectors that are worth a test: what the layout allows, if that is more than is proven.
     pub(super) fn hoped_vector_len(&self) -> Option<usize> {
-        let unit = self.unit_axis().filter(|_| self.tests_alignment && !self.is_padded() && self.ty.bits() >= 8)?;
+        let unit =
+            self.unit_axis().filter(|_| self.vectors != Vectors::Proven && !self.is_padded() && self.ty.bits() >= 8)?;
         let along =
             self.layout.leaves().into_iter().filter(|leaf| leaf.stride.axis() == Some(unit) && !leaf.extent.is(1));
         let (runs, others): (Vec<&Mode<_>>, Vec<_>) = along.partition(|leaf| leaf.stride.value().is(1));
@@ -53,7 +54,7 @@ impl View {
     /// that are proven.
     #[track_caller]
     pub(super) fn with_tested_runs(&self, hoped: usize, mut access: impl FnMut(usize)) {
-        if self.passes_tests {
+        if self.vectors == Vectors::Promised {
             return access(hoped);
         }
         let (unit, mut locator) = (self.unit_axis().unwrap_or(0), self.locator());

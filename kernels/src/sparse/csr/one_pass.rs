@@ -16,11 +16,11 @@ use super::Pruner;
 use super::look_back::{Posted, await_post};
 use super::pruner::{ensure_numbers_columns, ensure_threshold};
 use crate::elementwise;
+use crate::gemm::LINE_BYTES;
 use crate::sparse::{IndexBase, largest, matrix_shape};
 
 const THREADS: usize = 256;
 const WARP: usize = 32;
-const LINE_BYTES: usize = 128;
 const TILE_BYTES: usize = 32 << 10;
 /// The rows of a tile of a column-major matrix, unless that is too narrow to fill it.
 const BAND_ROWS: usize = 16;
