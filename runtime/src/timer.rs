@@ -7,13 +7,11 @@ use crate::cuda::{Stopwatch, Stream};
 use crate::device::Backend;
 use crate::error::ensure;
 use crate::tune::rotation::{RUNS, Rotation, sets_past_l2};
+use crate::tune::sampler::pause_after;
 use crate::{Device, Error, Graph, Result};
 
 /// The laps of each contestant in a race.
 pub const ROUNDS: usize = 7;
-/// A pause lets the card cool, so that no contestant pays for the power that the one before it drew.
-const PAUSE_PER_TURN: u32 = 10;
-const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(50));
 
 /// Some calls in a graph, so that the host's time does not count.
 #[derive(Debug)]
@@ -95,7 +93,7 @@ pub fn pause_for<'a>(timers: impl IntoIterator<Item = &'a Timer>) -> Result<Dura
     for timer in timers {
         longest = longest.max(2 * timer.lap()? * timer.calls as u32);
     }
-    Ok((PAUSE_PER_TURN * longest).clamp(PAUSES.0, PAUSES.1))
+    Ok(pause_after(longest))
 }
 
 /// The median of each contestant's samples. Each round starts with another, so that none always follows the same one.

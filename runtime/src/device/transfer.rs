@@ -97,10 +97,19 @@ impl Device {
 
     /// All the bytes that the tensor spans.
     pub(crate) fn read_bytes(&self, tensor: &RawTensor) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.read_bytes_into(tensor, &mut bytes).map(|()| bytes)
+    }
+
+    /// The same into memory that may have served before. Touching fresh pages takes longer than the copy does.
+    pub(crate) fn read_bytes_into(&self, tensor: &RawTensor, bytes: &mut Vec<u8>) -> Result<()> {
         self.ensure_reaches(tensor, || "the tensor".into())?;
-        let mut bytes = emulated::allocate(tensor.span_bytes(), 0)?;
+        if bytes.capacity() < tensor.span_bytes() {
+            *bytes = emulated::allocate(tensor.span_bytes(), 0)?;
+        }
+        bytes.resize(tensor.span_bytes(), 0);
         match (&self.backend, emulated::bytes_of(tensor)) {
-            (Backend::Cuda(stream), _) => stream.read(tensor, &mut bytes)?,
+            (Backend::Cuda(stream), _) => stream.read(tensor, bytes)?,
             (Backend::Emulator(emulator), Some(memory)) => {
                 ensure!(!emulator.is_capturing()?, "{CANNOT_WAIT}");
                 bytes.copy_from_slice(&lock(memory)[tensor.address as usize..][..tensor.span_bytes()]);
@@ -108,7 +117,7 @@ impl Device {
             }
             (Backend::Emulator(_), None) => {}
         }
-        Ok(bytes)
+        Ok(())
     }
 
     /// Makes the next synchronisation report a failed check that has spoilt a tensor of this device's, as a use does.

@@ -120,16 +120,17 @@ impl<'a> Expected<'a> {
         self.marker.is_some_and(|byte| element_at(&[byte; 9], offset * bits % 8, bits) == raw)
     }
 
-    /// Compares what the output holds now, and names the first element that disagrees.
-    pub fn compare(&self, device: &Device) -> Result<()> {
-        let (tensor, actual) = (self.output.raw(), self.output.read(device)?);
-        if actual == self.bytes {
+    /// Compares what the output holds now, and names the first element that disagrees. It reads the output into `actual`.
+    pub fn compare(&self, device: &Device, actual: &mut Vec<u8>) -> Result<()> {
+        self.output.tensor.hold(|tensor| device.read_bytes_into(tensor, actual))?;
+        let (tensor, actual) = (self.output.raw(), &*actual);
+        if *actual == self.bytes {
             return Ok(());
         }
         let (dtype, bits) = (tensor.dtype, tensor.dtype.bits() as usize);
         let (mut position, mut first) = (0, None);
         tensor.geometry.any_offset(|offset| {
-            let [wanted, got] = [&self.bytes, &actual].map(|bytes| element_at(bytes, offset * bits, bits));
+            let [wanted, got] = [&self.bytes, actual].map(|bytes| element_at(bytes, offset * bits, bits));
             first = (!self.agree(wanted, got, self.tolerance)).then_some((position, offset, wanted, got));
             position += 1;
             first.is_some()

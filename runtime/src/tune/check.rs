@@ -24,7 +24,7 @@ struct Start {
 impl<'a> Search<'a> {
     /// With `only`, it checks no candidate but the reference and that one.
     pub fn check(&mut self, only: Option<usize>) -> Result<()> {
-        let (mut passes, total) = (Vec::new(), self.outcomes.len());
+        let (mut passes, mut actual, total) = (Vec::new(), Vec::new(), self.outcomes.len());
         for candidate in 0..total {
             self.report("checking", candidate, total);
             let is_reference = passes.is_empty();
@@ -34,7 +34,7 @@ impl<'a> Search<'a> {
             }
             let checked = match is_reference {
                 true => self.real_passes(candidate).map(|real| passes = real),
-                false => passes.iter().try_for_each(|pass| self.compare(candidate, pass)),
+                false => passes.iter().try_for_each(|pass| self.compare(candidate, pass, &mut actual)),
             };
             if let Err(error) = checked {
                 // An error that has ended the context is no verdict on one candidate.
@@ -124,12 +124,12 @@ impl<'a> Search<'a> {
         Ok(Pass { expected: outputs.into_iter().zip(before).map(read).collect::<Result<_>>()?, start })
     }
 
-    fn compare(&mut self, candidate: usize, Pass { start, expected }: &Pass<'_>) -> Result<()> {
+    fn compare(&mut self, candidate: usize, Pass { start, expected }: &Pass<'_>, actual: &mut Vec<u8>) -> Result<()> {
         let device = self.tuner.device;
         self.prepare(start)?;
         let compared = self.run_from(start, candidate).and_then(|()| {
             self.job.compare(device, false)?;
-            expected.iter().try_for_each(|it| it.compare(device))
+            expected.iter().try_for_each(|it| it.compare(device, actual))
         });
         match start.probe {
             Some(_) => compared.map_err(|error| crate::Error::Tuning(format!("with noise for input, {error}"))),

@@ -43,6 +43,12 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// That of a candidate with these times, which `earlier_samples` of another sort came before.
+    pub(super) fn median_of(samples: &mut [f64], earlier_samples: usize) -> Self {
+        samples.sort_by(f64::total_cmp);
+        Outcome::Timed { micros: samples[samples.len() / 2], samples: earlier_samples + samples.len() }
+    }
+
     /// The median time, if it was timed.
     pub fn micros(&self) -> Option<f64> {
         if let Outcome::Timed { micros, .. } = self { Some(*micros) } else { None }

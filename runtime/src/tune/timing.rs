@@ -1,92 +1,66 @@
 //! Times the candidates that passed their checks, in rounds that drop clear losers.
-//!
-//! The first round times single runs. A short kernel starts while the one before it ends, and candidates gain unequally
-//! from that, so the later rounds time runs back to back, each on tensors that are not in L2.
-
-use std::time::{Duration, Instant};
 
 use super::Outcome;
-use super::l2_flush::L2Flush;
 use super::outcome::LAUNCH_NOISE_MICROS;
-use super::rotation::{RUNS, Rotation, sets_past_l2};
+use super::sampler::{Pace, Sampler};
 use super::search::Search;
 use crate::Result;
-use crate::cuda::{Stopwatch, Stream};
+use crate::cuda::Stream;
 
 /// The samples that a round adds to each candidate, and how much slower than the best one may be to stay in.
 const ROUNDS: [(usize, f64); 4] = [(3, 1.25), (6, 1.08), (12, 1.03), (24, 1.0)];
-/// The overlap is under 1% of a longer run.
+/// The overlap with the kernel before is under 1% of a longer run.
 const SHORT_MICROS: f64 = 400.0;
-const MAX_COPIED_BYTES: usize = 1 << 30;
+/// Throttling reverses no greater lead than this.
+const SAFE_LEAD: f64 = 1.08;
+const RESTED_SAMPLES: usize = 7;
 
 impl Search<'_> {
     pub fn time(&mut self, stream: &Stream) -> Result<()> {
-        let device = self.tuner.device;
         let mut running: Vec<_> =
             (0..self.outcomes.len()).filter(|&it| self.outcomes[it] == Outcome::Checked).collect();
-        if running.is_empty() {
-            return Ok(());
-        }
+        let Some(&reference) = running.first() else { return Ok(()) };
         let mut samples = vec![Vec::new(); self.outcomes.len()];
-        let (mut stopwatch, mut l2_flush) = (Stopwatch::new(stream), L2Flush::new(device, stream.gpu.card.l2_bytes)?);
-        let (mut rotation, mut runs, reference) = (Rotation::default(), 0..1, running[0]);
-        // The least that the host has taken to queue a run.
-        let mut queueing: Option<Duration> = None;
+        let mut sampler = Sampler::new(self.tuner.device, stream)?;
         for (round, (repeats, margin)) in ROUNDS.into_iter().enumerate() {
             self.report("timing", round, ROUNDS.len());
             if round > 0 && (running.len() == 1 || self.is_out_of_time()) {
                 break;
             }
-            if round == 1
-                && let Some(copies) = self.rotation(&running, stream.gpu.card.l2_bytes)
-            {
-                // The first run is not timed. It fetches the code, which the flush has evicted too.
-                (rotation, runs) = (copies, 1..RUNS);
+            if round == 1 && running.iter().any(|&it| self.micros(it) < SHORT_MICROS) && sampler.rotate(self) {
                 samples.iter_mut().for_each(Vec::clear);
             }
-            // Candidates take turns, in a rotating order, so that a change of clock speed falls on all alike.
-            let turns = (0..repeats * running.len()).map(|turn| running[(turn + turn / running.len()) % running.len()]);
-            for candidate in turns.clone() {
-                self.outputs.restore_inputs(device)?;
-                self.job.reset(device)?;
-                rotation.refill(device)?;
-                // A GPU that had to wait for the host would give every short candidate the host's time.
-                l2_flush.run_for(device, 2 * runs.end as u32 * queueing.unwrap_or_default())?;
-                let mut run = |run: usize| rotation.run(run, || self.job.run(device, candidate));
-                let start = Instant::now();
-                (0..runs.start).try_for_each(&mut run)?;
-                stopwatch.time(|| runs.clone().try_for_each(run))?;
-                let taken = start.elapsed() / runs.end as u32;
-                queueing = Some(queueing.map_or(taken, |least| least.min(taken)));
+            for (&candidate, new) in running.iter().zip(sampler.take(self, &running, repeats, Pace::Sustained)?) {
+                samples[candidate].extend(new);
+                self.outcomes[candidate] = Outcome::median_of(&mut samples[candidate], 0);
             }
-            turns
-                .zip(stopwatch.take_micros()?)
-                .for_each(|(candidate, micros)| samples[candidate].push(micros / runs.len() as f64));
-            device.check()?;
-
-            for &candidate in &running {
-                let samples = &mut samples[candidate];
-                samples.sort_by(f64::total_cmp);
-                self.outcomes[candidate] =
-                    Outcome::Timed { micros: samples[samples.len() / 2], samples: samples.len() };
-            }
-            let micros = |candidate: &usize| self.outcomes[*candidate].micros().unwrap_or(f64::INFINITY);
-            let best = running.iter().map(micros).fold(f64::INFINITY, f64::min);
-            let limit =
-                |candidate: usize| best * margin + if candidate == reference { LAUNCH_NOISE_MICROS } else { 0.0 };
-            running.retain(|candidate| self.tuner.is_exhaustive || micros(candidate) <= limit(*candidate));
+            let best = running.iter().map(|&it| self.micros(it)).fold(f64::INFINITY, f64::min);
+            let limit = |candidate: usize| match candidate == reference {
+                true => best * margin.max(SAFE_LEAD) + LAUNCH_NOISE_MICROS,
+                false => best * margin,
+            };
+            running.retain(|&candidate| self.tuner.is_exhaustive || self.micros(candidate) <= limit(candidate));
+        }
+        let winner = Outcome::winner(&self.outcomes);
+        if winner != reference && self.micros(reference) < SAFE_LEAD * self.micros(winner) && !self.is_out_of_time() {
+            self.confirm(&mut sampler, [reference, winner], samples[winner].len())?;
         }
         self.report("timing", ROUNDS.len(), ROUNDS.len());
         Ok(())
     }
 
-    /// Tensors for runs back to back, if those would tell more. Each run must find its outputs as the first does.
-    fn rotation(&self, running: &[usize], l2_bytes: usize) -> Option<Rotation> {
-        let is_short = running.iter().filter_map(|&it| self.outcomes[it].micros()).any(|micros| micros < SHORT_MICROS);
-        let mut rotation = Rotation::of(self.survey);
-        let fits = is_short && !self.job.guards_itself() && RUNS * rotation.bytes(true) <= MAX_COPIED_BYTES;
-        let read_sets = sets_past_l2(l2_bytes, rotation.bytes(false)).min(RUNS);
-        // Where memory is short, single runs still rank the candidates.
-        (fits && rotation.copy(self.tuner.device, read_sets, RUNS).is_ok()).then_some(rotation)
+    fn micros(&self, candidate: usize) -> f64 {
+        self.outcomes[candidate].micros().unwrap_or(f64::INFINITY)
+    }
+
+    /// A card at its power limit favours the kernel that draws least, and a rested one the kernel of fewest cycles. Work
+    /// runs on both, so the reference keeps its place if it is the faster on a rested card.
+    fn confirm(&mut self, sampler: &mut Sampler, pair: [usize; 2], earlier_samples: usize) -> Result<()> {
+        let mut samples = sampler.take(self, &pair, RESTED_SAMPLES, Pace::Rested)?;
+        let [reference, winner] = [0, 1].map(|at| Outcome::median_of(&mut samples[at], earlier_samples));
+        if reference.order(&winner).is_lt() {
+            (self.outcomes[pair[0]], self.outcomes[pair[1]]) = (reference, winner);
+        }
+        Ok(())
     }
 }
