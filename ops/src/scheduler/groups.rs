@@ -1,15 +1,16 @@
 //! Dealing out the tiles of groups of rows whose sizes only the device knows, such as the tokens of each expert.
 
-use warploom_codegen::lang::{In, Val, require, rolled};
+use warploom_codegen::lang::{Fragment, In, Val, require, rolled};
 use warploom_macros::device;
 
 use super::PersistentGrid;
 use super::order::{Bands, MAX_TILES};
 use crate::Cluster;
 
+/// So many counts are loaded at once. The tensor cores stand idle while a block looks for its next tile.
 const BATCH: usize = 8;
 /// The sum of a batch of smaller counts fits in 32 bits.
-const HUGE_COUNT: u32 = 1 << 28;
+const HUGE_COUNT: u32 = (1 << 31) / BATCH as u32;
 
 /// Cuts each group's rows into tiles, and deals all of them out to the clusters in turn.
 pub struct GroupScheduler {
@@ -33,6 +34,33 @@ pub struct GroupTile {
     pub end_row: Val<usize>,
     /// The tile's column, counted in tiles.
     pub column: Val<usize>,
+}
+
+/// The totals of some consecutive groups.
+#[derive(Clone, Copy)]
+struct Groups {
+    count: Val<u32>,
+    rows: Val<u32>,
+    tile_rows: Val<u32>,
+}
+
+impl Groups {
+    /// The first of `counts`, for as long as they have no more than so many rows and rows of tiles in all. It has no branch.
+    fn within(counts: &Fragment<u32>, tile_height: u32, (most_rows, most_tile_rows): (Val<u32>, Val<u32>)) -> Self {
+        let none = Groups { count: 0.into(), rows: 0.into(), tile_rows: 0.into() };
+        let (mut all, mut fitting, most_rows) = (none, none, most_rows.min(HUGE_COUNT - 1));
+        for rows in (0..BATCH).map(|at| counts.get(at).min(HUGE_COUNT)) {
+            let tile_rows = all.tile_rows + rows.div_ceil(tile_height);
+            all = Groups { count: all.count + 1, rows: all.rows + rows, tile_rows };
+            let fits = all.rows.le(most_rows) & all.tile_rows.le(most_tile_rows);
+            fitting = Groups {
+                count: fits.select(all.count, fitting.count),
+                rows: fits.select(all.rows, fitting.rows),
+                tile_rows: fits.select(all.tile_rows, fitting.tile_rows),
+            };
+        }
+        fitting
+    }
 }
 
 #[device]
@@ -65,21 +93,18 @@ impl GroupScheduler {
         let bands_of = |count: Val<u32>| {
             Bands::new(&self.cluster, ((count as usize).div_ceil(self.tile.0), columns), self.band_rows)
         };
+        let tiles_across = bands_of(cluster_rows.into()).count() as u32;
         // A counted loop needs no way out for a thread that has failed.
         for _ in rolled(0..u32::MAX) {
             if group >= self.counts.dim(0) {
                 break;
             }
-            // Most batches hold no tile of this block's. Their loads overlap, where those of one group after another cannot.
-            if group % BATCH == 0 {
-                let counts = self.counts.tile(BATCH, group / BATCH).load().map(|count| count.min(HUGE_COUNT));
-                let batch_rows = counts.reduce_all(|a, b| a + b);
-                let padded_rows = counts.map(|count| count.next_multiple_of(cluster_rows)).reduce_all(|a, b| a + b);
-                let batch_tiles = bands_of(padded_rows).count() as u32;
-                if (batch_rows < (rows - start + 1).min(HUGE_COUNT)) & (batch_tiles <= next_tile) {
-                    (group, start, next_tile) = (group + BATCH, start + batch_rows, next_tile - batch_tiles);
-                    continue;
-                }
+            let batch = self.counts.skip(0, group).tile(BATCH, 0).load();
+            let passed = Groups::within(&batch, cluster_rows, (rows - start, next_tile / tiles_across.max(1)));
+            (group, start) = (group + passed.count as usize, start + passed.rows);
+            next_tile -= passed.tile_rows * tiles_across;
+            if passed.count == BATCH as u32 {
+                continue;
             }
             let count = self.counts[group];
             assert!(count <= rows - start, "the groups' counts add up to more rows than there are");

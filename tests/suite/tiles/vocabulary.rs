@@ -304,6 +304,29 @@ fn each_row_of_each_group_is_in_one_of_its_tiles() -> warploom::Result<()> {
 }
 
 #[kernel(tiles)]
+fn count_visits(matrix: In<u8>, counts: In<u32>, visits: InOut<u32>, height: usize) {
+    for tile in warploom::tile::tiles_of_groups(&matrix, &counts, (height, 1)) {
+        let rows = (tile.end_row - tile.first_row).min(height) as u32;
+        atomic_add(visits.tile((1, 1), (tile.group, tile.column)), full((1, 1), rows));
+    }
+}
+
+#[test]
+fn many_groups_of_any_size_are_each_covered_once() -> warploom::Result<()> {
+    let (device, rng) = (Device::from_env()?, &mut fastrand::Rng::with_seed(1));
+    // In the last, some counts are too large to be added up in a batch.
+    for (groups, height, most) in [(7, 4, 30), (8, 4, 3), (90, 4, 14), (300, 16, 2), (19, 1 << 26, 300 << 20)] {
+        let mut counts = Vec::from_iter((0..groups).map(|_| rng.u32(..most) * rng.u32(..2)));
+        counts[groups / 2] = most;
+        let (rows, one) = (counts.iter().sum::<u32>() as usize + 5, device.zeros::<u8>((1, 1))?);
+        let (matrix, mut visits) = (one.broadcast((rows, 3))?, device.zeros((groups, 3))?);
+        count_visits(&matrix, &device.upload(&counts, groups)?, &mut visits, height).launch(&device)?;
+        assert_eq!(device.download(&visits)?, Vec::from_iter(counts.iter().flat_map(|&count| [count; 3])));
+    }
+    Ok(())
+}
+
+#[kernel(tiles)]
 fn outer_product(x: In<f16>, d: Out<f32>) {
     let row = load(x.tile((1, 48), (0, 0)));
     store(d.tile((48, 48), (0, 0)), dot(row.transposed(), &row));
