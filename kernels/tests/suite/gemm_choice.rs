@@ -50,6 +50,14 @@ fn rows_that_straddle_lines_get_large_clusters_and_few_rows_are_swapped() {
     assert_eq!(first([16, 12288, 4096]).tile()[1], 16);
 }
 
+/// Without one, these lose up to a sixth on an H100.
+#[test]
+fn blocks_that_take_several_tiles_share_an_operand_in_a_cluster() {
+    for sizes in [[2352, 8320, 640], [5656, 2944, 512], [4097, 4095, 4099]] {
+        assert_eq!(candidates::<bf16, bf16>(sizes, [false, true, false])[0].cluster(), 2, "{sizes:?}");
+    }
+}
+
 #[test]
 fn a_tile_takes_an_unusual_width_only_where_that_saves_time() {
     let width = |sizes| candidates::<bf16, bf16>(sizes, [false, true, false])[0].tile()[1];

@@ -26,7 +26,7 @@ impl Family {
     const NAMES: [&str; 5] = ["wgmma", "4-bit", "mma.sync", "fma", "tensor-memory"];
 }
 
-/// The terms of each [`Family`], in the order of its variants. Its text has a row for each term, and its default was fitted to an H100.
+/// The terms of each [`Family`], in the order of its variants. Its text has a row for each term, and its default was fitted to Hopper.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CostTable(pub [Terms; Family::NAMES.len()]);
 

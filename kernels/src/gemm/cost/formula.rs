@@ -66,6 +66,13 @@ impl Run<'_> {
         [if self.work.is_grouped { m / self.work.batches as f32 } else { m }, n, k]
     }
 
+    /// Over several waves blocks drift apart, and ask for the same lines at different times. The few rows of a thin product
+    /// are always wanted.
+    fn merges_requests(&self) -> bool {
+        let has_few_rows = self.work.sizes[0].min(self.work.sizes[1]) <= WARPGROUP_ROWS;
+        self.config.cluster() == 1 && (has_few_rows || !self.waves.are_several())
+    }
+
     /// One step of every block on an SM, and its requests to L2 alone.
     fn step(&self, blocks_per_sm: f32) -> [f32; 2] {
         let (Run { terms, work, config, .. }, [m, n, k]) = (self, self.config.tile.map(|size| size as f32));
@@ -79,7 +86,7 @@ impl Run<'_> {
             let rows = config.tile[mode] as f32 * (inside * row + (1.0 - inside) * terms.row_of_zeros);
             let lines = rows * k * work.operand_bytes[mode] / LINE_BYTES as f32;
             let share = match config.cluster[1 - mode] {
-                _ if align_bytes == LINE_BYTES && config.cluster() == 1 => merged_row,
+                _ if align_bytes == LINE_BYTES && self.merges_requests() => merged_row,
                 sharers => 1.0 / sharers as f32,
             };
             (delivered, requested, useful) = (delivered + lines, requested + lines * share, useful * inside);
