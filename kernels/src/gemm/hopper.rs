@@ -65,7 +65,7 @@ pub fn hopper_gemm<A: Element, B: Element, D: Element, const N: usize>(
             for work in &works {
                 let origin = TileOrigin { batch: work.batch, row: work.row * tile_m, column: work.column * tile_n };
                 let (steps, store_more) = ((work.first_step, work.steps), || output.advance());
-                consumer.multiply_overlapping(&fusion, origin, steps, store_more, |origin| {
+                consumer.multiply(&fusion, origin, steps, store_more, |origin| {
                     if partial_sums.complete(acc, &work) {
                         output.put(&fusion.apply(acc, origin, &d), fusion.result_origin(origin), work.steps_after);
                     }

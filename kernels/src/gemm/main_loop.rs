@@ -122,19 +122,9 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
     }
 
     /// Takes the next `steps` stages, which belong to the tile at `origin`. If the tile is this warpgroup's, it
-    /// multiplies them into [`Consumer::acc`] and calls `finish` with the origin of its part.
+    /// multiplies them into [`Consumer::acc`] and calls `finish` with the origin of its part. It calls `meanwhile` in
+    /// each step, while the tensor cores work.
     pub fn multiply<D: Element, const N: usize>(
-        &self,
-        fusion: &Fusion<D, N>,
-        origin: TileOrigin,
-        steps: (Val<usize>, Val<usize>),
-        finish: impl Fn(TileOrigin),
-    ) {
-        self.multiply_overlapping(fusion, origin, steps, || {}, finish);
-    }
-
-    /// [`Consumer::multiply`] that calls `meanwhile` in each step, while the tensor cores work.
-    pub fn multiply_overlapping<D: Element, const N: usize>(
         &self,
         fusion: &Fusion<D, N>,
         origin: TileOrigin,

@@ -105,7 +105,7 @@ fn sparse_products() -> Result<()> {
         let a = EllView::new(&values, &indices, SIDE, block, IndexBase::Zero).unwrap();
         followed(device, &|device, config| ell_gemm_with(device, a, &b, &mut matrix(), none(), &[kind(config)]))
     };
-    assert_eq!(ell(128, EllConfig::Gather), ["cluster", "ping-pong", "blocks", "swapped"]);
+    assert_eq!(ell(128, EllConfig::Gather), ["cluster", "ping-pong", "blocks", "deferred", "swapped"]);
     assert_eq!(ell(32, EllConfig::Stream), ["cluster"]);
     Ok(())
 }

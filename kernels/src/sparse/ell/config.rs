@@ -30,9 +30,9 @@ fn config([m, n, k]: [usize; 3], stages: usize, cluster: usize, band_rows: usize
     GemmConfig::default().with_tile(m, n, k).with_stages(stages).with_cluster(cluster).with_band_rows(band_rows)
 }
 
-fn gather(tile @ [m, n, k]: [usize; 3], cluster: usize, band_columns: usize) -> EllConfig {
+fn gathering(tile @ [m, n, k]: [usize; 3], cluster: usize, band_columns: usize) -> GemmConfig {
     let stages = (SHARED_BYTES - OUTPUT_BYTES) / ((m + n) * k * 2);
-    EllConfig::Gather(config(tile, stages, cluster, band_columns / n).with_ping_pong(m * n <= 128 * 128))
+    config(tile, stages, cluster, band_columns / n).with_ping_pong(m * n <= 128 * 128)
 }
 
 /// A wgmma has 64 rows, but as few as 8 columns: small blocks go in as its second operand.
@@ -43,19 +43,22 @@ fn swapped(block: usize, columns: usize, cluster: usize, band_columns: usize) ->
 }
 
 impl EllConfig {
-    /// What the autotuner chooses among for blocks of this size. The first is the default.
+    /// What the autotuner chooses among for blocks of this size. The first is the default. One that defers its stores is
+    /// refused for a result of 32 bits, or an epilogue that reads a matrix.
     pub fn candidates(block: usize, arch: Arch) -> Vec<Self> {
         let stream = |warps: usize, n: usize, k: usize, cluster| {
             let side = warp_rows(block);
             let stages = (SHARED_BYTES - (4 << 10) - warps * SLOTS * side * side * 2) / (n * k * 2);
             EllConfig::Stream(config([warps * side, n, k], stages, cluster, 16))
         };
+        let gather = |tile, cluster, band_columns| EllConfig::Gather(gathering(tile, cluster, band_columns));
         let rows = [64, 128, 32].map(EllConfig::Rows);
         match block {
             _ if rows::shared_bytes(128) > arch.max_shared_bytes() => vec![rows[0], rows[2]],
             _ if !arch.has(Feature::Wgmma) => rows.into(),
             _ if block.is_multiple_of(128) => vec![
                 gather([128, 256, 64], 2, 1024),
+                EllConfig::Gather(gathering([128, 256, 64], 2, 1024).with_deferred_stores(true)),
                 gather([128, 256, 64], 2, 512),
                 gather([128, 256, 64], 1, 1024),
                 gather([128, 128, 64], 2, 1024),

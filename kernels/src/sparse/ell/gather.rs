@@ -3,12 +3,12 @@
 //! Scheduled by hand, since it skips padding, and is 3% faster than a tile program for blocks of 64.
 
 use warploom::prelude::*;
-use warploom::{TileScheduler, TileStore, wait_for_previous_kernel};
+use warploom::{CacheHint, TileScheduler, wait_for_previous_kernel};
 
 use super::EllOperand;
 use crate::GemmConfig;
-use crate::gemm::Setting::{BlocksPerSm, Cluster, PingPong, SwappedOperands};
-use crate::parts::{Fusion, MainLoop};
+use crate::gemm::Setting::{BlocksPerSm, Cluster, DeferredStores, PingPong, SwappedOperands};
+use crate::parts::{Fusion, MainLoop, Output};
 use crate::sparse::product::{SHAPES, origin};
 
 /// How many tiles the producer may be ahead of the consumers.
@@ -28,7 +28,8 @@ pub fn ell_gather<T: Element, I: Integer, D: Element, const N: usize>(
     fusion: Fusion<D, N>,
     config: GemmConfig,
 ) {
-    let config = config.limited_to("`EllConfig::Gather`", &[Cluster, PingPong, BlocksPerSm, SwappedOperands]);
+    let config =
+        config.limited_to("`EllConfig::Gather`", &[Cluster, PingPong, BlocksPerSm, DeferredStores, SwappedOperands]);
     require(b.rank() == 2 && d.rank() == 2, SHAPES);
     a.require_product([b.dim(0), b.dim(1)], &d);
     fusion.require_shape([1.into(), d.dim(0), d.dim(1)]);
@@ -59,7 +60,9 @@ pub fn ell_gather<T: Element, I: Integer, D: Element, const N: usize>(
                 for (j, i) in &tiles {
                     let load_from = |a_rows: &In<T>, offset: Val<usize>| {
                         let b_rows = b.tile(tile_n, j).skip(1, offset / tile_k * tile_k);
-                        let [first, second] = in_order(is_swapped, [a_rows, &b_rows]);
+                        // A band reads each block once, and it must not push that band's part of B out of L2.
+                        let a_rows = a_rows.with_cache(CacheHint::Streaming);
+                        let [first, second] = in_order(is_swapped, [&a_rows, &b_rows]);
                         main_loop.load(first, second, 0.into(), 1.into());
                     };
                     let load = |position: Val<usize>, offset: Val<usize>| {
@@ -97,18 +100,21 @@ pub fn ell_gather<T: Element, I: Integer, D: Element, const N: usize>(
             let consumer = main_loop.consumer(&consumers);
             let acc = consumer.acc();
             let stored = if is_swapped { d.transposed() } else { d.clone() };
-            let output = TileStore::new(consumer.group(), &stored, acc.shape().into());
+            let output = Output::new(&consumer, &stored, &fusion, config, config.tile()[0] / config.parts());
             for (j, i) in &tiles {
                 let steps = lengths.consume(|stage| step_counts.get(stage.index())) as usize;
                 let [row, column] = in_order(is_swapped, [i * tile_m, j * tile_n]);
-                consumer.multiply(&fusion, origin(row, column), (0.into(), steps), |part| {
+                output.flush(steps);
+                let store_more = || output.advance();
+                consumer.multiply(&fusion, origin(row, column), (0.into(), steps), store_more, |part| {
                     let result = match is_swapped {
                         true => fusion.apply(&acc.transposed(), origin(part.column, part.row), &d).transposed(),
                         false => fusion.apply(acc, part, &d),
                     };
-                    output.store(&result, &part.tile(&stored, acc.shape()));
+                    output.put(&result, part, usize::MAX.into());
                 });
             }
+            output.flush(0.into());
             output.finish();
         });
     });

@@ -60,7 +60,11 @@ fn check<T: Float, I: Integer, D: Float>(sizes: [usize; 3], block: usize, config
     let a = Random::<T, I>::new(device, (sizes[0], sizes[2]), block, rng);
     assert!(ok(device.download(&ok(a.view().to_dense(device)))) == a.dense);
     let config = config.unwrap_or(EllConfig::candidates(block, device.arch())[0]);
-    Product::<T, D>::new(device, sizes, rng).check(device, &a.dense, (block, config), |b, c, epilogue| {
+    let mut product = Product::<T, D>::new(device, sizes, rng);
+    if matches!(config, EllConfig::Gather(tile) if tile == tile.with_deferred_stores(true)) {
+        product.scales.1 = 0.0;
+    }
+    product.check(device, &a.dense, (block, config), |b, c, epilogue| {
         ell_gemm_with(device, a.view(), b, c, epilogue, &[config])
     });
 }
@@ -114,6 +118,9 @@ fn blocks_take_many_tiles_in_turn() {
     check::<f16, i32, f16>([200, 264, 200], 32, Some(EllConfig::Gather(swapped)), rng);
     check::<f16, i32, f16>([400, 264, 200], 16, Some(EllConfig::Stream(small(64, 32))), rng);
     check::<f16, i32, f16>([400, 264, 200], 64, Some(EllConfig::Gather(small(64, 32))), rng);
+    // Some rows have fewer steps than the tile before them has rounds to store.
+    let deferring = small(64, 64).with_tile(64, 256, 64).with_deferred_stores(true);
+    check::<f16, i32, f16>([900, 776, 330], 64, Some(EllConfig::Gather(deferring)), rng);
 }
 
 #[test]

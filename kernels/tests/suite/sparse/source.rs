@@ -74,6 +74,7 @@ fn defaults_compile_with_no_spills_and_no_warnings() -> Result<()> {
         .map(|arch| two_four(two_four_candidates(arch)[0], arch).unwrap())
         .collect::<Vec<_>>();
     kernels.extend([16, 32, 64, 128].map(|block| default(block, Arch::Sm90).unwrap()));
+    kernels.push(ell(128, EllConfig::candidates(128, Arch::Sm90)[1], Arch::Sm90)?);
     for &arch in Arch::ALL {
         kernels.push(default(8, arch)?);
         kernels.extend(pruning(arch)?);
