@@ -133,16 +133,21 @@ pub(super) fn should_defer(shape: &Shape, config: GemmConfig) -> bool {
 fn with_best_bands(shape: &Shape, config: GemmConfig) -> GemmConfig {
     let is_cached =
         shape.batches == 1 && shape.sizes[1].saturating_mul(shape.sizes[2]) <= CACHED_BYTES / shape.operand_bytes;
-    let are_low = is_cached && !config.is_swapped && !is_program(shape) && shape.workload().waves(config).full > 1;
+    // Neighbours in a tall band share B, which suits a cluster that shares A unless the writes bound the kernel.
+    let wants_tall = shape.has_heavy_epilogue && config.cluster[1] > 1;
+    let are_low =
+        is_cached && !wants_tall && !config.is_swapped && !is_program(shape) && shape.workload().waves(config).full > 1;
     if are_low { config.with_band_rows(LOW_BAND_ROWS) } else { config }
 }
 
 pub(super) fn candidates(shape: &Shape) -> Vec<Candidate> {
     let mut all = Vec::new();
+    // Where the model sees no difference, the first wins.
+    let clusters = if shape.has_heavy_epilogue { CLUSTERS.map(|[down, across]| [across, down]) } else { CLUSTERS };
     let ways = [(*shape, false), (shape.swapped(), true)];
     for (shape, is_swapped) in &ways[..if shape.is_grouped { 1 } else { 2 }] {
         let clustered =
-            tiles(shape).flat_map(|tile| CLUSTERS.map(|[down, across]| tile.with_cluster_shape(down, across)));
+            tiles(shape).flat_map(|tile| clusters.map(|[down, across]| tile.with_cluster_shape(down, across)));
         for config in clustered.filter(|&config| fits_cluster(shape, config)) {
             let useful = useful_splits(shape, config);
             for splits in SPLITS.into_iter().take_while(|&splits| splits == 1 || splits / 2 < useful) {
