@@ -11,7 +11,7 @@ use crate::cuda::Stream;
 const ROUNDS: [(usize, f64); 4] = [(3, 1.25), (6, 1.08), (12, 1.03), (24, 1.0)];
 /// The overlap with the kernel before is under 1% of a longer run.
 const SHORT_MICROS: f64 = 400.0;
-/// Throttling reverses no greater lead than this.
+/// A greater lead needs no confirming: throttling has been seen to move two kernels 5% apart.
 const SAFE_LEAD: f64 = 1.08;
 const RESTED_SAMPLES: usize = 7;
 

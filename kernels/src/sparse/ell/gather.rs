@@ -111,6 +111,7 @@ pub fn ell_gather<T: Element, I: Integer, D: Element, const N: usize>(
                         true => fusion.apply(&acc.transposed(), origin(part.column, part.row), &d).transposed(),
                         false => fusion.apply(acc, part, &d),
                     };
+                    // The next tile's steps are not known yet. The flush before it stores what they will not.
                     output.put(&result, part, usize::MAX.into());
                 });
             }
