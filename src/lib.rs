@@ -126,7 +126,7 @@ pub mod prelude {
 pub mod __private {
     pub use warploom_codegen::{__private::stage, cuda, ir, trace};
     pub use warploom_ops::tile_program;
-    pub use warploom_runtime::{__launch as launch, driver, plan, timer};
+    pub use warploom_runtime::{__launch as launch, driver, plan, timer, turns};
 }
 
 /// The manual's examples, compiled and run with the doctests.

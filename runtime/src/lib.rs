@@ -32,6 +32,8 @@ mod tensor;
 #[doc(hidden)]
 pub mod timer;
 pub mod tune;
+#[doc(hidden)]
+pub mod turns;
 
 pub use allocator::{Allocator, Loan};
 pub use bundle::{Bundle, BundleCall, LoadedBundle};

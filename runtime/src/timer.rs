@@ -7,11 +7,8 @@ use crate::cuda::{Stopwatch, Stream};
 use crate::device::Backend;
 use crate::error::ensure;
 use crate::tune::rotation::{RUNS, Rotation, sets_past_l2};
-use crate::tune::sampler::pause_after;
+use crate::turns::{ROUNDS, pause_after, take_turns};
 use crate::{Device, Error, Graph, Result};
-
-/// The laps of each contestant in a race.
-pub const ROUNDS: usize = 7;
 
 /// Some calls in a graph, so that the host's time does not count.
 #[derive(Debug)]
@@ -94,19 +91,4 @@ pub fn pause_for<'a>(timers: impl IntoIterator<Item = &'a Timer>) -> Result<Dura
         longest = longest.max(2 * timer.lap()? * timer.calls as u32);
     }
     Ok(pause_after(longest))
-}
-
-/// The median of each contestant's samples. Each round starts with another, so that none always follows the same one.
-pub fn take_turns<E>(
-    contestants: usize,
-    rounds: usize,
-    mut sample: impl FnMut(usize) -> Result<Duration, E>,
-) -> Result<Vec<Duration>, E> {
-    let mut samples = vec![Vec::new(); contestants];
-    for round in 0..rounds {
-        for contestant in (0..contestants).map(|turn| (round + turn) % contestants) {
-            samples[contestant].push(sample(contestant)?);
-        }
-    }
-    Ok(samples.iter_mut().map(|samples| *samples.select_nth_unstable(rounds / 2).1).collect())
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaStream;
 use cudarc::driver::result::memcpy_dtod_async;
-use warploom::__private::timer::{self as laps, ROUNDS, pause_for};
+use warploom::__private::timer::pause_for;
+use warploom::__private::turns::{self, ROUNDS};
 use warploom::profile::Profile;
 use warploom::{Buffer, Device, Timer};
 
@@ -120,7 +121,7 @@ pub fn short_race(timers: &[Timer]) -> Result<Vec<f64>> {
         sleep(pause);
         timers[timer].lap()
     };
-    Ok(micros(laps::take_turns(timers.len(), 3, lap)?))
+    Ok(micros(turns::take_turns(timers.len(), 3, lap)?))
 }
 
 /// The fastest of a library's algorithms.
@@ -131,6 +132,6 @@ pub fn fastest(mut timers: Vec<Timer>) -> Result<Option<Timer>> {
 
 /// The median of each contestant's samples.
 pub fn take_turns(contestants: usize, rounds: usize, mut sample: impl FnMut(usize) -> Result<f64>) -> Result<Vec<f64>> {
-    laps::take_turns(contestants, rounds, |contestant| Ok(Duration::try_from_secs_f64(1e-6 * sample(contestant)?)?))
+    turns::take_turns(contestants, rounds, |contestant| Ok(Duration::try_from_secs_f64(1e-6 * sample(contestant)?)?))
         .map(micros)
 }

@@ -32,10 +32,7 @@ pub(super) fn normalize_rows<T: Element, Y: Element>(
     let weight = Columns::fetch(&row, &weight, vectors);
     let bias = bias.as_ref().map(|bias| Columns::fetch(&row, bias, vectors));
     if residual.is_none() {
-        row.limit_registers(if measure.norm == Norm::Rms && bias.is_none() { 896 } else { 640 });
-        if measure.norm == Norm::Layer {
-            row.limit_long_shares();
-        }
+        row.limit_registers(Some(measure.norm), bias.is_some());
     }
     measure.require_epsilon::<T>(epsilon);
     match T::DTYPE {

@@ -29,6 +29,8 @@ const MAX_LAYER_ELEMENTS: usize = 80;
 const MAX_BLOCK_ROW: usize = 8192;
 /// Threads with fewer elements need no limit on their registers, and those with more would spill under this one.
 const CROWDED_ELEMENTS: RangeInclusive<usize> = 48..=56;
+/// How many such threads an SM is to hold, and how many if they also keep a mean or a bias.
+const CROWDED_THREADS_PER_SM: [usize; 2] = [896, 640];
 pub(super) const VECTOR_BITS: usize = 128;
 /// With fewer, the ragged ends of an unaligned row would be most of it.
 const MIN_THREADS_FOR_HEAD: usize = 32;
@@ -164,20 +166,20 @@ impl<T: Element, Y: Element> Row<T, Y> {
         Row { block, cluster, announced, config, rows, number, x, y, residual: None, head, shares, run, fill, held }
     }
 
-    /// A long displaced chunk takes so many registers that too few rows would be in flight. Spilling a few costs less.
-    pub(super) fn limit_registers(&self, threads_per_sm: usize) {
-        if size_of::<T>() == 2
-            && self.displaced_chunk().is_some_and(|chunk| CROWDED_ELEMENTS.contains(&(chunk.len / self.block.size())))
-        {
-            blocks_per_sm(usize::max(threads_per_sm / self.block.size(), 1));
-        }
-    }
-
-    /// The same for the longer shares that [`RowConfig::for_norm`] gives LayerNorm.
-    pub(super) fn limit_long_shares(&self) {
-        let is_long = (CROWDED_ELEMENTS.end() + 1..=MAX_LAYER_ELEMENTS).contains(&self.config.elements);
-        if size_of::<T>() == 2 && self.config.holders.is_some() && is_long {
-            blocks_per_sm(usize::max(MAX_BLOCK / self.block.size(), 1));
+    /// A long share of the row takes so many registers that too few rows would be in flight. Spilling a few costs less.
+    pub(super) fn limit_registers(&self, norm: Option<Norm>, has_bias: bool) {
+        let (is_layer, threads) = (norm == Some(Norm::Layer), self.block.size());
+        let is_crowded = self.displaced_chunk().is_some_and(|chunk| CROWDED_ELEMENTS.contains(&(chunk.len / threads)));
+        let is_longer = (CROWDED_ELEMENTS.end() + 1..=MAX_LAYER_ELEMENTS).contains(&self.config.elements);
+        let threads_per_sm = if is_crowded {
+            CROWDED_THREADS_PER_SM[usize::from(is_layer || has_bias)]
+        } else if is_layer && is_longer && self.config.holders.is_some() {
+            MAX_BLOCK
+        } else {
+            return;
+        };
+        if size_of::<T>() == 2 {
+            blocks_per_sm(usize::max(threads_per_sm / threads, 1));
         }
     }
 

@@ -38,7 +38,7 @@ pub fn softmax_rows<T: Element>(x: In<T>, y: Out<T>, config: RowConfig) {
     );
     let row = Row::new(&x, &y, f32::NEG_INFINITY, config);
     if target().has(Feature::Clusters) {
-        row.limit_registers(896);
+        row.limit_registers(None, false);
     }
     // A finite start keeps −∞ from being subtracted from itself.
     if T::DTYPE == DType::F64 { softmax_from(&row, f64::MIN) } else { softmax_from(&row, f32::MIN) }

@@ -24,7 +24,7 @@ mod probe;
 mod ranking;
 mod record;
 pub(crate) mod rotation;
-pub(crate) mod sampler;
+mod sampler;
 mod scale;
 mod search;
 mod substitute;

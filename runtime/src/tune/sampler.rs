@@ -11,16 +11,10 @@ use super::l2_flush::L2Flush;
 use super::rotation::{RUNS, Rotation, sets_past_l2};
 use super::search::Search;
 use crate::cuda::{Stopwatch, Stream};
+use crate::turns::{self, pause_after};
 use crate::{Device, Result};
 
 const MAX_COPIED_BYTES: usize = 1 << 30;
-const PAUSE_PER_TURN: u32 = 10;
-const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(50));
-
-/// How long the card rests after working for `turn`, so that no contestant pays for the power that the one before it drew.
-pub(crate) fn pause_after(turn: Duration) -> Duration {
-    (PAUSE_PER_TURN * turn).clamp(PAUSES.0, PAUSES.1)
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Pace {
@@ -71,8 +65,7 @@ impl<'a> Sampler<'a> {
         pace: Pace,
     ) -> Result<Vec<Vec<f64>>> {
         let (device, count) = (search.tuner.device, candidates.len());
-        // Candidates take turns, in a rotating order, so that a change of clock speed falls on all alike.
-        let turns = (0..repeats * count).map(|turn| (turn + turn / count) % count);
+        let turns = turns::order(count, repeats);
         for at in turns.clone() {
             if pace == Pace::Rested {
                 let micros = search.outcomes[candidates[0]].micros().unwrap_or_default();

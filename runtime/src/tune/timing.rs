@@ -4,8 +4,8 @@ use super::Outcome;
 use super::outcome::LAUNCH_NOISE_MICROS;
 use super::sampler::{Pace, Sampler};
 use super::search::Search;
-use crate::Result;
 use crate::cuda::Stream;
+use crate::{Result, turns};
 
 /// The samples that a round adds to each candidate, and how much slower than the best one may be to stay in.
 const ROUNDS: [(usize, f64); 4] = [(3, 1.25), (6, 1.08), (12, 1.03), (24, 1.0)];
@@ -13,7 +13,6 @@ const ROUNDS: [(usize, f64); 4] = [(3, 1.25), (6, 1.08), (12, 1.03), (24, 1.0)];
 const SHORT_MICROS: f64 = 400.0;
 /// A greater lead needs no confirming: throttling has been seen to move two kernels 5% apart.
 const SAFE_LEAD: f64 = 1.08;
-const RESTED_SAMPLES: usize = 7;
 
 impl Search<'_> {
     pub fn time(&mut self, stream: &Stream) -> Result<()> {
@@ -56,7 +55,7 @@ impl Search<'_> {
     /// A card at its power limit favours the kernel that draws least, and a rested one the kernel of fewest cycles. Work
     /// runs on both, so the reference keeps its place if it is the faster on a rested card.
     fn confirm(&mut self, sampler: &mut Sampler, pair: [usize; 2], earlier_samples: usize) -> Result<()> {
-        let mut samples = sampler.take(self, &pair, RESTED_SAMPLES, Pace::Rested)?;
+        let mut samples = sampler.take(self, &pair, turns::ROUNDS, Pace::Rested)?;
         let [reference, winner] = [0, 1].map(|at| Outcome::median_of(&mut samples[at], earlier_samples));
         if reference.order(&winner).is_lt() {
             (self.outcomes[pair[0]], self.outcomes[pair[1]]) = (reference, winner);
