@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use warploom_codegen::__private::stage::Naming;
+use warploom_codegen::__private::stage::{Named, Naming};
 use warploom_codegen::lang::instr::{self, Mbarrier, Mbarriers};
 use warploom_codegen::lang::{Readable, Shared, Tensor, Val, Var, require, rolled};
 use warploom_layout::Gmem;
@@ -231,6 +231,20 @@ impl Pipeline {
         let result = read(self.wait());
         self.release();
         result
+    }
+}
+
+/// The barriers and cursors of a `k_pipeline` are `k_full`, `k_read_stage` and so on.
+impl Named for Pipeline {
+    fn name(&self, name: &'static str) {
+        let owner = name.trim_end_matches("pipeline").trim_end_matches('_');
+        if !owner.is_empty() {
+            self.full.name_owner(owner);
+            self.producer.empty.name_owner(owner);
+            let cursors = [&self.producer.filling, &self.reading, &self.releasing];
+            cursors.iter().flat_map(|cursor| [&cursor.stage, &cursor.parity]).for_each(|var| var.name_owner(owner));
+            self.producer.has_filled.name_owner(owner);
+        }
     }
 }
 

@@ -3,12 +3,14 @@
 use super::names::identifier;
 use super::purposes::{name_of, name_of_bulk};
 use crate::ir::{
-    self, CopyOp, Def, Kernel, MatrixOp, Memory, MemoryOp, Op, Role, Scalar, Statement, SyncOp, TmemOp, ValueId,
-    role_of,
+    self, Approximate, CopyOp, Def, Kernel, Math, MatrixOp, Memory, MemoryOp, Op, Role, Scalar, Shuffle, Statement,
+    SyncOp, TensorMap, TmemKind, TmemMma, TmemOp, ValueId, WarpOp, role_of,
 };
 
 /// A comment names so many tensors for one verb.
 const MAX_NAMES: usize = 4;
+/// A phase with fewer statements shares its heading with the next.
+const MIN_PHASE: usize = 32;
 
 /// A verb, and the tensor that it acts on.
 fn deed(kernel: &Kernel, op: &Op) -> Option<(&'static str, Option<&'static str>)> {
@@ -27,6 +29,14 @@ fn deed(kernel: &Kernel, op: &Op) -> Option<(&'static str, Option<&'static str>)
             global("update", access.address.memory)
         }
         Op::Matrix(MatrixOp::Mma(_) | MatrixOp::Wgmma(_)) | Op::Tmem(TmemOp::Mma(_)) => Some(("multiply", None)),
+        Op::Warp(WarpOp::Shuffle { mode: Shuffle::Xor, .. }) => Some(("reduce across lanes", None)),
+        Op::Warp(WarpOp::Shuffle { mode: Shuffle::Up | Shuffle::Down, .. }) => Some(("scan across lanes", None)),
+        Op::Let(value) => match kernel[*value].def {
+            Def::Pure(Scalar::Math(Math::Exp | Math::Exp2) | Scalar::Approximate(Approximate::Exp2), _) => {
+                Some(("exponentiate", None))
+            }
+            _ => None,
+        },
         _ => None,
     }
 }
@@ -59,26 +69,63 @@ pub fn role(kernel: &Kernel, outer: Option<Role>, arm: &[Statement]) -> Option<S
     Some(sentence(&deeds(kernel, arm).map_or(role.to_string(), |deeds| format!("{role}: {deeds}"))))
 }
 
-pub fn repetition(kernel: &Kernel, index: Option<&str>, body: &[Statement]) -> String {
-    let head = index.map_or("until done".to_owned(), |index| format!("for each {index}"));
-    let ends_in_wait = matches!(body.last(), Some(Statement { op: Op::Sync(SyncOp::MbarrierWait { .. }), .. }));
-    let otherwise = if ends_in_wait { "wait" } else { "compute" };
+pub fn repetition(kernel: &Kernel, index: Option<ValueId>, body: &[Statement]) -> String {
+    let name = |index: ValueId| identifier(kernel[index].name.unwrap_or("i"));
+    let head = index.map_or("until done".to_owned(), |index| format!("for each {}", name(index)));
+    let mut otherwise = "compute";
+    ir::walk(body, &mut |statement| match statement.op {
+        Op::Sync(SyncOp::MbarrierArrive { .. }) => otherwise = "wait and arrive",
+        Op::Sync(SyncOp::MbarrierWait { .. }) if otherwise == "compute" => otherwise = "wait",
+        _ => {}
+    });
     sentence(&format!("{head}: {}", deeds(kernel, body).as_deref().unwrap_or(otherwise)))
 }
 
-/// The statements of a block that loops or roles leave between them, with where each such phase starts.
-pub fn phases(kernel: &Kernel, block: &[Statement]) -> Vec<(usize, String)> {
+/// Cuts statements where their verb changes. The arithmetic between two deeds goes with the later.
+fn by_verb<'a>(kernel: &Kernel, piece: &'a [Statement]) -> Vec<&'a [Statement]> {
+    let (mut parts, mut start, mut latest) = (Vec::new(), 0, None);
+    for (at, statement) in piece.iter().enumerate() {
+        ir::walk(std::slice::from_ref(statement), &mut |inner| {
+            let Some((verb, _)) = deed(kernel, &inner.op) else { return };
+            if let Some((before, end)) = latest.replace((verb, at + 1))
+                && before != verb
+                && (start + MIN_PHASE..=at).contains(&end)
+            {
+                parts.push(&piece[start..end]);
+                start = end;
+            }
+        });
+    }
+    parts.push(&piece[start..]);
+    parts
+}
+
+/// Where each phase of a block starts, and its heading. Loops and roles divide phases, and have headings of their own.
+pub fn phases(kernel: &Kernel, block: &[Statement], is_whole_kernel: bool) -> Vec<(usize, String)> {
     let divides = |Statement { op, site }: &Statement| {
         let is_role = |arm: &Vec<Statement>| role_of(kernel, arm).is_some_and(|role| Some(role) != kernel[*site].role);
         op.is_loop() || op.blocks().any(|nested| is_role(nested) || nested.iter().any(|inner| inner.op.is_loop()))
     };
-    let (pieces, mut start) = (Vec::from_iter(block.split(divides)), 0);
-    let headed = pieces.iter().filter_map(|piece| {
-        let at = start;
-        start += piece.len() + 1;
-        Some((at, sentence(&deeds(kernel, piece)?)))
-    });
-    if pieces.len() > 1 { headed.collect() } else { Vec::new() }
+    let (mut all, mut start) = (Vec::new(), 0);
+    for piece in block.split(divides) {
+        for part in by_verb(kernel, piece) {
+            all.push((start, part));
+            start += part.len();
+        }
+        start += 1;
+    }
+    let needs_headings = is_whole_kernel || all.len() > 1;
+    all.iter()
+        .filter(|_| needs_headings)
+        .filter_map(|(at, part)| Some((*at, sentence(&deeds(kernel, part)?))))
+        .collect()
+}
+
+/// What a TMA descriptor moves.
+pub fn tensor_map(map: &TensorMap) -> String {
+    let extents = Vec::from_iter(map.box_extents.iter().map(u32::to_string)).join(" by ");
+    let swizzle = if map.swizzle_bytes == 0 { "no".into() } else { format!("{}-byte", map.swizzle_bytes) };
+    format!("// Boxes of {extents} {}, innermost first; {swizzle} swizzle.", map.ty)
 }
 
 /// What the constant fields of a matrix descriptor say.
@@ -93,13 +140,15 @@ pub fn descriptor(kernel: &Kernel, operand: &str, value: ValueId) -> Option<Stri
 }
 
 /// What the instruction descriptor of a `tcgen05.mma` says.
-pub fn instruction_descriptor(bits: u32) -> String {
+pub fn instruction_descriptor(&TmemMma { kind, instruction: bits, .. }: &TmemMma) -> String {
     let field = |first: u32, width: u32| bits >> first & ((1 << width) - 1);
     let [a, b] = [(15, "M"), (16, "N")].map(|(bit, mode)| if field(bit, 1) == 1 { mode } else { "K" });
     let (m, n, acc) = (field(24, 5) * 16, field(17, 6) * 8, if field(4, 2) == 1 { "f32" } else { "i32" });
-    format!(
-        "// Instruction descriptor {bits:#010x}: {m} by {n} into {acc}; A of format {}, {a}-major; B of format {}, {b}-major.",
-        field(7, 3),
-        field(10, 3)
-    )
+    let [of_a, of_b] = [7, 10].map(|first| match (kind, field(first, 3)) {
+        (TmemKind::Tf32, _) => "tf32",
+        (TmemKind::F16, format) => ["f16", "bf16"][format as usize % 2],
+        (TmemKind::F8, format) => ["e4m3", "e5m2"][format as usize % 2],
+        (TmemKind::I8, format) => ["u8", "i8"][format as usize % 2],
+    });
+    format!("// Instruction descriptor {bits:#010x}: {m} by {n} into {acc}; A {of_a}, {a}-major; B {of_b}, {b}-major.")
 }

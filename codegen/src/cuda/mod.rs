@@ -86,7 +86,7 @@ struct Printer<'a> {
     register_names: Vec<String>,
     registers_in_scope: Vec<RegistersId>,
     regions: Vec<op::Region>,
-    /// The comments on descriptors so far.
+    /// The comments on the descriptors of this group of products.
     explained: Vec<String>,
     /// The statement being printed, and its place in program order.
     site: SiteId,

@@ -24,6 +24,11 @@ pub fn identifier(name: &str) -> String {
     if joined.starts_with(|c: char| c.is_ascii_alphabetic()) { joined } else { format!("v{joined}") }
 }
 
+/// `name`, after that of what it belongs to.
+pub fn qualified(owner: Option<&str>, name: &str) -> String {
+    owner.map_or(name.into(), |owner| format!("{owner}_{name}"))
+}
+
 fn is_reserved(name: &str) -> bool {
     // CUDA's own variables and macros, such as `threadIdx` and `NULL`, have capitals.
     let has_capitals = name.len() > 2 && name.contains(|c: char| c.is_ascii_uppercase());

@@ -1,6 +1,6 @@
 //! Names for the values that no Rust variable held: by what they are, or else by what they are for.
 
-use super::names::TEMPORARY;
+use super::names::{TEMPORARY, qualified};
 use crate::ir::{
     self, Access, Address, BulkGlobal, CopyOp, DType, Def, Input, Kernel, MatrixOp, Memory, MemoryOp, Mention, Op,
     RegistersId, Scalar, Statement, SyncOp, TmemOp, ValueId, WarpOp, WgmmaA,
@@ -17,6 +17,8 @@ pub struct Purposes<'a> {
 }
 
 const AXES: [&str; 5] = ["coord0", "coord1", "coord2", "coord3", "coord4"];
+/// These say too little with no thing before them.
+const VAGUE: [&str; 4] = ["term", "test", "next", "value"];
 
 pub fn name_of(kernel: &Kernel, memory: Memory) -> &'static str {
     match memory {
@@ -42,32 +44,46 @@ impl<'a> Purposes<'a> {
         for (index, value) in kernel.values.iter().enumerate().rev() {
             let stem = value.name.map(|name| (Some(name), "term")).or(this.stems[index]);
             for &operand in value.def.operands() {
+                let Some((thing, what)) = stem else { continue };
                 let is_test = kernel[operand].ty == DType::Bool && value.ty != DType::Bool;
-                stem.into_iter().for_each(|stem| this.give(operand, if is_test { (stem.0, "test") } else { stem }));
+                let is_step = what == "next" && is_count_of_test(kernel, operand);
+                this.give(
+                    operand,
+                    (
+                        thing,
+                        if is_test {
+                            "test"
+                        } else if is_step {
+                            "step"
+                        } else {
+                            what
+                        },
+                    ),
+                );
             }
         }
         this
     }
 
     pub fn stem(&self, value: ValueId) -> String {
-        match self.stems[value.index()] {
-            Some((Some(thing), what)) => format!("{thing}_{what}"),
-            Some((None, what)) => what.into(),
-            None => TEMPORARY.into(),
-        }
+        self.stems[value.index()].map_or(TEMPORARY.into(), |(thing, what)| qualified(thing, what))
     }
 
     pub fn registers_stem(&self, id: RegistersId) -> String {
         match (self.kernel[id].name, self.kernel[id].len, self.readers[id.index()]) {
-            (Some(name), ..) => name.into(),
+            (Some(name), ..) => qualified(self.kernel[id].owner, name),
             (None, 1, Some(reader)) => format!("{reader}_var"),
             (None, 1, None) => "var".into(),
             _ => "fragment".into(),
         }
     }
 
-    fn give(&mut self, value: ValueId, stem: Stem) {
-        self.stems[value.index()].get_or_insert(stem);
+    /// The first purpose holds. A value that is the same to two things is named for neither.
+    fn give(&mut self, value: ValueId, (thing, what): Stem) {
+        let first = self.stems[value.index()].get_or_insert((thing, what));
+        if first.1 == what && first.0 != thing && !VAGUE.contains(&what) {
+            first.0 = None;
+        }
     }
 
     fn by_definition(&self, value: ValueId) -> Option<Stem> {
@@ -194,19 +210,16 @@ impl<'a> Purposes<'a> {
             }
             Op::Matrix(MatrixOp::Wgmma(wgmma)) => {
                 if let WgmmaA::Descriptor(a) = wgmma.a {
-                    self.give(a, (None, "a_descriptor"));
+                    self.give(a, (Some("a"), "descriptor"));
                 }
-                self.give(wgmma.b, (None, "b_descriptor"));
+                self.give(wgmma.b, (Some("b"), "descriptor"));
                 self.give(wgmma.accumulate, (None, "accumulates"));
             }
             Op::Tmem(TmemOp::Mma(mma)) => {
-                let named = [
-                    (mma.a, "a_descriptor"),
-                    (mma.b, "b_descriptor"),
-                    (mma.accumulator, "tmem_address"),
-                    (mma.accumulate, "accumulates"),
-                ];
-                named.into_iter().for_each(|(value, name)| self.give(value, (None, name)));
+                self.give(mma.a, (Some("a"), "descriptor"));
+                self.give(mma.b, (Some("b"), "descriptor"));
+                self.give(mma.accumulator, (None, "tmem_address"));
+                self.give(mma.accumulate, (None, "accumulates"));
             }
             Op::Tmem(TmemOp::Load { address, .. } | TmemOp::Store { address, .. }) => {
                 self.give(*address, (None, "tmem_address"))
@@ -214,6 +227,10 @@ impl<'a> Purposes<'a> {
             _ => {}
         }
     }
+}
+
+fn is_count_of_test(kernel: &Kernel, value: ValueId) -> bool {
+    matches!(&kernel[value].def, Def::Pure(Scalar::Cast, operands) if kernel[operands[0]].ty == DType::Bool)
 }
 
 /// What a branch's condition lets happen first.

@@ -1,6 +1,7 @@
 //! The kernel's parameters and attributes, and the names of its shared memory.
 
-use super::{Expr, Plan, Printer, types};
+use super::names::qualified;
+use super::{Expr, Plan, Printer, comments, types};
 use crate::ir::{DType, Def, Input, Kernel, Parameter, ValueId};
 
 /// The names of what the body refers to but does not declare. Those that it never uses are empty.
@@ -30,7 +31,7 @@ impl Signature {
             text += &format!(" __cluster_dims__({}, 1, 1)", launch.cluster);
         }
         let mut parameters = self.parameters.join(", ");
-        if symbol.len() + parameters.len() > 110 {
+        if symbol.len() + parameters.len() > 110 || parameters.contains('\n') {
             parameters = format!("\n    {}", self.parameters.join(",\n    "));
         }
         format!("{text}\n{symbol}({parameters}) {{\n")
@@ -54,7 +55,8 @@ impl Printer<'_> {
                 Parameter::TensorMap(id) => {
                     let name = self.names.local(&format!("{}_map", kernel[kernel[id].buffer].name));
                     self.signature.tensor_maps[id.index()] = name.clone();
-                    format!("const __grid_constant__ {} {name}", types::TENSOR_MAP)
+                    let comment = comments::tensor_map(&kernel[id]);
+                    format!("{comment}\n    const __grid_constant__ {} {name}", types::TENSOR_MAP)
                 }
                 Parameter::FailureWord => {
                     self.signature.failure_word = self.names.local("failed_check");
@@ -101,7 +103,8 @@ impl Printer<'_> {
             self.spellings[id.index()] = Some(in_window);
         }
         for (piece, usage) in kernel.shared.iter().zip(&plan.shared) {
-            let stem = piece.name.unwrap_or(if piece.holds_barriers { "barriers" } else { "shared" });
+            let unnamed = if piece.holds_barriers { "barriers" } else { "shared" };
+            let stem = &qualified(piece.owner, piece.name.unwrap_or(unnamed));
             let start = |base: &str| Expr::atom(base).unless_neutral("+", piece.offset_bytes.into(), 0);
             let (mut pointer, mut address) = (String::new(), String::new());
             if usage.by_pointer {

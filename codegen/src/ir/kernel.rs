@@ -34,6 +34,8 @@ pub struct Kernel {
 #[derive(Clone, Debug)]
 pub struct Registers {
     pub name: Option<&'static str>,
+    /// The name of what they are a part of, such as a pipeline. The generated source puts it before theirs.
+    pub owner: Option<&'static str>,
     pub ty: DType,
     pub len: u32,
 }
@@ -83,6 +85,8 @@ pub struct TensorFacts {
 #[derive(Clone, Debug)]
 pub struct Shared {
     pub name: Option<&'static str>,
+    /// As [`Registers::owner`].
+    pub owner: Option<&'static str>,
     pub ty: DType,
     pub layout: SwizzledLayout,
     /// From [`super::Input::SharedBase`].

@@ -121,7 +121,7 @@ impl Text<'_> {
         let text = match op {
             Op::Let(value) => self.definition(*value),
             Op::Declare(array) => match self.0.registers.get(array.index()) {
-                Some(Registers { name, ty, len }) => format!("declare {array}: [{ty}; {len}]{}", remark(*name)),
+                Some(Registers { name, ty, len, .. }) => format!("declare {array}: [{ty}; {len}]{}", remark(*name)),
                 None => format!("declare {array}"),
             },
             Op::Read { register, to_merge, .. } => format!("{register}{}", flag(*to_merge, "to merge")),
@@ -409,7 +409,7 @@ impl Display for Kernel {
             writeln!(f, "{id}: {ty}{}, {source}{}", flag(*writable, "writable"), remark(Some(name)))?;
         }
         for (piece, id) in self.shared.iter().zip((0..).map(SharedId)) {
-            let Shared { name, ty, layout, offset_bytes, bytes, holds_barriers } = piece;
+            let Shared { name, ty, layout, offset_bytes, bytes, holds_barriers, .. } = piece;
             let barriers = flag(*holds_barriers, "mbarriers");
             writeln!(f, "{id}: {ty}{barriers} {layout}, {bytes} bytes at {offset_bytes}{}", remark(*name))?;
         }

@@ -86,7 +86,7 @@ fn variable(
     site: SiteId,
     out: &mut Block,
 ) -> Register {
-    kernel.registers.push(ir::Registers { name: Some(name), ty, len: 1 });
+    kernel.registers.push(ir::Registers { name: Some(name), owner: None, ty, len: 1 });
     let register = Register { array: RegistersId(kernel.registers.len() as u32 - 1), index: 0 };
     let ops = [Op::Declare(register.array), Op::Write { register, value: values.constant(ty, 0) }];
     out.extend(ops.map(|op| Statement { op, site }));

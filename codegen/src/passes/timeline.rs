@@ -72,7 +72,7 @@ pub(super) fn add_marks(kernel: &mut Kernel, value_sites: &[Option<SiteId>]) {
 }
 
 fn registers(kernel: &mut Kernel, name: &'static str, len: u32) -> impl Fn(u32) -> Register + use<> {
-    kernel.registers.push(Registers { name: Some(name), ty: DType::U32, len });
+    kernel.registers.push(Registers { name: Some(name), owner: None, ty: DType::U32, len });
     let array = RegistersId(kernel.registers.len() as u32 - 1);
     move |index| Register { array, index }
 }

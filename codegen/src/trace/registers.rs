@@ -57,7 +57,7 @@ impl Contents {
 #[track_caller]
 pub fn declare(name: Option<&'static str>, ty: DType, len: u32) -> Registers {
     let registers = with(|builder| {
-        builder.kernel.registers.push(ir::Registers { name, ty, len });
+        builder.kernel.registers.push(ir::Registers { name, owner: None, ty, len });
         let id = RegistersId(builder.kernel.registers.len() as u32 - 1);
         Registers { id, count: len, trace: builder.trace, region: builder.regions.current_id() }
     });
@@ -68,7 +68,7 @@ pub fn declare(name: Option<&'static str>, ty: DType, len: u32) -> Registers {
 /// A register for the result of a construct, which may be written before [`Registers::declare_here`] places it.
 pub fn reserve(ty: DType) -> Registers {
     with(|builder| {
-        builder.kernel.registers.push(ir::Registers { name: Some("result"), ty, len: 1 });
+        builder.kernel.registers.push(ir::Registers { name: Some("result"), owner: None, ty, len: 1 });
         Registers {
             id: RegistersId(builder.kernel.registers.len() as u32 - 1),
             trace: builder.trace,
@@ -116,6 +116,15 @@ impl Registers {
         with(|builder| {
             if builder.trace == self.trace {
                 builder.kernel[self.id].name.get_or_insert(name);
+            }
+        });
+    }
+
+    /// The same for what they are a part of.
+    pub fn name_owner(self, owner: &'static str) {
+        with(|builder| {
+            if builder.trace == self.trace {
+                builder.kernel[self.id].owner.get_or_insert(owner);
             }
         });
     }

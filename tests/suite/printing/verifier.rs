@@ -49,7 +49,7 @@ fn emit(op: Op) {
 
 fn undeclared(ty: DType, len: u32) -> Vec<Register> {
     edit(|kernel| {
-        kernel.registers.push(ir::Registers { name: None, ty, len });
+        kernel.registers.push(ir::Registers { name: None, owner: None, ty, len });
         (0..len).map(|index| Register { array: RegistersId(kernel.registers.len() as u32 - 1), index }).collect()
     })
 }

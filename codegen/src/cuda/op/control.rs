@@ -64,11 +64,11 @@ impl Printer<'_> {
             _ => format!("{name} += {}", self.bare(step)),
         };
         let (ty, test) = (types::name(self.plan.held_as(index)), self.value(index).binary("<", self.bare(end)));
-        self.repeat(&format!("for ({ty} {name} = {}; {test}; {advance})", self.bare(start)), Some(&name), label, body);
+        self.repeat(&format!("for ({ty} {name} = {}; {test}; {advance})", self.bare(start)), Some(index), label, body);
         self.names.leave(names);
     }
 
-    pub(super) fn repeat(&mut self, head: &str, index: Option<&str>, label: Label, body: &[Statement]) {
+    pub(super) fn repeat(&mut self, head: &str, index: Option<ValueId>, label: Label, body: &[Statement]) {
         self.comment(Some(comments::repetition(self.kernel, index, body)));
         // The author chose which loops to unroll, and unrolling others multiplies the time to compile.
         self.line("#pragma unroll 1");

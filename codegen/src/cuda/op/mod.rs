@@ -21,7 +21,8 @@ impl Printer<'_> {
     /// Prints the statements of a block. Reaching its end has the same effect as the exit `falls_to`.
     pub(super) fn block(&mut self, block: &[Statement], falls_to: Option<Exit>) {
         let (names, registers) = (self.names.enter(), self.registers_in_scope.len());
-        let (mut writes, mut phases) = (Vec::new(), comments::phases(self.kernel, block).into_iter().peekable());
+        let (mut writes, mut phases) =
+            (Vec::new(), comments::phases(self.kernel, block, self.lines.depth == 0).into_iter().peekable());
         for (index, statement) in block.iter().enumerate() {
             self.position += 1;
             if let Some((_, heading)) = phases.next_if(|&(start, _)| start == index) {
@@ -66,7 +67,10 @@ impl Printer<'_> {
             self.explain(descriptor.and_then(|descriptor| comments::descriptor(self.kernel, operand, descriptor)));
         }
         if let Op::Tmem(TmemOp::Mma(mma)) = op {
-            self.explain(Some(comments::instruction_descriptor(mma.instruction)));
+            self.explain(Some(comments::instruction_descriptor(mma)));
+        }
+        if let Op::Matrix(MatrixOp::WgmmaCommit) | Op::Tmem(TmemOp::Commit { .. }) = op {
+            self.explained.clear();
         }
         match op {
             Op::Let(value) | Op::Read { result: value, .. } | Op::Assume { result: value, .. } => {

@@ -69,6 +69,14 @@ impl Mbarriers {
         }
     }
 
+    /// Names what they are a part of, in the generated source.
+    #[doc(hidden)]
+    pub fn name_owner(&self, owner: &'static str) {
+        if let Memory::Shared(piece) = self.at(0).address().memory {
+            trace::with(|builder| *builder.kernel[piece].owner.get_or_insert(owner));
+        }
+    }
+
     /// The barrier at `index`.
     #[track_caller]
     pub fn at(&self, index: impl Coordinate) -> Mbarrier {

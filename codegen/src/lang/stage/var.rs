@@ -40,6 +40,12 @@ impl<T: Element> Var<T> {
     pub fn set(&self, value: impl IntoVal<Element = T>) {
         self.registers.write(0, value.into_val().node());
     }
+
+    /// Names what it is a part of, in the generated source.
+    #[doc(hidden)]
+    pub fn name_owner(&self, owner: &'static str) {
+        self.registers.name_owner(owner);
+    }
 }
 
 impl<T: Element> fmt::Debug for Var<T> {

@@ -71,7 +71,7 @@ fn place(ty: DType, layout: SwizzledLayout, Range { start, end }: Range<usize>, 
         );
     }
     let (offset_bytes, bytes, swizzle) = (start as u32, (end - start) as u32, layout.swizzle());
-    let piece = ir::Shared { name: None, ty, layout: layout.clone(), offset_bytes, bytes, holds_barriers };
+    let piece = ir::Shared { name: None, owner: None, ty, layout: layout.clone(), offset_bytes, bytes, holds_barriers };
     let id = trace::with(|builder| {
         builder.declared.shared_top_bytes = builder.declared.shared_top_bytes.max(end);
         builder.kernel.launch.shared_bytes = builder.kernel.launch.shared_bytes.max(end as u32);

@@ -31,11 +31,12 @@ pub(super) fn allocate(outline: &Outline, plan: &Plan, load: Position, count: us
     // A tensor smaller than TMA's alignment is not aligned to it.
     let is_tiny = staged.loader != Loader::Copy && staged.bytes() < TMA_ALIGN_BYTES;
     let stages = untyped_smem(staged.ty, staged.layout(if is_tiny { count.max(2) } else { count }));
-    view_of(outline, load)
-        .and_then(|view| view.buffers()[0])
-        .into_iter()
-        .for_each(|buffer| stages.name(trace::buffer_name(buffer)));
+    tensor_name(outline, load).into_iter().for_each(|name| stages.name(name));
     stages
+}
+
+fn tensor_name(outline: &Outline, load: Position) -> Option<&'static str> {
+    view_of(outline, load)?.buffers()[0].map(trace::buffer_name)
 }
 
 impl Rings {
@@ -48,7 +49,10 @@ impl Rings {
             let cluster =
                 if has(&ring.model, Loader::Multicast) { cluster.clone() } else { Cluster::of_one(&cluster.block) };
             let producers = if plan.staging.takes_warpgroup() { WARPGROUP } else { 1 };
-            Ring { pipeline: Pipeline::across(&cluster, plan.stages_of(ring), producers, plan.warps * WARP), stages }
+            let pipeline = Pipeline::across(&cluster, plan.stages_of(ring), producers, plan.warps * WARP);
+            let first_tensor = ring.model.iter().find_map(|&load| tensor_name(outline, load));
+            first_tensor.filter(|_| plan.rings.len() > 1).into_iter().for_each(|name| pipeline.name(name));
+            Ring { pipeline, stages }
         };
         Rings { all: plan.rings.iter().zip(stages).map(with_pipeline).collect() }
     }
