@@ -8,4 +8,6 @@
 //! assert!(terms.step_time(step, 4) < terms.step_time(step, 2));
 //! ```
 
-pub use warploom_ops::cost::{CostTable, Family, Step, TERM_NAMES, Terms, p_norm};
+pub use warploom_ops::cost::{CostTable, Family, Step, Terms};
+#[doc(hidden)]
+pub use warploom_ops::cost::{TERM_NAMES, p_norm};

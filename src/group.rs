@@ -17,8 +17,8 @@
 //! ```
 
 pub use warploom_ops::{
-    Announced, Cluster, CopyRing, EllRow, EllWalk, Group, GroupScheduler, GroupTile, MmaOperand, MulticastGroup,
-    PartialSums, PersistentGrid, Piece, Pipeline, PredicatedTiles, ProducerStage, RegisterBudget, Relay, Roles, Stage,
-    TileScheduler, TileStore, Turns, Work, WorkScheduler, for_each_piece, operand_layout, operand_stages,
+    Cluster, CopyRing, EllRow, EllWalk, Group, GroupScheduler, GroupTile, MmaOperand, MulticastGroup, PartialSums,
+    PendingReduce, PersistentGrid, Pipeline, PredicatedTiles, ProducerStage, RegisterBudget, Relay, Roles, Split,
+    Stage, TileScheduler, TileStore, Turns, Work, WorkScheduler, for_each_split, operand_layout, operand_stages,
     start_tmem_gemm, threads,
 };

@@ -67,7 +67,7 @@ impl Cluster {
         self.rank
     }
 
-    /// How many clusters ahead to prefetch into L2, if each loads so many `bytes` into its registers and then meets the others.
+    /// How many clusters ahead to prefetch into L2, if each loads so many `bytes` into its registers and then syncs with the others.
     /// Such clusters wait too long to keep memory busy by themselves.
     pub fn prefetch_distance(bytes: usize) -> Val<usize> {
         (sm_count() * PREFETCH_DISTANCE_BYTES).div_ceil(bytes.max(1))
@@ -131,7 +131,7 @@ impl Cluster {
 
     /// Waits for every thread of the cluster. Between blocks it publishes only the initialisation of mbarriers, which
     /// spares it a fence.
-    pub(crate) fn meet(&self) {
+    pub(crate) fn sync_relaxed(&self) {
         let _call = enter();
         if self.size == 1 {
             return self.block.sync();
@@ -150,31 +150,31 @@ impl Cluster {
         values: [Val<T>; N],
         combine: impl Fn([Val<T>; N], [Val<T>; N]) -> [Val<T>; N],
     ) -> [Val<T>; N] {
-        self.announce_with(0).reduce(values, combine)
+        self.start_reduce_with(0).reduce(values, combine)
     }
 
     /// The first half of [`Cluster::reduce`], which tells the other blocks that this one has started. Called early, it costs
     /// no time, and outside loops and branches it spares the second half a fence. No other barrier of the cluster may come between them.
     #[track_caller]
-    pub fn announce(&self) -> Announced {
-        self.announce_with(usize::from(trace::is_top_level()))
+    pub fn start_reduce(&self) -> PendingReduce {
+        self.start_reduce_with(usize::from(trace::is_top_level()))
     }
 
     /// With so many mbarriers for `st.async`.
     #[track_caller]
-    pub(crate) fn announce_with(&self, mailboxes: usize) -> Announced {
+    pub(crate) fn start_reduce_with(&self, receive_barriers: usize) -> PendingReduce {
         let _call = enter();
         let mut all = Vec::new();
-        if self.size > 1 && mailboxes > 0 {
-            let received = Mbarriers::new(mailboxes);
+        if self.size > 1 && receive_barriers > 0 {
+            let received = Mbarriers::new(receive_barriers);
             received.name("received");
             trace::when(self.block.thread().eq(0).node(), || received.init(1));
-            all.extend((0..mailboxes).rev().map(|number| received.at(number)));
+            all.extend((0..receive_barriers).rev().map(|number| received.at(number)));
         }
         if self.size > 1 {
             instr::cluster_arrive_relaxed();
         }
-        Announced { cluster: self.clone(), mailboxes: all.into() }
+        PendingReduce { cluster: self.clone(), receive_barriers: all.into() }
     }
 
     /// Has [`Cluster::leave`] run `wait`, for arrivals from other blocks that its barrier could overtake.
@@ -191,20 +191,20 @@ impl Cluster {
         if self.size > 1 {
             self.waits_before_leaving.borrow().iter().for_each(|wait| wait());
             // A relaxed barrier would overtake a read whose result is not yet needed.
-            if trace::reads_other_blocks() { self.sync() } else { self.meet() }
+            if trace::reads_other_blocks() { self.sync() } else { self.sync_relaxed() }
         }
     }
 }
 
-/// A cluster whose blocks have told each other that they run. See [`Cluster::announce`].
+/// A cluster whose blocks have told each other that they run. See [`Cluster::start_reduce`].
 #[must_use = "every thread must go on to `reduce`"]
-pub struct Announced {
+pub struct PendingReduce {
     cluster: Cluster,
     /// Each serves one exchange.
-    mailboxes: RefCell<Vec<Mbarrier>>,
+    receive_barriers: RefCell<Vec<Mbarrier>>,
 }
 
-impl Announced {
+impl PendingReduce {
     /// The second half of [`Cluster::reduce`]. Call it once.
     #[track_caller]
     pub fn reduce<T: Element, const N: usize>(
@@ -228,7 +228,7 @@ impl Announced {
             }
         };
         instr::cluster_wait();
-        let send = |mailbox: &Mbarrier| to_each(&|place| instr::store_async(place, &own, mailbox));
+        let send = |barrier: &Mbarrier| to_each(&|place| instr::store_async(place, &own, barrier));
         if !(len * T::DTYPE.bits() as usize >= 32
             && T::DTYPE.bits() >= 16
             && self.exchange(len * size * size_of::<T>(), send))
@@ -246,10 +246,10 @@ impl Announced {
     /// Has `send` start stores that bring `bytes` to each block, and waits for this block's. With no mbarrier left, it does
     /// nothing and gives false.
     pub(crate) fn exchange(&self, bytes: usize, send: impl FnOnce(&Mbarrier)) -> bool {
-        let Some(mailbox) = self.mailboxes.borrow_mut().pop() else { return false };
-        trace::when(self.cluster.block.thread().eq(0).node(), || mailbox.arrive_expecting(bytes));
-        send(&mailbox);
-        mailbox.with_cluster_scope().wait(0u32);
+        let Some(barrier) = self.receive_barriers.borrow_mut().pop() else { return false };
+        trace::when(self.cluster.block.thread().eq(0).node(), || barrier.arrive_expecting(bytes));
+        send(&barrier);
+        barrier.with_cluster_scope().wait(0u32);
         true
     }
 }
@@ -257,5 +257,5 @@ impl Announced {
 // As for a group.
 impl UnwindSafe for Cluster {}
 impl RefUnwindSafe for Cluster {}
-impl UnwindSafe for Announced {}
-impl RefUnwindSafe for Announced {}
+impl UnwindSafe for PendingReduce {}
+impl RefUnwindSafe for PendingReduce {}

@@ -7,7 +7,7 @@ use warploom_codegen::lang::{IntoVal, Readable, Shared, Tensor, Val, instr, requ
 use warploom_layout::{DType, Element, Operand, Space};
 
 use crate::group::{WARP, WARPGROUP};
-use crate::held::{Held, K_BITS, Multiplier, Product, Source, TvLayout};
+use crate::register_tile::{K_BITS, Multiplier, Product, RegisterTile, Source, TvLayout};
 use crate::{Group, Tile, enter};
 
 mod sealed {
@@ -28,7 +28,7 @@ mod sealed {
 
     impl<T> Located for Tile<T> {
         fn place(&self) -> Place {
-            Place(Source::Held(self.held().aliased()))
+            Place(Source::Registers(self.held().aliased()))
         }
     }
 }
@@ -47,7 +47,7 @@ impl<T> MmaOperand<T> for Tile<T> {}
 fn shape_of(source: &Source) -> [usize; 2] {
     match source {
         Source::Shared(tensor) => tensor.shape(),
-        Source::Held(tile) => crate::tile::with_rank(tile.shape()),
+        Source::Registers(tile) => crate::tile::with_rank(tile.shape()),
     }
 }
 
@@ -89,7 +89,7 @@ impl Group {
     pub fn accumulator(&self, (rows, columns): (usize, usize)) -> Tile<f32> {
         let _call = enter();
         let tv_layout = self.tv_layout(Operand::C, DType::TF32, [rows, columns]);
-        Held::filled(self, tv_layout, Val::from(0f32).node()).into()
+        RegisterTile::filled(self, tv_layout, Val::from(0f32).node()).into()
     }
 
     /// Loads a matrix into the registers from which the tensor cores take that operand. Masked elements are zero.
@@ -100,7 +100,7 @@ impl Group {
         matrix: &Tensor<T, S, A>,
     ) -> Tile<T> {
         let _call = enter();
-        Held::read(self, &self.tv_layout(operand, T::DTYPE, matrix.shape()), matrix).into()
+        RegisterTile::read(self, &self.tv_layout(operand, T::DTYPE, matrix.shape()), matrix).into()
     }
 
     /// [`Group::load_operand`] of a matrix that is stored as another type, and is cast to `T` in the registers.
@@ -111,7 +111,7 @@ impl Group {
         matrix: &Tensor<U, S, A>,
     ) -> Tile<T> {
         let _call = enter();
-        Held::read(self, &self.tv_layout(operand, T::DTYPE, matrix.shape()), matrix).cast(T::DTYPE).into()
+        RegisterTile::read(self, &self.tv_layout(operand, T::DTYPE, matrix.shape()), matrix).cast(T::DTYPE).into()
     }
 
     /// `tile` in the registers from which the tensor cores take that operand. It is free for an accumulator that becomes a
@@ -134,7 +134,7 @@ impl Group {
         let (a, b) = (a.place().0, b.place().0);
         let shape = sizes(accumulator.shape(), shape_of(&a), shape_of(&b), A::DTYPE);
         let [a, b] = [(Operand::A, a, A::DTYPE), (Operand::B, b, B::DTYPE)].map(|(operand, source, ty)| {
-            Source::Held(source.to_held(self, &self.tv_layout(operand, ty, shape_of(&source))))
+            Source::Registers(source.to_registers(self, &self.tv_layout(operand, ty, shape_of(&source))))
         });
         self.product(A::DTYPE, shape).multiply(self.as_accumulator(accumulator), [&a, &b], None, &|_, _| ());
     }
@@ -169,12 +169,12 @@ impl Group {
 
     /// The tile, whose threads must be those of an accumulator.
     #[track_caller]
-    pub(crate) fn as_accumulator<'a, C>(&self, tile: &'a Tile<C>) -> &'a Held {
+    pub(crate) fn as_accumulator<'a, C>(&self, tile: &'a Tile<C>) -> &'a RegisterTile {
         let unit = self.product(DType::TF32, [1; 3]).unit();
         let (shape, expected) = ([unit[0], unit[1]], self.tv_layout(Operand::C, DType::TF32, tile.shape()));
         require(
             tile.held().tv_layout.window(&[0, 0], &shape) == expected.window(&[0, 0], &shape),
-            "this tile is not spread as the tensor cores need; make it with this group's `accumulator`",
+            "this tile lacks the layout that the tensor cores need; make it with this group's `accumulator`",
         );
         tile.held()
     }

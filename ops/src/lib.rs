@@ -13,12 +13,12 @@ pub mod cost;
 mod ell;
 mod gemm;
 mod group;
-mod held;
 mod operand;
 mod pipeline;
 mod predicated;
 mod program;
 mod record;
+mod register_tile;
 mod relay;
 mod roles;
 mod scheduler;
@@ -28,7 +28,7 @@ mod tile_store;
 mod tmem;
 mod turns;
 
-pub use cluster::{Announced, Cluster, MulticastGroup};
+pub use cluster::{Cluster, MulticastGroup, PendingReduce};
 pub use copy_ring::CopyRing;
 pub use ell::{EllRow, EllWalk};
 pub use gemm::MmaOperand;
@@ -42,7 +42,7 @@ pub use program::{GroupTiles, Tiles, tiles_of, tiles_of_groups};
 pub use relay::Relay;
 pub use roles::{RegisterBudget, Roles};
 pub use scheduler::{
-    GroupScheduler, GroupTile, PartialSums, PersistentGrid, Piece, TileScheduler, Work, WorkScheduler, for_each_piece,
+    GroupScheduler, GroupTile, PartialSums, PersistentGrid, Split, TileScheduler, Work, WorkScheduler, for_each_split,
 };
 pub use tile::{
     Tile, TileOperand, TileTuple, arange, atomic_add, atomic_max, atomic_min, dot, dot_i32, full, gather, gather_or,
@@ -54,7 +54,7 @@ pub use turns::Turns;
 use warploom_codegen::trace;
 
 warploom_codegen::debug_by_name! {
-    Announced, Cluster, CopyRing, PersistentGrid, EllRow<I>, EllWalk<I>, ProducerStage, GroupScheduler, GroupTile, PartialSums, Piece, Pipeline, PredicatedTiles<T>, Relay, Roles,
+    PendingReduce, Cluster, CopyRing, PersistentGrid, EllRow<I>, EllWalk<I>, ProducerStage, GroupScheduler, GroupTile, PartialSums, Split, Pipeline, PredicatedTiles<T>, Relay, Roles,
     Stage, MulticastGroup, TileScheduler, TileStore<T>, Turns, Work, WorkScheduler,
 }
 

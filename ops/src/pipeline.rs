@@ -130,7 +130,7 @@ impl Pipeline {
         if cluster.block.thread() == 0 {
             Mbarriers::init_all(&[(&full, producers), (&empty, consumers / WARP * (down + across - 1))]);
         }
-        cluster.meet();
+        cluster.sync_relaxed();
         // On the first lap, a wait for parity 1 passes at once: every stage starts empty.
         let filling = Cursor::new(stages, 1, ["fill_stage", "fill_parity"]);
         let reading = Cursor::new(stages, 0, ["read_stage", "read_parity"]);
@@ -165,8 +165,8 @@ impl Pipeline {
 
     /// Starts a TMA load for the ring's very first lap, before its turn at [`Pipeline::produce`], which must then pass it to
     /// [`ProducerStage::load_unless`]. A settled tensor may be loaded so before `wait_for_previous_kernel`.
-    pub fn load_early<T, A: Readable>(&self, turn: Val<usize>, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
-        instr::tma_load(source, &last_mode_at(stages, turn), &self.full.at(turn));
+    pub fn load_early<T, A: Readable>(&self, stage: Val<usize>, source: &Tensor<T, Gmem, A>, stages: &Shared<T>) {
+        instr::tma_load(source, &last_mode_at(stages, stage), &self.full.at(stage));
     }
 
     /// [`Pipeline::produce`] for a ring of accumulators in tensor memory: the stage is handed over once the products

@@ -57,7 +57,7 @@ impl<T: Element> PredicatedTiles<T> {
         require(
             size > 0 && size.is_multiple_of(at_once) && is_even,
             format_args!(
-                "{} threads cannot share a tile of {shape:?} in vectors of {vector}: each turn takes {at_once} elements, \
+                "{} threads cannot share a tile of {shape:?} in vectors of {vector}: each iteration takes {at_once} elements, \
                  which must be whole lines of {line} or divide one, and must divide the tile",
                 group.size()
             ),

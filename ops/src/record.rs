@@ -13,7 +13,7 @@ use warploom_codegen::lang::{In, Val};
 use warploom_codegen::trace::{self, Function, Node};
 use warploom_layout::DType;
 
-use crate::held::{Combine, Visit, Write};
+use crate::register_tile::{Combine, Visit, Write};
 
 pub(crate) type TileId = usize;
 

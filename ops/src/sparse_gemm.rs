@@ -4,7 +4,7 @@ use warploom_codegen::lang::{Fragment, IntoVal, Shared, SparseTensor, instr, req
 use warploom_layout::{Element, Smem, Sparse};
 
 use crate::group::{WARP, WARPGROUP};
-use crate::held::wgmma_columns;
+use crate::register_tile::wgmma_columns;
 use crate::{Group, Tile};
 
 const INSTRUCTION_ROWS: usize = 64;

@@ -7,8 +7,8 @@ use warploom_codegen::lang::{Shared, Tensor, Val, Writable, instr, require, roll
 use warploom_layout::{DType, Gmem, Major, SwizzledLayout};
 use warploom_macros::device;
 
-use crate::held::{Grain, Held, TvLayout, Write};
 use crate::operand::swizzled_layout;
+use crate::register_tile::{Grain, RegisterTile, TvLayout, Write};
 use crate::{Group, Tile};
 
 const PART_ROW_BITS: usize = 1024;
@@ -61,14 +61,14 @@ impl Buffers {
     }
 }
 
-/// A rolled loop, or no loop for one turn.
+/// A rolled loop, or no loop for one iteration.
 #[device]
 fn repeat(count: usize, body: impl Fn(Val<usize>)) {
     if count == 1 {
         return body(0.into());
     }
-    for turn in rolled(0..count) {
-        body(turn);
+    for iteration in rolled(0..count) {
+        body(iteration);
     }
 }
 
@@ -200,7 +200,8 @@ impl<T> TileStore<T> {
         repeat(whole[1 - mode] / lines, |number| {
             let coord = if mode == 0 { [0.into(), number] } else { [number, 0.into()] };
             let tv_layout = TvLayout::coalesced(&slab, self.group.size(), Grain { mode, vector });
-            Held::read(&self.group, &tv_layout, &buffer.tile(slab, coord)).store(&destination.tile(slab, coord));
+            RegisterTile::read(&self.group, &tv_layout, &buffer.tile(slab, coord))
+                .store(&destination.tile(slab, coord));
         });
     }
 

@@ -9,7 +9,7 @@ use warploom_layout::Element;
 
 use crate::gemm::sizes;
 use crate::group::{WARP, WARPGROUP};
-use crate::held::{Held, K_BITS, TvLayout, tmem_tv_layout};
+use crate::register_tile::{K_BITS, RegisterTile, TvLayout, tmem_tv_layout};
 use crate::{Group, Tile, enter};
 
 /// The lanes and the most columns that one instruction moves in the order of an accumulator.
@@ -49,7 +49,7 @@ impl Group {
         let loaded: Vec<_> = parts.iter().map(instr::tmem_load).collect();
         instr::tmem_wait_for_loads();
         instr::tmem_fence_before_sync();
-        Held::new(self, tv_layout, &Fragment::from_values(loaded.iter().flat_map(Fragment::values))).into()
+        RegisterTile::new(self, tv_layout, &Fragment::from_values(loaded.iter().flat_map(Fragment::values))).into()
     }
 
     /// How the group's threads hold `tensor`, and this warp's instructions' views of it in the order of the values.
@@ -72,7 +72,7 @@ impl Group {
 }
 
 impl<T: Element> Tile<T> {
-    /// The reverse of [`Group::load_tmem`], for a tile of 16- or 32-bit elements that is spread as it would load them.
+    /// The reverse of [`Group::load_tmem`], for a tile of 16- or 32-bit elements that has the layout in which it would load them.
     #[track_caller]
     pub fn store_tmem(&self, destination: &TmemTensor<T>) {
         let _call = enter();

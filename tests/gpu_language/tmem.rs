@@ -157,11 +157,11 @@ fn tiles_pass_through_tensor_memory() {
 #[test]
 fn the_last_allocation_gives_up_the_permit() {
     #[kernel]
-    fn allocations(y: Out<u32>, turns: Val<usize>, last_is_in_a_loop: bool) {
+    fn allocations(y: Out<u32>, iterations: Val<usize>, last_is_in_a_loop: bool) {
         let block = threads(128);
         block.with_tmem(64, |_| block.with_tmem(32, |_| {}));
         if last_is_in_a_loop {
-            for _ in 0..turns {
+            for _ in 0..iterations {
                 block.with_tmem(32, |_| {});
             }
         }

@@ -18,8 +18,9 @@ use warploom::prelude::*;
 use warploom_kernels::GemmConfig;
 use warploom_kernels::raw::{FusionArgs, hopper_gemm};
 
+use super::case::Case;
 use super::race::{stream, take_turns};
-use super::{Case, Measurement};
+use super::results::Measurement;
 use crate::choices::Config;
 use crate::tile_programs::matmul;
 

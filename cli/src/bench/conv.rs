@@ -6,10 +6,11 @@ use warploom::Float;
 use warploom::Timer;
 use warploom::prelude::*;
 
+use super::case::Case;
 use super::data::{fresh_seed, poison, random, relative_error, rounding_error};
 use super::peers::cudnn::Cudnn;
 use super::race::{buildable, race_with, rotation, timer};
-use super::{Case, Measurement};
+use super::results::Measurement;
 use crate::choices::{Config, Precision, sizes, with_precision};
 use crate::tile_programs::{conv, matmul_tile};
 

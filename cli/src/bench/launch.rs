@@ -10,9 +10,10 @@ use cudarc::driver::{CudaGraph, sys};
 use warploom::prelude::*;
 use warploom_kernels::gemm;
 
+use super::case::Case;
 use super::peers::cublas::Cublas;
 use super::race::{stream, take_turns};
-use super::{Case, Measurement};
+use super::results::Measurement;
 use crate::choices::Config;
 
 const ELEMENTS: usize = 256;

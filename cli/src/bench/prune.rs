@@ -11,10 +11,11 @@ use anyhow::{Context, Result, bail, ensure};
 use warploom::prelude::*;
 use warploom_kernels::sparse::{IndexBase, Pruner, percentile_threshold, prune_into};
 
+use super::case::Case;
 use super::data::{fresh_seed, random};
 use super::peers::cusparse::{CsrArrays, Cusparse};
 use super::race::{rotation, take_turns};
-use super::{Case, Measurement};
+use super::results::Measurement;
 use crate::choices::{Config, sizes};
 use crate::operand::oriented;
 

@@ -7,9 +7,10 @@ use warploom::prelude::*;
 use warploom_kernels::raw::{Norm, RowConfig, normalize_rows, softmax_rows};
 use warploom_kernels::transpose;
 
+use super::case::Case;
 use super::data::{fresh_seed, poison, random, relative_error, rounding_error};
 use super::race::{race, rotation, stream, timer};
-use super::{Case, Measurement};
+use super::results::Measurement;
 use crate::choices::{Config, Precision, sizes, with_precision};
 use crate::tile_programs;
 

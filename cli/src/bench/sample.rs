@@ -4,10 +4,11 @@ use anyhow::{Context, Result, bail, ensure};
 use warploom::prelude::*;
 use warploom_kernels::{Sampler, Sampling};
 
+use super::case::Case;
 use super::data::{fresh_seed, random};
 use super::peers::cudnn::Cudnn;
 use super::race::{race_with, rotation, timer};
-use super::{Case, Measurement};
+use super::results::Measurement;
 use crate::choices::{Config, sizes};
 
 const FORM: &str = "sampling is written sample/f32-top-p/64x128256, with top-p or top-k";

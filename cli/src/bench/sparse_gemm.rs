@@ -16,12 +16,13 @@ use warploom_kernels::sparse::{
     two_four_gemm_with,
 };
 
+use super::case::Case;
 use super::data::{fresh_seed, poison, random, random_widened, relative_error, rounding_error};
 use super::peers::cublas::Cublas;
 use super::peers::cusparse::Cusparse;
 use super::peers::cusparse_lt::Plan;
 use super::race::{fastest, race, rotation, timer};
-use super::{Case, Measurement};
+use super::results::Measurement;
 use crate::choices::{Config, Precision, sizes, with_precision};
 use crate::operand::oriented;
 use crate::search::{Ranked, Search};

@@ -20,12 +20,18 @@ mod value;
 mod verify;
 
 pub use eval::{eval, is_defined};
-pub use kernel::*;
-pub use op::*;
-pub use scalar::*;
-pub use site::*;
-pub use timeline::*;
-pub use value::*;
+pub use kernel::{
+    Buffer, BufferSource, Kernel, Launch, Parameter, Registers, ScratchContents, Shared, TensorFacts, TensorMap,
+};
+pub use op::{
+    Access, Address, Atomic, Atomicity, Block, BulkGlobal, CacheHint, CopyOp, InlinePtx, MatrixOp, Memory, MemoryOp,
+    Mention, Mentions, Mma, Op, Printed, PtxModel, Register, Scope, Shuffle, Spaces, Statement, SyncOp, Tentative,
+    TmemKind, TmemMma, TmemOp, TmemShape, WarpOp, Wgmma, WgmmaA, acc_type, retain, walk,
+};
+pub use scalar::{Approximate, Math, Paired, Scalar};
+pub use site::{Failure, Note, Role, Site};
+pub use timeline::{Activity, ActivityKind, TIMELINE, TIMELINE_SUMMARY_WORDS, role_of, threads_per_timeline_row};
+pub use value::{Def, Facts, Input, Operands, Value, integer_of, raw_of};
 pub use verify::verify;
 pub use warploom_layout::DType;
 

@@ -3,8 +3,8 @@
 //! The thread goes on with a flag set. That masks its writes to the kernel's arguments, and takes it out of each loop
 //! that might not end:
 //!
-//! - If the kernel's threads never meet, it leaves at the next turn.
-//! - Otherwise any loop may decide how often they meet, so it first gets [`GRACE_TURNS`] to end by itself.
+//! - If the kernel's threads never meet, it leaves at the next iteration.
+//! - Otherwise any loop may decide how often they meet, so it first gets [`GRACE_ITERATIONS`] to end by itself.
 //! - Threads that meet in the loop leave it together, after a vote at one of those places. Roles that meet only at
 //!   mbarriers cannot vote, and leave together only if they all failed.
 //! - A loop that polls memory may be waiting for a write that was masked, so now and then it asks whether any thread
@@ -16,10 +16,10 @@ use crate::ir::{
 };
 use crate::values::Values;
 
-pub(crate) const GRACE_TURNS: u64 = 1 << 16;
-const TURNS_BETWEEN_POLLS: u64 = 1 << 10;
+pub(crate) const GRACE_ITERATIONS: u64 = 1 << 16;
+const ITERATIONS_BETWEEN_POLLS: u64 = 1 << 10;
 /// No tensor has more elements, so a counted loop with a greater bound may be running on garbage.
-pub const MAX_COUNTED_TURNS: i128 = 1 << 48;
+pub const MAX_COUNTED_ITERATIONS: i128 = 1 << 48;
 
 /// The threads that meet at an instruction, from the fewest to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -204,7 +204,7 @@ impl Containment<'_> {
         let shares = body.iter().any(|statement| matches!(statement.op, Op::Tentative(Tentative::SharedFailure(_))));
         let mut body = self.block(body, &mut Flag::Unknown(None));
         let is_alone = self.whole.voters.is_none() && !self.whole.is_coupled;
-        if bound.is_some_and(|most| most <= MAX_COUNTED_TURNS) && !(is_alone && inner.checks) {
+        if bound.is_some_and(|most| most <= MAX_COUNTED_ITERATIONS) && !(is_alone && inner.checks) {
             return body;
         }
         inner.is_coupled |= inner.voters == Some(Voters::Named) && self.whole.arrives;
@@ -223,12 +223,12 @@ impl Containment<'_> {
         let leaves = self.read(verdict, &mut head);
         let mut leaving = vec![Statement { op: Op::Break(label), site }];
         if !is_alone {
-            // Without this, each turn of an endless loop would give one inside it its grace afresh.
+            // Without this, each iteration of an endless loop would give one inside it its grace afresh.
             let register = *self.gave_up[voters.map_or(0, |voters| voters as usize + 1)].get_or_insert_with(|| {
                 variable(self.kernel, self.values, "gave_up", DType::Bool, site, &mut self.declarations)
             });
             leaving.clear();
-            let is_due = self.count_to(GRACE_TURNS, "turns_since_failure", before, &mut leaving);
+            let is_due = self.count_to(GRACE_ITERATIONS, "iterations_since_failure", before, &mut leaving);
             let gave_up = self.read(register, &mut leaving);
             let value = self.values.pure(Scalar::Or, DType::Bool, &[gave_up, is_due]);
             leaving.extend(
@@ -242,7 +242,7 @@ impl Containment<'_> {
 
     /// Now and then, takes any thread's failure for this one's.
     fn poll(&mut self, before: &mut Block, out: &mut Block) {
-        let is_due = self.count_to(TURNS_BETWEEN_POLLS, "polls", before, out);
+        let is_due = self.count_to(ITERATIONS_BETWEEN_POLLS, "polls", before, out);
         let result = self.values.result(DType::Bool, Facts::of_type(DType::Bool));
         let value = self.values.constant(DType::Bool, 1);
         let ask = [Op::HasFailed { result }, self.when(result, [Op::Write { register: self.failed, value }])];

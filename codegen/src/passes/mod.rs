@@ -9,8 +9,8 @@ mod synchronous_copies;
 mod tentative;
 mod timeline;
 
-pub(crate) use failures::GRACE_TURNS;
-pub use failures::MAX_COUNTED_TURNS;
+pub(crate) use failures::GRACE_ITERATIONS;
+pub use failures::MAX_COUNTED_ITERATIONS;
 
 use crate::Feature;
 use crate::ir::{Kernel, SiteId};

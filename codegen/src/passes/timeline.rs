@@ -1,7 +1,7 @@
 //! Makes the first thread of each warpgroup record its [timeline](crate::ir::TIMELINE).
 //!
 //! It runs when all else is placed, so the marks move nothing. A mark is a read of the clock, a store and a saturating step.
-//! In a short loop of wgmmas each store would idle the tensor cores. There the lanes of a warp keep one turn's marks each, and
+//! In a short loop of wgmmas each store would idle the tensor cores. There the lanes of a warp keep one iteration's marks each, and
 //! store them together.
 
 use std::sync::Arc;
@@ -40,7 +40,7 @@ struct Marker<'a> {
 struct Held {
     /// Each one's activity and clock.
     marks: Vec<(Activity, Register)>,
-    /// The lane that keeps this turn's, which is also how many turns wait.
+    /// The lane that keeps this iteration's, which is also how many iterations wait.
     keeper: Register,
 }
 
@@ -90,7 +90,7 @@ impl Marker<'_> {
             for nested in op.blocks_mut() {
                 let outer = std::mem::take(&mut self.out);
                 self.block(std::mem::take(nested), classifier, activity == Some(None), inner.as_ref());
-                inner.iter().for_each(|held| self.end_turn(held));
+                inner.iter().for_each(|held| self.end_iteration(held));
                 *nested = std::mem::replace(&mut self.out, outer);
             }
             if matches!(op, Op::Return) {
@@ -98,8 +98,8 @@ impl Marker<'_> {
             }
             self.out.push(Statement { op, site });
             if let Some(held) = &inner {
-                let turns = self.read(held.keeper);
-                self.store_held(held, turns);
+                let iterations = self.read(held.keeper);
+                self.store_held(held, iterations);
             }
         }
     }
@@ -129,23 +129,23 @@ impl Marker<'_> {
     }
 
     /// Passes on to the next lane. After the last, all store their marks.
-    fn end_turn(&mut self, held: &Held) {
+    fn end_iteration(&mut self, held: &Held) {
         let keeper = self.read(held.keeper);
         let following = self.by(Scalar::Add, keeper, 1);
         let value = self.by(Scalar::And, following, WARP - 1);
         self.emit(Op::Write { register: held.keeper, value });
         let (condition, outer) = (self.by(Scalar::Eq, value, 0), std::mem::take(&mut self.out));
-        let turns = self.constant(DType::U32, WARP);
-        self.store_held(held, turns);
+        let iterations = self.constant(DType::U32, WARP);
+        self.store_held(held, iterations);
         let then = std::mem::replace(&mut self.out, outer);
         self.emit(Op::If { condition, then, otherwise: Block::new() });
     }
 
-    /// Stores those marks of so many `turns` that there is room for.
-    fn store_held(&mut self, held: &Held, turns: ValueId) {
+    /// Stores those marks of so many `iterations` that there is room for.
+    fn store_held(&mut self, held: &Held, iterations: ValueId) {
         let (first, count) = (self.read(self.next), held.marks.len() as u64);
-        let [own, end] = [self.lane, turns].map(|turns| {
-            let marks = self.by(Scalar::Mul, turns, count);
+        let [own, end] = [self.lane, iterations].map(|iterations| {
+            let marks = self.by(Scalar::Mul, iterations, count);
             self.pure(Scalar::Add, DType::U32, &[first, marks])
         });
         let end = self.pure(Scalar::Min, DType::U32, &[end, self.last]);

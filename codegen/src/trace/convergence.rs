@@ -49,8 +49,8 @@ impl Variation {
 pub(super) struct Decisions {
     /// `Bool`s that hold, and depend on the thread's index alone.
     conditions: SmallVec<[ValueId; 2]>,
-    /// The turns of the loop whose body it is, if they depend on that alone.
-    turns: Option<ValueId>,
+    /// The iterations of the loop whose body it is, if they depend on that alone.
+    iterations: Option<ValueId>,
     /// Whether anything else may have parted the threads.
     has_unknown: bool,
 }
@@ -75,9 +75,9 @@ impl Builder {
         }
     }
 
-    pub(super) fn decide_turns(&mut self, turns: ValueId) {
-        if let Variation::ByThread(_) = self.origins[turns.index()].variation {
-            self.regions.current().decisions.turns = Some(turns);
+    pub(super) fn decide_iterations(&mut self, iterations: ValueId) {
+        if let Variation::ByThread(_) = self.origins[iterations.index()].variation {
+            self.regions.current().decisions.iterations = Some(iterations);
         }
     }
 
@@ -105,22 +105,24 @@ impl Builder {
     fn stray_thread(&mut self, place: Option<ValueId>, size: usize) -> Option<[usize; 2]> {
         let all = || self.regions.decisions();
         let conditions: SmallVec<[_; 8]> = all().flat_map(|decisions| decisions.conditions.iter().copied()).collect();
-        let turns: SmallVec<[_; 8]> = all().filter_map(|decisions| decisions.turns).collect();
+        let iterations: SmallVec<[_; 8]> = all().filter_map(|decisions| decisions.iterations).collect();
         let has_unknown = all().any(|decisions| decisions.has_unknown);
         let is_known = |id: ValueId| matches!(self.origins[id.index()].variation, Variation::ByThread(_));
-        let key = (conditions.iter().chain(&turns).copied().collect::<SmallVec<_>>(), place, size);
+        let key = (conditions.iter().chain(&iterations).copied().collect::<SmallVec<_>>(), place, size);
         if key.0.is_empty() || !place.is_none_or(is_known) || !self.convergence.passed.insert(key) {
             return None;
         }
-        let [conditions, turns] =
-            [conditions, turns].map(|ids| Vec::from_iter(ids.iter().map(|&id| self.in_each_thread(id))));
+        let [conditions, iterations] =
+            [conditions, iterations].map(|ids| Vec::from_iter(ids.iter().map(|&id| self.in_each_thread(id))));
         let (places, threads) = (place.map(|id| self.in_each_thread(id)), self.kernel.launch.threads as usize);
-        let comes = |thread: usize| conditions.iter().chain(&turns).all(|bits| bits[thread] != 0);
+        let comes = |thread: usize| conditions.iter().chain(&iterations).all(|bits| bits[thread] != 0);
         let (mut stray, mut is_any_whole, mut end) = (None, false, 0);
         while let Some(thread) = (end..threads).find(|&thread| comes(thread)) {
             let first = thread.checked_sub(places.as_ref().map_or(thread % size, |places| places[thread] as usize))?;
             end = (first + size).min(threads).max(thread + 1);
-            let parts = |&other: &usize| !comes(other) || turns.iter().any(|turns| turns[other] != turns[thread]);
+            let parts = |&other: &usize| {
+                !comes(other) || iterations.iter().any(|iterations| iterations[other] != iterations[thread])
+            };
             match (first..end).find(parts) {
                 Some(other) => stray = stray.or(Some([thread, other])),
                 None => is_any_whole = true,

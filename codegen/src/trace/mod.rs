@@ -26,17 +26,26 @@ pub(crate) use builder::Builder;
 pub use calls::{Call, enter, enter_library, enter_site};
 pub use convergence::{require_whole, varies_as};
 pub use frozen::WatchedCell;
-pub(crate) use frozen::*;
-pub use node::*;
-pub use program::*;
-pub use region::*;
-pub use registers::*;
-pub use replay::*;
-pub use scope::*;
+pub(crate) use frozen::{Age, Mark, age_of, refuse_change, watch, with_mark};
+use frozen::{with_frozen_state, with_own_stack};
+pub use node::{Node, assume, constant, ids, input, name, pure, result, result_with};
+pub(crate) use program::add_hints;
+use program::refuse_unused_hints;
+pub use program::{
+    buffer_name, build_within, by_lanes, has_grid, note, planning, record, refuse_in_program, registers_name,
+    take_hints, with_hints,
+};
+pub use region::{
+    Region, can_count, count, depth, emit_if, emit_inline, is_top_level, label, learn, loop_index, simplified_here,
+    statement_count, when,
+};
+pub use registers::{Registers, declare, reserve};
+pub use replay::{Function, Replay, is_replayable};
+pub use scope::emit_scope;
 pub use timeline::{as_role, replace_span, with_timeline};
 
 use crate::ir::{BufferId, DType, Kernel, MemoryOp, Op, TensorMap, TensorMapId, Tentative};
-pub use crate::passes::MAX_COUNTED_TURNS;
+pub use crate::passes::MAX_COUNTED_ITERATIONS;
 use crate::{Arch, Error};
 
 const MAX_STEPS: u32 = 1 << 22;

@@ -246,8 +246,9 @@ pub fn loop_index([start, end, step]: [Node; 3]) -> Node {
     if let Variation::ByThread(_) = variation {
         let op = |op, a, b| pure(op, start.ty(), &[a, b]);
         let span = op(Scalar::Sub, op(Scalar::Max, end, start), start);
-        let turns = op(Scalar::Div, op(Scalar::Add, span, op(Scalar::Sub, step, constant(start.ty(), 1))), step).id();
-        with(|builder| builder.decide_turns(turns));
+        let iterations =
+            op(Scalar::Div, op(Scalar::Add, span, op(Scalar::Sub, step, constant(start.ty(), 1))), step).id();
+        with(|builder| builder.decide_iterations(iterations));
     }
     learn(pure(Scalar::Lt, DType::Bool, &[index, end]));
     index

@@ -47,15 +47,15 @@ pub fn a_fragment_corner(lane: usize, index: usize, per_register: usize) -> (usi
 #[inline]
 pub fn multiply(a: &[f32], b: &[[f32; 8]]) -> [[f32; 32]; 4] {
     let (k, mut product) = (b.len(), [[0.0; 32]; 4]);
-    for top in (0..16).step_by(4) {
-        let rows: [&[f32]; 4] = std::array::from_fn(|row| &a[(top + row) * k..][..k]);
-        let mut sums = [[0.0f32; 8]; 4];
+    for first_row in (0..16).step_by(4) {
+        let rows: [&[f32]; 4] = std::array::from_fn(|row| &a[(first_row + row) * k..][..k]);
+        let mut acc = [[0.0f32; 8]; 4];
         for (at, b) in b.iter().enumerate() {
-            for (sum, row) in sums.iter_mut().zip(rows) {
+            for (sum, row) in acc.iter_mut().zip(rows) {
                 *sum = std::array::from_fn(|column| sum[column] + row[at] * b[column]);
             }
         }
-        for (sum, row) in sums.iter().zip(top..) {
+        for (sum, row) in acc.iter().zip(first_row..) {
             for (column, &sum) in sum.iter().enumerate() {
                 product[row / 8 * 2 + column % 2][row % 8 * 4 + column / 2] = sum;
             }

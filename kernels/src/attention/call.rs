@@ -11,7 +11,7 @@ use super::run::Run;
 use super::score::ScoreArgs;
 use super::tiled::tiled_attention;
 
-/// `out = softmax(score(q * kᵀ)) * v` for each head, in f16 or bf16 with sums in f32: [`Attention::new`] and then
+/// `out = softmax(score(q * kᵀ)) * v` for each head, in f16 or bf16 accumulated in f32: [`Attention::new`] and then
 /// [`Attention::forward`].
 ///
 /// ```

@@ -57,7 +57,7 @@ impl AttentionConfig {
                     bytes((queries, keys)) <= 224 << 10 && 2 * value_width + 3 * keys <= 768
                 }
                 _ if width.max(value_width) > 128 => bytes((queries, keys)) < arch.max_shared_bytes() && keys <= 64,
-                // Two blocks on an SM hide each other's softmax and barriers. Their registers hold 176 sums and scores of each query.
+                // Two blocks on an SM hide each other's softmax and barriers. Their registers hold 176 accumulators and scores of each query.
                 _ => {
                     keys == 32
                         || (keys <= 64
@@ -93,14 +93,14 @@ impl AttentionConfig {
         self.queries / ROWS * 128
     }
 
-    /// Whether the queries fit in registers beside the sums, scores and weights, which spares shared memory their reads.
+    /// Whether the queries fit in registers beside the accumulators, scores and weights, which spares shared memory their reads.
     pub(super) fn holds_queries(&self) -> bool {
         let registers = RegisterBudget::new(128 + self.consumers(), 1, RegisterBudget::LEAST).compute;
         (self.widths[0] + 2 * self.widths[1] + 3 * self.keys) / 4 + 32 <= registers.min(232)
     }
 
     pub(super) fn is_valid(&self) -> bool {
-        // One wgmma's sums must fit in the registers that a thread starts with.
+        // One wgmma's accumulators must fit in the registers that a thread starts with.
         let most_keys = if self.queries > 2 * ROWS { 192 } else { 256 };
         let is_tile = [ROWS, 2 * ROWS, 3 * ROWS].contains(&self.queries) && (16..=most_keys).contains(&self.keys);
         is_tile && self.keys.is_multiple_of(16) && self.stages > 0

@@ -12,11 +12,11 @@ use warploom::{TileStore, Turns, target, wait_for_previous_kernel};
 
 use super::batch::{Batch, require_results};
 use super::config::{AttentionConfig, ROWS};
-use super::repair::{Repair, is_spoilt};
+use super::repair::{Repair, has_non_finite};
 use super::schedule::{Schedule, Work};
 use super::score::Score;
 use super::scorer::Scorer;
-use super::softmax::{Denominator, OnlineSoftmax, averaged, finished};
+use super::softmax::{Denominator, OnlineSoftmax, finished, normalized};
 
 /// The kernel of [`attention`](super::attention) on Hopper, for heads of up to 128. The last mode of `q`, `k` and `v` must be
 /// contiguous and aligned to 16 bytes. It skips no block of a [`BlockMask`](super::BlockMask).
@@ -129,11 +129,11 @@ fn attend<T: Element, const N: usize>(
                     Some(q_held) => group.start_gemm(&scores, q_held, &stage.of(&k_stages), false),
                     None => group.start_gemm(&scores, &q_shared, &stage.of(&k_stages), false),
                 };
-                let weigh = |step: Val<usize>| {
+                let softmax_step = |step: Val<usize>| {
                     k_pipeline.release();
-                    softmax.watch::<T>(&scores);
+                    softmax.flag_overflow::<T>(&scores);
                     scorer.apply(&scores, (first_step + step) * keys, |row| query_of(work, row));
-                    softmax.weigh(&scores);
+                    softmax.update(&scores);
                     if score.dropout.is_some() {
                         scores.assign(
                             &score.dropped(&scores, |[i, j]| (query_of(work, i), (first_step + step) * keys + j)),
@@ -154,7 +154,7 @@ fn attend<T: Element, const N: usize>(
 
                 start_scores(k_pipeline.wait());
                 group.wait_gemm(0);
-                weigh(0.into());
+                softmax_step(0.into());
                 // A step ends with its P·V still running. Within one, ptxas would move the wait ahead of the softmax.
                 for step in 1..steps {
                     let stage = k_pipeline.wait();
@@ -164,7 +164,7 @@ fn attend<T: Element, const N: usize>(
                         start_pv();
                     });
                     group.wait_gemm(1);
-                    weigh(step);
+                    softmax_step(step);
                 }
                 if q_held.is_none() {
                     q_pipeline.release();
@@ -178,14 +178,14 @@ fn attend<T: Element, const N: usize>(
                 let [result, lse] = finished(
                     &scorer,
                     work.head,
-                    averaged(&acc, &total),
+                    normalized(&acc, &total),
                     Denominator::Rounded(&softmax.lse(&total)),
                     None,
                 );
                 let result = result.cast::<T>();
                 output.store(&result, &out_of(work));
                 lse_of(work).iter().for_each(|rows| lse.store(rows));
-                needs_repair.set(needs_repair.get() | is_spoilt(&result));
+                needs_repair.set(needs_repair.get() | has_non_finite(&result));
             });
             let needs_repair = group.reduce(needs_repair.get() as u32, |a, b| a | b) != 0;
             output.finish();

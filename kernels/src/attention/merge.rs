@@ -4,7 +4,7 @@ use warploom::prelude::*;
 use warploom::{Error, Result};
 
 use super::call::as_rows;
-use super::softmax::joined;
+use super::softmax::merge_lse;
 
 const ROWS: usize = 16;
 const COLUMNS: usize = 128;
@@ -41,11 +41,11 @@ fn merge_rows<T: Element, U: Element>(out: InOut<T>, lse: InOut<f32>, part: In<U
     let (out, part) = (out.slice((i, j, .., ..)), part.slice((i, j, .., ..)));
     let lse = lse.slice((i, j, .., ..)).tile((ROWS, 1), (tile, 0));
     let (own, other) = (load(&lse), load(part_lse.slice((i, j, .., ..)).tile((ROWS, 1), (tile, 0))));
-    let shares = [0, 1].map(|which: usize| own.zip(&other, |own, other| joined([own, other]).0[which]));
+    let shares = [0, 1].map(|which: usize| own.zip(&other, |own, other| merge_lse([own, other]).0[which]));
     for column in 0..out.dim(1).div_ceil(COLUMNS) {
         let term = |result: Tile<f32>, lse: &Tile<f32>, share| lse.eq(f32::NEG_INFINITY).select(0.0f32, result * share);
         let (out, part) = (out.tile((ROWS, COLUMNS), (tile, column)), part.tile((ROWS, COLUMNS), (tile, column)));
         store(&out, term(load(&out).cast(), &own, &shares[0]) + term(load(part).cast(), &other, &shares[1]));
     }
-    store(lse, own.zip(&other, |own, other| joined([own, other]).1));
+    store(lse, own.zip(&other, |own, other| merge_lse([own, other]).1));
 }

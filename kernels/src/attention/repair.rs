@@ -27,13 +27,13 @@ pub(super) struct Repair<'a, T, C, const N: usize> {
 
 /// Whether any of this thread's elements of `result` calls for a repair.
 #[device]
-pub(super) fn is_spoilt<T: Element>(result: &Tile<T>) -> Val<bool> {
+pub(super) fn has_non_finite<T: Element>(result: &Tile<T>) -> Val<bool> {
     nan_unless_finite(result).fragment().reduce_all(|a, b| a + b).is_nan()
 }
 
 /// A column that tells which rows of `result` do.
 #[device]
-pub(super) fn spoilt_rows<T: Element>(result: &Tile<T>) -> Tile<bool> {
+pub(super) fn non_finite_rows<T: Element>(result: &Tile<T>) -> Tile<bool> {
     (result.cast::<f32>() * 0.0).sum_along(1).is_nan()
 }
 
@@ -47,14 +47,16 @@ impl<T: Element, C: Element, const N: usize> Repair<'_, T, C, N> {
         lse: Option<InOut<f32>>,
         value_scale: Option<Val<f32>>,
     ) {
-        let (spoilt, head) = (spoilt_rows(results), (self.query_of_row)(0.into())[1]);
-        let (means, [row_max, total]) = self.run(&spoilt, results);
+        let (non_finite, head) = (non_finite_rows(results), (self.query_of_row)(0.into())[1]);
+        let (means, [row_max, total]) = self.run(&non_finite, results);
         let [exact, exact_lse] =
             finished(self.scorer, head, means, Denominator::Exact(&row_max, &total.cast()), value_scale);
-        (&exact, &spoilt, results).map(|(exact, is_spoilt, old)| is_spoilt.select(exact, old) as T).store(out);
+        (&exact, &non_finite, results)
+            .map(|(exact, is_non_finite, old)| is_non_finite.select(exact, old) as T)
+            .store(out);
         if let Some(lse) = &lse {
             // Several lanes hold a row, so reading the old value would race with the one that writes.
-            spoilt.select(exact_lse.cast::<f64>(), f64::MAX).for_each(|[row, _], exact| {
+            non_finite.select(exact_lse.cast::<f64>(), f64::MAX).for_each(|[row, _], exact| {
                 if (exact != f64::MAX) & lse.contains((row, 0)) {
                     lse[(row, 0)] = exact as f32;
                 }
@@ -62,17 +64,17 @@ impl<T: Element, C: Element, const N: usize> Repair<'_, T, C, N> {
         }
     }
 
-    /// `means` with its `spoilt` rows replaced, and those rows' greatest scores and total weights under those.
-    pub(super) fn run(&self, spoilt: &Tile<bool>, means: &Tile<f32>) -> (Tile<f32>, [Tile<f64>; 2]) {
+    /// `means` with its `non_finite` rows replaced, and those rows' greatest scores and total weights under those.
+    pub(super) fn run(&self, non_finite: &Tile<bool>, means: &Tile<f32>) -> (Tile<f32>, [Tile<f64>; 2]) {
         let [_, width] = means.shape();
-        let (mut row_max, mut total) = (spoilt.map(|_| f64::MIN), spoilt.map(|_| 0.0f64));
-        let mut means = means.zip(spoilt, |mean, is_spoilt| is_spoilt.select(0.0f32, mean));
-        let [first, end] = self.keys_seen(spoilt);
+        let (mut row_max, mut total) = (non_finite.map(|_| f64::MIN), non_finite.map(|_| 0.0f64));
+        let mut means = means.zip(non_finite, |mean, is_non_finite| is_non_finite.select(0.0f32, mean));
+        let [first, end] = self.keys_seen(non_finite);
         for key in first..end {
             let [keys, values] = (self.rows_from)(key);
-            let scores = self.products(&means, spoilt, &keys);
+            let scores = self.products(&means, non_finite, &keys);
             let scores = scores.map_indexed(|[i, _], product| self.scorer.exact(product, (self.query_of_row)(i), key));
-            let scores = spoilt.select(scores, f64::NEG_INFINITY);
+            let scores = non_finite.select(scores, f64::NEG_INFINITY);
 
             let new_max = row_max.max(&scores);
             let (own, rescaled) = (scores.zip(&new_max, weight), &total * row_max.zip(&new_max, weight).cast::<f64>());
@@ -92,12 +94,12 @@ impl<T: Element, C: Element, const N: usize> Repair<'_, T, C, N> {
         (means, [row_max, total])
     }
 
-    /// The first key that a spoilt row sees, and the one after the last.
-    fn keys_seen(&self, spoilt: &Tile<bool>) -> [Val<usize>; 2] {
+    /// The first key that a non-finite row sees, and the one after the last.
+    fn keys_seen(&self, non_finite: &Tile<bool>) -> [Val<usize>; 2] {
         let edges = |edge: usize, neutral: i32| {
-            spoilt.map_indexed(|[i, _], is_spoilt| {
+            non_finite.map_indexed(|[i, _], is_non_finite| {
                 let (first, end) = self.scorer.visible((self.query_of_row)(i)[2]);
-                (is_spoilt & self.queries.contains((i, 0))).select([first, end][edge], neutral)
+                (is_non_finite & self.queries.contains((i, 0))).select([first, end][edge], neutral)
             })
         };
         let [first, end] =
@@ -105,15 +107,15 @@ impl<T: Element, C: Element, const N: usize> Repair<'_, T, C, N> {
         [first.max(self.keys[0]), end.min(self.keys[1])]
     }
 
-    /// Each query times the first row of `keys`, spread like `column`.
+    /// Each query times the first row of `keys`, with the layout of `column`.
     fn products(&self, means: &Tile<f32>, column: &Tile<bool>, keys: &In<C>) -> Tile<f64> {
         let [rows, width] = self.queries.shape();
-        let (part, mut sums) = (means.part([rows, COLUMNS], [0, 0]), column.map(|_| 0.0f64));
+        let (part, mut acc) = (means.part([rows, COLUMNS], [0, 0]), column.map(|_| 0.0f64));
         for number in rolled(0..width / COLUMNS) {
             let queries = part.load_alike(&self.queries.tile((rows, COLUMNS), (0, number)));
             let key = part.load_alike(&keys.tile((1, COLUMNS), (0, number)));
-            sums += queries.zip(&key, |query, key| query as f64 * key as f64).sum_along(1);
+            acc += queries.zip(&key, |query, key| query as f64 * key as f64).sum_along(1);
         }
-        sums
+        acc
     }
 }

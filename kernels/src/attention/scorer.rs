@@ -63,7 +63,7 @@ impl<'a, const N: usize> Scorer<'a, N> {
     }
 
     /// The first query whose range has `key`, and the one after the last, if the key exists.
-    pub(super) fn seeing(&self, key: Val<usize>) -> (Val<i32>, Val<i32>) {
+    pub(super) fn queries_seeing(&self, key: Val<usize>) -> (Val<i32>, Val<i32>) {
         let level = key as i32 + self.queries - self.keys;
         let first = self.reach().map_or(Val::from(0i32), |reach| level + 1 - reach);
         (first, self.score.window.map_or(self.queries, |window| self.queries.min(level + window)))
@@ -82,7 +82,7 @@ impl<'a, const N: usize> Scorer<'a, N> {
 
     /// The range of the queries that have any of the keys `first..=last` in theirs.
     pub(super) fn queries_of(&self, [first, last]: [Val<usize>; 2]) -> [Val<usize>; 2] {
-        [self.seeing(first).0, self.seeing(last).1].map(clamped)
+        [self.queries_seeing(first).0, self.queries_seeing(last).1].map(clamped)
     }
 
     /// The first tile of `size` in [`Scorer::keys_of`], and the number of such tiles. It is at least one, which may be all
@@ -201,7 +201,7 @@ impl<'a, const N: usize> Scorer<'a, N> {
     pub(super) fn masked_by_keys(&self, tile: &Tile<f32>, first_key: Val<usize>, first: Query) -> Tile<f32> {
         let [batch, head, first_query] = first;
         tile.map_indexed(|[i, j], score| {
-            let (key, (first, end)) = (first_key + i, self.seeing(first_key + i));
+            let (key, (first, end)) = (first_key + i, self.queries_seeing(first_key + i));
             let first = ((key as i32) < self.keys).select(first, MAX_LENGTH as i32 * 2) - first_query as i32;
             let is_in_window = self.score.window.is_none() | ((j as i32) < end - first_query as i32);
             let is_seen = (j as i32 >= first) & is_in_window & self.allows([batch, head, first_query + j], key);

@@ -1,7 +1,7 @@
 //! The softmax of rows that arrive one tile at a time.
 //!
 //! A row's weights are `exp(score - row_max)`, for a `row_max` near its greatest score so far. When `row_max` has to rise, all
-//! that was summed under the old one fades by one factor.
+//! that was summed under the old one is rescaled by one factor.
 //!
 //! This is right for all ordinary data. Wherever it may not be, the row's result is not finite, and is then
 //! [repaired](super::repair).
@@ -35,7 +35,7 @@ pub(super) struct SoftmaxScale {
 
 /// The weight of two sets of keys together, given the log-sum-exp of each: their shares of it, and its log-sum-exp.
 #[device]
-pub(super) fn joined(parts: [Val<f32>; 2]) -> ([Val<f32>; 2], Val<f32>) {
+pub(super) fn merge_lse(parts: [Val<f32>; 2]) -> ([Val<f32>; 2], Val<f32>) {
     let row_max = parts[0].max(parts[1]);
     let [a, b] = parts.map(|part: Val<f32>| (part == row_max).select(1.0f32, (part - row_max).exp_approx()));
     ([a, b].map(|weight: Val<f32>| weight * (a + b).recip_approx()), row_max + (a + b).ln_approx())
@@ -50,7 +50,7 @@ impl SoftmaxScale {
     }
 
     /// Each row's `row_max` once it has seen `scores`, the factor that rescales its earlier weights, and the new weights.
-    pub(super) fn weigh(self, old_max: &Tile<f32>, scores: &Tile<f32>) -> [Tile<f32>; 3] {
+    pub(super) fn update(self, old_max: &Tile<f32>, scores: &Tile<f32>) -> [Tile<f32>; 3] {
         let row_max = old_max.zip(&scores.reduce(1, Val::max), |row_max, greatest| match self.factor {
             Some(factor) => (greatest * factor > row_max + SLACK).select(greatest * factor, row_max),
             None => (greatest - row_max > SLACK / LOG2_E).select(greatest, row_max),
@@ -68,7 +68,7 @@ impl SoftmaxScale {
 
     /// `totals`, or NaN in a row whose `row_max` is out of range. `sees_keys` tells the rows that have keys in their range. A
     /// mask may have hidden them all if it `has_cut_every_tile`.
-    pub(super) fn vouched(
+    pub(super) fn nan_if_out_of_range(
         self,
         totals: &Tile<f32>,
         row_max: &Tile<f32>,
@@ -85,7 +85,7 @@ impl SoftmaxScale {
 
     /// `totals`, or NaN in a row whose `row_max` is so large, and so near its head's sink, that rounding it would move the
     /// sink's share.
-    pub(super) fn clear_of_sinks(
+    pub(super) fn nan_if_near_sink(
         self,
         totals: Tile<f32>,
         row_max: &Tile<f32>,
@@ -121,13 +121,13 @@ pub(super) struct OnlineSoftmax {
     row_max: Tile<f32>,
     /// The factor by which the last tile rescaled each row's earlier weights.
     rescale: Tile<f32>,
-    /// Of each thread's own weights, so that threads meet only once, at the end.
+    /// Of each thread's own weights, so that threads reduce only once, at the end.
     totals: Tile<f32>,
 }
 
 #[device]
 impl OnlineSoftmax {
-    /// For what `scorer` makes of tiles spread like `scores`.
+    /// For what `scorer` makes of tiles with the layout of `scores`.
     pub(super) fn new<const N: usize>(scores: &Tile<f32>, scorer: &Scorer<N>) -> Self {
         let [rows, _] = scores.shape();
         // A finite start keeps −∞ from being subtracted from itself.
@@ -142,9 +142,9 @@ impl OnlineSoftmax {
         }
     }
 
-    /// Spoils the rows whose `products` of `T` have overflowed. Once a function has had them, that would look like
+    /// Sets to NaN the rows whose `products` of `T` have overflowed. Once a function has had them, that would look like
     /// a mask.
-    pub(super) fn watch<T: Element>(&self, products: &Tile<f32>) {
+    pub(super) fn flag_overflow<T: Element>(&self, products: &Tile<f32>) {
         if self.scale.factor.is_none() && T::DTYPE == DType::BF16 {
             if instr::ballot(self.row_max.fragment().reduce_all(Val::min) < self.scale.least_max) != 0 {
                 self.totals += &nan_unless_finite(products);
@@ -153,8 +153,8 @@ impl OnlineSoftmax {
     }
 
     /// Turns `scores` into weights, in place.
-    pub(super) fn weigh(&self, scores: &Tile<f32>) {
-        let [row_max, rescale, weights] = self.scale.weigh(&self.row_max, scores);
+    pub(super) fn update(&self, scores: &Tile<f32>) {
+        let [row_max, rescale, weights] = self.scale.update(&self.row_max, scores);
         scores.assign(&weights);
         let more = scores.reduce_in_threads(1, |a, b| a + b);
         self.totals
@@ -177,8 +177,8 @@ impl OnlineSoftmax {
         sinks: Option<&In<f32>>,
         head: Val<usize>,
     ) -> Tile<f32> {
-        let totals = self.scale.vouched(&self.totals, &self.row_max, sees_keys, self.has_mask.into());
-        self.scale.clear_of_sinks(totals, &self.row_max, sinks, |_| head).reduce(1, |a, b| a + b)
+        let totals = self.scale.nan_if_out_of_range(&self.totals, &self.row_max, sees_keys, self.has_mask.into());
+        self.scale.nan_if_near_sink(totals, &self.row_max, sinks, |_| head).reduce(1, |a, b| a + b)
     }
 
     /// Each row's log-sum-exp, given its [`OnlineSoftmax::total`].
@@ -221,7 +221,7 @@ pub(super) fn weight(score: Val<f64>, row_max: Val<f64>) -> Val<f32> {
 
 /// Each row of `acc` over its total weight.
 #[device]
-pub(super) fn averaged(acc: &Tile<f32>, total: &Tile<f32>) -> Tile<f32> {
+pub(super) fn normalized(acc: &Tile<f32>, total: &Tile<f32>) -> Tile<f32> {
     acc.zip(&total.map(inverse), |sum, inverse| sum * inverse)
 }
 
@@ -263,9 +263,9 @@ pub(super) fn with_sinks(means: Tile<f32>, denominator: Denominator, sinks: Opti
             let of_sinks = sinks.cast::<f64>().zip(row_max, weight);
             total.zip(&of_sinks, |total, of_sink| total * inverse(total + of_sink))
         }
-        Denominator::Rounded(_) => lse.zip(&sinks, |lse, sink| joined([lse, sink]).0[0]),
+        Denominator::Rounded(_) => lse.zip(&sinks, |lse, sink| merge_lse([lse, sink]).0[0]),
     });
-    [means * of_keys, lse.zip(&sinks, |lse, sink| joined([lse, sink]).1)]
+    [means * of_keys, lse.zip(&sinks, |lse, sink| merge_lse([lse, sink]).1)]
 }
 
 /// Of rows with these greatest scores, and total weights under those.

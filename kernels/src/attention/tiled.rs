@@ -5,10 +5,10 @@ use warploom::target;
 
 use super::batch::{Batch, Place, Side, require_results};
 use super::config::AttentionConfig;
-use super::repair::{Repair, spoilt_rows};
+use super::repair::{Repair, non_finite_rows};
 use super::score::Score;
 use super::scorer::Scorer;
-use super::softmax::{Denominator, SoftmaxScale, averaged, finished};
+use super::softmax::{Denominator, SoftmaxScale, finished, normalized};
 use super::steps::Steps;
 
 /// The rows that are repaired at once.
@@ -76,7 +76,7 @@ pub(super) fn tiled_attention<T: Element, C: Element, const N: usize>(
         if scorer.has_mask() {
             has_cut_every_tile &= is_cut;
         }
-        let [new_max, rescale, weights] = scale.weigh(&row_max, &scores);
+        let [new_max, rescale, weights] = scale.update(&row_max, &scores);
         let part = |number: usize| weights.part((queries, SHARED_COLUMNS), (0, number));
         let more = (1..keys / SHARED_COLUMNS).fold(part(0), |sum, number| sum + part(number));
         let more = if totals == 1 { more.sum_along(1) } else { more };
@@ -84,13 +84,17 @@ pub(super) fn tiled_attention<T: Element, C: Element, const N: usize>(
         let weights = score.dropped(&weights, |[i, j]| (query_of(i), first_key + j));
         acc = acc * rescale + dot(weights.cast::<T>(), load_rows(&v, value_width));
     }
-    let total =
-        scale.vouched(&total.sum_along(1), &row_max, |row| scorer.sees_keys(query_of(row)[2]), has_cut_every_tile);
-    let total = scale.clear_of_sinks(total, &row_max, score.sinks.as_ref(), |_| head);
+    let total = scale.nan_if_out_of_range(
+        &total.sum_along(1),
+        &row_max,
+        |row| scorer.sees_keys(query_of(row)[2]),
+        has_cut_every_tile,
+    );
+    let total = scale.nan_if_near_sink(total, &row_max, score.sinks.as_ref(), |_| head);
     let [result, row_lse] = finished(
         &scorer,
         head,
-        averaged(&acc, &total),
+        normalized(&acc, &total),
         Denominator::Rounded(&scale.lse(&row_max, &total)),
         value_scale,
     );
@@ -98,7 +102,7 @@ pub(super) fn tiled_attention<T: Element, C: Element, const N: usize>(
     let lse = lse.as_ref().map(|lse| span.rows(lse, head).tile((queries, 1), (tile, 0)));
     lse.iter().for_each(|lse| store(lse, &row_lse));
     // With a store in each arm, TMA can take the usual one.
-    if spoilt_rows(&result).reduce_all(|a, b| a | b) {
+    if non_finite_rows(&result).reduce_all(|a, b| a | b) {
         store(&out, &result);
         for part in rolled(0..queries / REPAIRED_ROWS) {
             let repair = Repair {

@@ -62,7 +62,7 @@ impl TileScales<'_> {
             factors.push(acc.filled_alike([1, columns], 0.0).columns().map(of_column));
         }
         factors.into_iter().reduce(|a, b| {
-            // The product of a row and a column is to be spread like the accumulator.
+            // The product of a row and a column is to have the accumulator's layout.
             if b.shape() == [1, 1] { a.zip(&b, |a, b| a * b) } else { acc.zip_all([&a, &b], |_, [a, b]| a * b) }
         })
     }

@@ -85,7 +85,7 @@ impl<'a, A: Element, B: Element, D: Element, const N: usize> Gemm<'a, A, B, D, N
         Gemm { epilogue, options: Options { scales: Some([a, b]), ..self.options }, ..self }
     }
 
-    /// Leaves the sums of fp8 operands in the tensor cores, which keep about 14 bits of them, instead of adding them up
+    /// Leaves the accumulators of fp8 operands in the tensor cores, which keep about 14 bits of them, instead of adding them up
     /// in f32 at every step. It has no effect with scales for blocks, nor on other types.
     pub fn fast_accumulation(self) -> Self {
         Gemm { options: Options { accumulates_fast: true, ..self.options }, ..self }

@@ -11,7 +11,7 @@ use warploom::tune::bucket;
 
 use super::cost::{Candidate, ranked};
 use super::shape::Shape;
-use super::{Engine, GemmConfig, hopper_choices, other_choices, palette};
+use super::{Engine, GemmConfig, hopper_choices, layer_configs, other_choices};
 
 /// How many of the model's favourites a search times.
 const TUNED_CANDIDATES: usize = 24;
@@ -19,7 +19,7 @@ const TUNED_CANDIDATES: usize = 24;
 /// nanoseconds and so large a part of the time.
 const USUAL_COLUMNS: usize = 32;
 const LEAST_SAVING: (f32, f32) = (400.0, 0.01);
-/// The palette is left for a config that takes less than this part of its time, as where only splits fill the card.
+/// The layers' configs are left for a config that takes less than this part of its time, as where only splits fill the card.
 const WORTH_A_COMPILE: f32 = 0.75;
 const REMEMBERED_SHAPES: usize = 1024;
 
@@ -74,19 +74,18 @@ fn ranking(shape: &Shape) -> Rc<[GemmConfig]> {
 /// The config that is used without tuning.
 fn modelled(shape: &Shape) -> GemmConfig {
     let best_for = |shape: &Shape| ranking(shape).first().copied().unwrap_or_default();
-    let from_palette = || {
-        let (config, time) = palette::best(shape)?;
+    let for_layer = || {
+        let (config, time) = layer_configs::best(shape)?;
         let rival = best_for(&Shape { sizes: [bucket(shape.sizes[0]), shape.sizes[1], shape.sizes[2]], ..*shape });
         let workload = if rival.is_swapped { shape.swapped() } else { *shape }.workload();
         let rival_time = Candidate { workload, config: rival }.nanoseconds();
         Some(if rival_time < WORTH_A_COMPILE * time { rival } else { config })
     };
-    if !palette::serves(shape) {
+    if !layer_configs::serves(shape) {
         return best_for(shape);
     }
     thread_local!(static CHOICES: Rankings<Shape> = Rankings::default());
-    CHOICES.with(|choices| remembered(choices, *shape, || [from_palette().unwrap_or_else(|| best_for(shape))].into()))
-        [0]
+    CHOICES.with(|choices| remembered(choices, *shape, || [for_layer().unwrap_or_else(|| best_for(shape))].into()))[0]
 }
 
 /// The model's favourites, after the one that is used without tuning.

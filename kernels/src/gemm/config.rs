@@ -165,12 +165,12 @@ impl GemmConfig {
         RegisterBudget::new(self.threads(), self.blocks_per_sm, self.producer_registers())
     }
 
-    /// The registers that a consumer thread has for sums and results.
+    /// The registers that a consumer thread has for accumulators and results.
     fn max_registers(&self) -> usize {
         self.registers().compute.min(232).saturating_sub(RegisterBudget::BESIDES_TILES)
     }
 
-    /// Whether a result of this width has room in the registers beside the next tile's sums. Splits need those
+    /// Whether a result of this width has room in the registers beside the next tile's accumulators. Splits need those
     /// registers, and ping-pong overlaps its stores already.
     pub(super) fn can_defer(&self, result_bytes: usize) -> bool {
         self.max_registers() * 4 >= self.acc_registers() * (4 + result_bytes) && self.splits == 1 && !self.is_ping_pong

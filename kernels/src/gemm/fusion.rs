@@ -1,4 +1,4 @@
-//! Inside a kernel: all that a GEMM does besides the product, on tiles of sums in registers.
+//! Inside a kernel: all that a GEMM does besides the product, on the accumulator.
 //!
 //! [`Epilogue`](super::Epilogue) is the same on the host. What is absent there is absent from the generated code.
 
@@ -164,7 +164,7 @@ impl<D: Element, const N: usize> Fusion<D, N> {
         self.has_settled_weights.map_or(0.into(), steps)
     }
 
-    /// Whether the result is the sums as they are.
+    /// Whether the result is the accumulator as it is.
     pub(super) fn is_plain(&self) -> bool {
         let is_scaled = self.alpha.is_some() || self.scales.iter().any(Option::is_some) || self.has_block_scales();
         let has_terms = self.c.is_some() || self.old_factor.is_some();

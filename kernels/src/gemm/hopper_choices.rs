@@ -23,7 +23,7 @@ pub(super) const SPLITS: [usize; 5] = [1, 2, 4, 8, 16];
 const MIN_SPLIT_STEPS: usize = 4;
 /// With more steps than this, a store is too small a part of a tile's time to defer.
 const MAX_DEFERRING_STEPS: usize = 48;
-/// With more sums than this in a thread, a split or a group's ragged edge has too few registers.
+/// With more accumulators than this in a thread, a split or a group's ragged edge has too few registers.
 const MAX_PLAIN_ACC_REGISTERS: usize = 128;
 /// With a scale for each column of a block, a wider tile spills.
 const MAX_SCALED_COLUMNS: usize = 128;

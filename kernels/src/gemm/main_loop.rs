@@ -55,8 +55,8 @@ impl<A: Element, B: Element> MainLoop<A, B> {
     pub(super) fn load_a_early(&self, a: &In<A>, first_step: Val<usize>, steps: Val<usize>) {
         let [tile_m, _, tile_k] = self.config.tile;
         if steps.as_constant().is_none() {
-            for turn in 0..steps {
-                self.pipeline.load_early(turn, &a.tile((tile_m, tile_k), (0, first_step + turn)), &self.a_stages);
+            for step in 0..steps {
+                self.pipeline.load_early(step, &a.tile((tile_m, tile_k), (0, first_step + step)), &self.a_stages);
             }
         }
     }
@@ -195,16 +195,16 @@ impl<A: Element, B: Element> Consumer<'_, A, B> {
         let ahead = load_run(0.into());
         for run in 0..steps.div_ceil(depth) {
             let own = ahead.clone();
-            for turn in 0..depth {
-                if turn == 0 || run * depth + turn < steps {
+            for within in 0..depth {
+                if within == 0 || run * depth + within < steps {
                     self.start(&product, false.into());
-                    if turn == 0 {
+                    if within == 0 {
                         ahead.iter().zip(load_run(run + 1)).for_each(|(ahead, next)| ahead.assign(&next));
                     }
                     meanwhile();
-                    let of_turn =
-                        |scale| if depth == 1 { scale } else { instr::shuffle(scale, lane / depth * depth + turn) };
-                    let scale = scales.product(own.iter().map(|factors| factors.map(of_turn)).collect());
+                    let of_step =
+                        |scale| if depth == 1 { scale } else { instr::shuffle(scale, lane / depth * depth + within) };
+                    let scale = scales.product(own.iter().map(|factors| factors.map(of_step)).collect());
                     self.warpgroup.wait_gemm(0);
                     self.main_loop.pipeline.release_if(self.releases());
                     self.acc.assign(&match &scale {

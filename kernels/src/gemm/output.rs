@@ -1,6 +1,6 @@
 //! Storing a tile's result while the tensor cores work on the next.
 //!
-//! A result in 16 bits takes half the registers of its sums. Where both fit, it waits in registers, and each step of
+//! A result in 16 bits takes half the registers of its accumulator. Where both fit, it waits in registers, and each step of
 //! the next tile's main loop sends a part of it on its way.
 
 use warploom::TileStore;
@@ -12,11 +12,11 @@ use super::{Consumer, Fusion, GemmConfig, TileOrigin, matrix_of};
 pub struct Output<D> {
     d: InOut<D>,
     store: TileStore<D>,
-    held: Option<Held<D>>,
+    deferred: Option<DeferredStore<D>>,
 }
 
 /// A result of which the rounds from `round` on are still to be stored.
-struct Held<D> {
+struct DeferredStore<D> {
     result: Tile<D>,
     round: Var<u32>,
     /// The batch, row and column, in units of `grain`, which keeps what is known of their alignment.
@@ -42,54 +42,56 @@ impl<D: Element> Output<D> {
         require(
             !config.defers_stores || (config.can_defer(size_of::<D>()) && !fusion.needs_second_tile),
             "deferred stores need registers for a result beside the accumulator, and go with neither splits, ping-pong, \
-             a gate, exact fp8 sums nor an epilogue that reads a matrix\n  help: use `with_deferred_stores(false)`, or a smaller tile",
+             a gate, exact fp8 accumulation nor an epilogue that reads a matrix\n  help: use `with_deferred_stores(false)`, or a smaller tile",
         );
-        let held = config.defers_stores.then(|| {
+        let deferred = config.defers_stores.then(|| {
             let (result, round) = (acc.cast(), Var::new(store.rounds() as u32));
-            Held { result, round, place: [0u32; 3].map(Var::new), grain: [1, row_grain, columns] }
+            DeferredStore { result, round, place: [0u32; 3].map(Var::new), grain: [1, row_grain, columns] }
         });
-        Output { d: d.clone(), store, held }
+        Output { d: d.clone(), store, deferred }
     }
 
     /// Stores `result` at `origin`, but may leave some of it to the next `advances` calls of [`Output::advance`].
     /// Those must come before anything else is stored.
     pub fn put(&self, result: &Tile<f32>, origin: TileOrigin, advances: Val<usize>) {
-        let Some(held) = &self.held else { return self.store.store(result, &origin.tile(&self.d, result.shape())) };
-        held.result.assign(&result.cast());
+        let Some(deferred) = &self.deferred else {
+            return self.store.store(result, &origin.tile(&self.d, result.shape()));
+        };
+        deferred.result.assign(&result.cast());
         for (mode, start) in [origin.batch, origin.row, origin.column].into_iter().enumerate() {
-            held.place[mode].set((start / held.grain[mode]) as u32);
+            deferred.place[mode].set((start / deferred.grain[mode]) as u32);
         }
-        held.round.set(0u32);
+        deferred.round.set(0u32);
         self.flush(advances);
     }
 
     /// Stores the next part of what was left, if any was.
     pub fn advance(&self) {
-        let Some(held) = &self.held else { return };
-        if held.round.get() < self.store.rounds() as u32 {
-            self.store_round(held);
+        let Some(deferred) = &self.deferred else { return };
+        if deferred.round.get() < self.store.rounds() as u32 {
+            self.store_round(deferred);
         }
     }
 
     /// Stores what was left, but for what `advances` calls of [`Output::advance`] will.
     pub fn flush(&self, advances: Val<usize>) {
-        let Some(held) = &self.held else { return };
+        let Some(deferred) = &self.deferred else { return };
         // A counted loop, unlike a `while`, needs no registers to end it after a failed check.
         let rounds = self.store.rounds();
-        for _ in held.round.get()..(rounds - advances.min(rounds)) as u32 {
-            self.store_round(held);
+        for _ in deferred.round.get()..(rounds - advances.min(rounds)) as u32 {
+            self.store_round(deferred);
         }
     }
 
-    fn store_round(&self, held: &Held<D>) {
-        let [batch, row, column] = [0, 1, 2].map(|mode| held.place[mode].get() as usize * held.grain[mode]);
-        let round = (held.round.get() as usize).min(self.store.rounds() - 1);
+    fn store_round(&self, deferred: &DeferredStore<D>) {
+        let [batch, row, column] = [0, 1, 2].map(|mode| deferred.place[mode].get() as usize * deferred.grain[mode]);
+        let round = (deferred.round.get() as usize).min(self.store.rounds() - 1);
         self.store.store_round(
-            &held.result,
-            &TileOrigin { batch, row, column }.tile(&self.d, held.result.shape()),
+            &deferred.result,
+            &TileOrigin { batch, row, column }.tile(&self.d, deferred.result.shape()),
             round,
         );
-        held.round += 1u32;
+        deferred.round += 1u32;
     }
 
     /// Waits until TMA has read the last tile. Call it before the threads end, with nothing left to store.

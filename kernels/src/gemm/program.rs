@@ -68,7 +68,7 @@ pub fn grouped_gemm<A: Element, B: Element, D: Element, const N: usize>(
     let [tile_m, tile_n, _] = config.tile;
     let shape = fusion.result_shape([tile_m, tile_n]);
     for tile in tiles_of_groups(&d, &counts, (shape[0], shape[1])) {
-        // A tile at the end of a group loads the next group's rows too. They only reach sums that are never stored.
+        // A tile at the end of a group loads the next group's rows too. They only reach accumulators that are never stored.
         let origin = TileOrigin { batch: tile.group, row: tile.first_row, column: tile.column * tile_n };
         let (own_rows, place) = (d.narrow(0, 0, tile.end_row), fusion.result_origin(origin));
         let result = result((&a, &b, &own_rows), &fusion, origin, config);
@@ -96,7 +96,7 @@ fn hints<A: Element, B: Element, D: Element, const N: usize>(
         format_args!("a GEMM's tile must divide the blocks of {SCALE_BLOCK} by {SCALE_BLOCK} that have scales");
     require(program_fits_blocks(tile) || !fusion.has_block_scales(), message);
     let hints = Hints::new().stages(stages).band_rows(band_rows);
-    // Tensor memory keeps every bit of its sums.
+    // Tensor memory keeps every bit of its accumulators.
     let is_fast = Operands::of([A::DTYPE, B::DTYPE]) == Some(Operands::Fp8)
         && (!fusion.promotes || engine == Engine::TensorMemory);
     let hints = if is_fast { hints.fast_accumulation() } else { hints };

@@ -30,7 +30,7 @@ impl GemmConfig {
             (Setting::PingPong, config.is_ping_pong, "ping-pong", "with_ping_pong(false)"),
             (Setting::BlocksPerSm, config.blocks_per_sm != 1, "choice of blocks per SM", "with_blocks_per_sm(1)"),
             (Setting::DeferredStores, config.defers_stores, "deferred stores", "with_deferred_stores(false)"),
-            (Setting::SwappedOperands, config.is_swapped, "swapped operands", "with_swapped_operands(false)"),
+            (Setting::SwappedOperands, config.is_swapped, "choice of swapped operands", "with_swapped_operands(false)"),
         ];
         for (setting, is_set, name, remedy) in all {
             require(
@@ -39,6 +39,7 @@ impl GemmConfig {
             );
         }
         require(config.splits > 0, "a config has 1 split or more");
+        require(config.band_rows > 0, "a config has bands of 1 row or more");
         config
     }
 }

@@ -6,7 +6,7 @@
 use std::cell::OnceCell;
 use std::ops::RangeInclusive;
 
-use warploom::group::{Announced, Cluster};
+use warploom::group::{Cluster, PendingReduce};
 use warploom::layout::{Gmem, layout};
 use warploom::prelude::*;
 use warploom::{CacheHint, DType, Tensor, blocks_per_sm, target, wait_for_previous_kernel};
@@ -41,7 +41,7 @@ pub struct RowConfig {
     threads: usize,
     elements: usize,
     /// The blocks whose registers hold a row together, unless a cluster has too few.
-    holders: Option<usize>,
+    blocks_per_row: Option<usize>,
 }
 
 impl RowConfig {
@@ -49,7 +49,7 @@ impl RowConfig {
     pub fn new(len: usize, threads: usize, elements: usize) -> Self {
         let chunks = len.div_ceil(threads.saturating_mul(elements).max(1)).max(1);
         let most = if threads < MIN_BLOCK { 1 } else { MAX_CLUSTER };
-        RowConfig { threads, elements, holders: (chunks <= most).then_some(chunks) }
+        RowConfig { threads, elements, blocks_per_row: (chunks <= most).then_some(chunks) }
     }
 
     /// A good config for this norm of rows of `len` elements of `T`, on `arch`.
@@ -105,7 +105,7 @@ pub(super) struct DisplacedChunk {
 pub(super) struct Row<T, Y = T> {
     pub(super) block: Group,
     cluster: Cluster,
-    announced: Announced,
+    pending_reduce: PendingReduce,
     config: RowConfig,
     rows: Tiling,
     number: Val<usize>,
@@ -128,8 +128,8 @@ pub(super) struct Row<T, Y = T> {
 impl<T: Element, Y: Element> Row<T, Y> {
     /// Declares the launch. Past its end, the row reads as `fill`.
     pub(super) fn new(x: &In<T>, y: &Out<Y>, fill: f32, config: RowConfig) -> Self {
-        let holders = config.holders.filter(|&blocks| blocks == 1 || target().has(Feature::Clusters));
-        let (config, sharers, elements) = (RowConfig { holders, ..config }, config.threads, config.elements);
+        let blocks_per_row = config.blocks_per_row.filter(|&blocks| blocks == 1 || target().has(Feature::Clusters));
+        let (config, sharers, elements) = (RowConfig { blocks_per_row, ..config }, config.threads, config.elements);
         require_same_shape(x, y);
         let rows = Tiling::of_rows(x, &[]);
         let is_valid = sharers.is_power_of_two() && elements.is_multiple_of(VECTOR);
@@ -137,12 +137,12 @@ impl<T: Element, Y: Element> Row<T, Y> {
             is_valid && [sharers, elements].iter().all(|count| (1..=1024).contains(count)),
             "a row takes a power of two of threads, and each of them a multiple of 8 elements, both up to 1024",
         );
-        if let Some(blocks) = holders {
+        if let Some(blocks) = blocks_per_row {
             require(x.dim(x.rank() - 1) <= blocks * sharers * elements, "the config was made for shorter rows");
         }
 
         let block = threads(sharers.max(MIN_BLOCK));
-        let (cluster, together) = (block.cluster(holders.unwrap_or(1)), block.size() / sharers);
+        let (cluster, together) = (block.cluster(blocks_per_row.unwrap_or(1)), block.size() / sharers);
         let number = grid(rows.count().div_ceil(together)) * together + block.thread() / sharers;
         if cluster.size() > 1 && x.contiguous_mode() == Some(x.rank() - 1) {
             let (len, row_bytes) = (sharers * elements, cluster.size() * sharers * elements * size_of::<T>());
@@ -151,7 +151,7 @@ impl<T: Element, Y: Element> Row<T, Y> {
                 instr::bulk_prefetch(&later.tile(len, cluster.rank()));
             }
         }
-        let announced = cluster.announce();
+        let pending_reduce = cluster.start_reduce();
         wait_for_previous_kernel();
         let (x, y) = (rows.tile(x, number), rows.tile(y, number));
         let widest = (VECTOR_BITS / T::DTYPE.bits() as usize).min(VECTOR);
@@ -163,7 +163,22 @@ impl<T: Element, Y: Element> Row<T, Y> {
         let run = if has_head { widest } else { x.vector_len(0).max(vector).min(VECTOR) };
         let shares = layout!((sharers, (run, elements / run)):(run, (1, run * sharers)));
         let (fill, held) = (Val::from(fill).cast(), OnceCell::new());
-        Row { block, cluster, announced, config, rows, number, x, y, residual: None, head, shares, run, fill, held }
+        Row {
+            block,
+            cluster,
+            pending_reduce,
+            config,
+            rows,
+            number,
+            x,
+            y,
+            residual: None,
+            head,
+            shares,
+            run,
+            fill,
+            held,
+        }
     }
 
     /// A long share of the row takes so many registers that too few rows would be in flight. Spilling a few costs less.
@@ -173,7 +188,7 @@ impl<T: Element, Y: Element> Row<T, Y> {
         let is_longer = (CROWDED_ELEMENTS.end() + 1..=MAX_LAYER_ELEMENTS).contains(&self.config.elements);
         let threads_per_sm = if is_crowded {
             CROWDED_THREADS_PER_SM[usize::from(is_layer || has_bias)]
-        } else if is_layer && is_longer && self.config.holders.is_some() {
+        } else if is_layer && is_longer && self.config.blocks_per_row.is_some() {
             MAX_BLOCK
         } else {
             return;
@@ -198,7 +213,7 @@ impl<T: Element, Y: Element> Row<T, Y> {
     }
 
     fn load_held(&self) -> Vec<(Part, Fragment<T>)> {
-        let chunk = self.config.holders.map(|_| Part::Chunk(self.cluster.rank()));
+        let chunk = self.config.blocks_per_row.map(|_| Part::Chunk(self.cluster.rank()));
         let parts = self.head.map(|_| Part::Ends).into_iter().chain(chunk);
         parts.map(|part| (part, self.load(part, CacheHint::Normal))).collect()
     }
@@ -235,7 +250,7 @@ impl<T: Element, Y: Element> Row<T, Y> {
 
     /// How many of the row's elements this block's threads have.
     pub(super) fn len_in_block(&self) -> Val<usize> {
-        if self.config.holders.is_none_or(|blocks| blocks == 1) {
+        if self.config.blocks_per_row.is_none_or(|blocks| blocks == 1) {
             return self.len();
         }
         let (size, rank) = (self.config.threads * self.config.elements, self.cluster.rank());
@@ -251,9 +266,9 @@ impl<T: Element, Y: Element> Row<T, Y> {
     /// How many of this thread's elements of a part exist. They are its first.
     pub(super) fn count(&self, part: Part) -> Val<u32> {
         let Part::Chunk(chunk) = part else { return self.share(&self.x, part).contains(0) as u32 };
-        let (size, turn) = (self.config.threads * self.config.elements, self.config.threads * self.run);
+        let (size, stride) = (self.config.threads * self.config.elements, self.config.threads * self.run);
         let len = self.chunked_len().saturating_sub(chunk * size).min(size);
-        (len / turn * self.run + (len % turn).saturating_sub(self.thread() * self.run).min(self.run)) as u32
+        (len / stride * self.run + (len % stride).saturating_sub(self.thread() * self.run).min(self.run)) as u32
     }
 
     /// Which of this thread's elements of a part exist. A run exists whole or not at all.
@@ -266,13 +281,13 @@ impl<T: Element, Y: Element> Row<T, Y> {
     pub(super) fn displaced_chunk(&self) -> Option<DisplacedChunk> {
         let len = self.config.threads * self.config.elements;
         let (by, _) =
-            self.head.zip(self.config.holders).filter(|_| self.run * T::DTYPE.bits() as usize == VECTOR_BITS)?;
+            self.head.zip(self.config.blocks_per_row).filter(|_| self.run * T::DTYPE.bits() as usize == VECTOR_BITS)?;
         Some(DisplacedChunk { first: self.cluster.rank() * len, len, by })
     }
 
     fn for_each_part(&self, cache: CacheHint, visit: impl Fn(Part, &Fragment<T>)) {
         let held = self.held.get_or_init(|| self.load_held());
-        if self.config.holders.is_none() {
+        if self.config.blocks_per_row.is_none() {
             for chunk in 0..self.len().div_ceil(self.config.threads * self.config.elements) {
                 let part = Part::Chunk(chunk);
                 visit(part, &self.load(part, cache));
@@ -293,7 +308,8 @@ impl<T: Element, Y: Element> Row<T, Y> {
 
     /// Writes what `convert` makes of each part. Nothing reads the row after this.
     pub(super) fn write<C: Element>(&self, convert: impl Fn(Part, Fragment<C>) -> Fragment<C>) {
-        let y = if self.config.holders.is_some() { self.y.clone() } else { self.y.with_cache(CacheHint::Streaming) };
+        let y =
+            if self.config.blocks_per_row.is_some() { self.y.clone() } else { self.y.with_cache(CacheHint::Streaming) };
         self.for_each_part(CacheHint::Streaming, |part, values| {
             let place = self.share(&y, part);
             // Beside so many results, the code for a failed test of alignment would spill.
@@ -310,7 +326,7 @@ impl<T: Element, Y: Element> Row<T, Y> {
         found: [Val<C>; N],
         combine: impl Fn([Val<C>; N], [Val<C>; N]) -> [Val<C>; N],
     ) -> [Val<C>; N] {
-        self.announced.reduce(found, combine)
+        self.pending_reduce.reduce(found, combine)
     }
 
     /// The `value`s of the row's threads in this block, combined.

@@ -17,24 +17,24 @@ const REACH: f32 = 104.0;
 const PIVOTS: usize = 3;
 const LOADS_IN_FLIGHT: usize = 8;
 
-/// A row is dealt out to `count` lanes, token by token, and each lane gets up to `depth`.
+/// A row is dealt out to `count` buckets, token by token, and each bucket gets up to `depth`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Lanes {
+pub(super) struct Buckets {
     count: usize,
     depth: usize,
 }
 
-impl Lanes {
+impl Buckets {
     pub(super) fn for_vocabulary(vocabulary: usize) -> Self {
         let padded = vocabulary.next_power_of_two();
         let count = (padded / LOADS_IN_FLIGHT).clamp(32, 2048);
-        Lanes { count, depth: padded.div_ceil(count) }
+        Buckets { count, depth: padded.div_ceil(count) }
     }
 }
 
 struct Row<T> {
     logits: In<T>,
-    lanes: Lanes,
+    buckets: Buckets,
 }
 
 #[kernel(tiles)]
@@ -42,11 +42,11 @@ pub(super) fn sample_rows<T: Real, I: Integer>(
     logits: In<T>,
     states: InOut<u64>,
     #[unaligned] tokens: Out<I>,
-    lanes: Lanes,
+    buckets: Buckets,
 ) {
-    hint(Hints::new().warps(lanes.count.div_ceil(128)));
+    hint(Hints::new().warps(buckets.count.div_ceil(128)));
     let number = grid(logits.dim(0));
-    let row = Row { logits: logits.slice((number, ..)), lanes };
+    let row = Row { logits: logits.slice((number, ..)), buckets };
     let [temperature, top_k, top_p, min_p, seed, draws] = std::array::from_fn(|field| states[(number, field)]);
     let [temperature, top_p, min_p] = [temperature, top_p, min_p].map(|bits| (bits as u32).bitcast::<f32>());
 
@@ -55,15 +55,15 @@ pub(super) fn sample_rows<T: Real, I: Integer>(
     });
     let row_max = best.max_all();
     let first_best =
-        best.eq(row_max).select(chunks.cast::<u32>() * lanes.count as u32 + best.indices(0).cast::<u32>(), u32::MAX);
+        best.eq(row_max).select(chunks.cast::<u32>() * buckets.count as u32 + best.indices(0).cast::<u32>(), u32::MAX);
     let mut token = nans.gt(0.0).select(-1i64, first_best.cast::<i64>()).min_all();
     assert!((token >= 0) & (row_max > f32::NEG_INFINITY), "a row of logits has a NaN, or nothing but −∞");
 
     if temperature > 0.0 {
         let mut least = (row_max - REACH * temperature).max(f32::MIN);
         if (top_k > 0) & (top_k < logits.dim(1) as u64) {
-            // Each lane has a logit of at least the least of their greatest.
-            let start = (top_k <= lanes.count as u64).select(best.min_all().max(least), least);
+            // Each bucket has a logit of at least the least of their greatest.
+            let start = (top_k <= buckets.count as u64).select(best.min_all().max(least), least);
             least = row.kth_logit(top_k as f32, [start, row_max]);
         }
         let likely = (row_max + temperature * min_p.ln()).max(least).min(row_max);
@@ -80,14 +80,16 @@ pub(super) fn sample_rows<T: Real, I: Integer>(
         let allowed = top_p * sums.sum_all();
         let mut counter = draws << 32u32;
         loop {
-            let lane = race(&sums, seed, counter);
-            token = (lane + lanes.count * race(&weights(&row.lane(lane), limits), seed, counter + lanes.count as u64))
+            let bucket = exponential_race(&sums, seed, counter);
+            token = (bucket
+                + buckets.count
+                    * exponential_race(&weights(&row.bucket(bucket), limits), seed, counter + buckets.count as u64))
                 as i64;
             if top_p >= 1.0 {
                 break;
             }
             let logit = row.logits[token as usize] as f32;
-            (limits, counter) = ([likely, logit], counter + 2 * lanes.count as u64);
+            (limits, counter) = ([likely, logit], counter + 2 * buckets.count as u64);
             sums = sums_of(limits);
             let likelier = sums.sum_all();
             if (likelier == 0.0) | ((likelier < allowed) & (logit >= likely)) {
@@ -101,32 +103,32 @@ pub(super) fn sample_rows<T: Real, I: Integer>(
 
 /// An index, each with a probability in proportion to its weight: that of the first of as many exponential clocks to ring.
 #[device]
-fn race(weights: &Tile<f32>, seed: Val<u64>, first_counter: Val<u64>) -> Val<usize> {
+fn exponential_race(weights: &Tile<f32>, seed: Val<u64>, first_counter: Val<u64>) -> Val<usize> {
     let uniform = random_uniform(seed, weights.indices(0).cast::<u64>() + first_counter);
     (weights / -uniform.max(f32::EPSILON / 4.0).ln()).argmax_along(0).item()
 }
 
 #[device]
 impl<T: Real> Row<T> {
-    /// One pass, which takes each chunk of a logit for each lane, with its number, into the lanes' `N` values.
+    /// One pass, which takes each chunk of a logit for each bucket, with its number, into the buckets' `N` values.
     fn fold<const N: usize>(
         &self,
         start: [f32; N],
         step: impl Fn([Tile<f32>; N], &Tile<f32>, Val<usize>) -> [Tile<f32>; N],
     ) -> [Tile<f32>; N] {
-        let (count, at_once) = (self.lanes.count, self.lanes.depth.min(LOADS_IN_FLIGHT));
+        let (count, at_once) = (self.buckets.count, self.buckets.depth.min(LOADS_IN_FLIGHT));
         let mut state = start.map(|value| full(count, value));
-        for turn in 0..self.logits.dim(0).div_ceil(count * at_once) {
+        for iteration in 0..self.logits.dim(0).div_ceil(count * at_once) {
             let read = |chunk: Val<usize>| (load_or(self.logits.tile(count, chunk), f32::NEG_INFINITY), chunk);
-            let chunks: Vec<_> = (0..at_once).map(|n| read(turn * at_once + n)).collect();
+            let chunks: Vec<_> = (0..at_once).map(|n| read(iteration * at_once + n)).collect();
             state = chunks.iter().fold(state.clone(), |state, (x, chunk)| step(state, &x.cast(), *chunk));
         }
         state
     }
 
-    /// The logits of one lane.
-    fn lane(&self, lane: Val<usize>) -> Tile<f32> {
-        let tokens = arange(self.lanes.depth) * self.lanes.count + lane;
+    /// The logits of one bucket.
+    fn bucket(&self, bucket: Val<usize>) -> Tile<f32> {
+        let tokens = arange(self.buckets.depth) * self.buckets.count + bucket;
         gather_or(&self.logits, 0, tokens.lt(self.logits.dim(0)).select(&tokens, usize::MAX), f32::NEG_INFINITY).cast()
     }
 

@@ -2,7 +2,7 @@
 
 mod kernel;
 
-use kernel::{Lanes, sample_rows};
+use kernel::{Buckets, sample_rows};
 use warploom::prelude::*;
 use warploom::{Error, Result};
 
@@ -115,7 +115,7 @@ impl Sampler {
             [rows, vocabulary]
                 if rows <= most_rows && (1..=most_tokens).contains(&vocabulary) && tokens.shape() == [rows] =>
             {
-                sample_rows(logits, &mut self.states, tokens, Lanes::for_vocabulary(vocabulary)).launch(device)
+                sample_rows(logits, &mut self.states, tokens, Buckets::for_vocabulary(vocabulary)).launch(device)
             }
             _ => Err(Error::argument(format!(
                 "this sampler takes up to {most_rows} rows of 1 to {most_tokens} logits, and a token for each, not {:?} and {:?}",

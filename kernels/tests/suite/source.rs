@@ -35,6 +35,7 @@ fn the_generated_gemm_names_its_values_and_says_what_it_does() {
         "// For each step: multiply.",
         "// Store d.",
         "128-byte swizzle",
+        "// Boxes of 64 by 128 bf16, innermost first; 128-byte swizzle.",
         "u32 read_stage",
     ] {
         assert!(source.contains(text), "{text} is not in {source}");

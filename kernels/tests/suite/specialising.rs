@@ -28,9 +28,9 @@ fn timed_alone_the_hopper_gemm_takes_under_five_milliseconds() {
 }
 
 #[kernel]
-fn unrolled(x: In<f32>, y: Out<f32>, turns: usize) {
+fn unrolled(x: In<f32>, y: Out<f32>, iterations: usize) {
     let mut sums = [0.0; 4];
-    for j in 0..turns {
+    for j in 0..iterations {
         let value = x[j];
         if value < 0.0 {
             continue;
@@ -46,9 +46,10 @@ fn unrolled(x: In<f32>, y: Out<f32>, turns: usize) {
 #[test]
 fn time_grows_linearly_with_the_unrolled_length() {
     let (x, mut y) = (Buffer::stand_in(8).unwrap(), Buffer::stand_in(8).unwrap());
-    let turns = if cfg!(debug_assertions) { 200 } else { 2000 };
-    let [short, long] = [turns, 10 * turns].map(|turns| shortest(5, || unrolled(&x, &mut y, turns).source(Arch::Sm90)));
-    println!("{turns} turns: {short:.2?}; ten times as many: {long:.2?}");
+    let iterations = if cfg!(debug_assertions) { 200 } else { 2000 };
+    let [short, long] = [iterations, 10 * iterations]
+        .map(|iterations| shortest(5, || unrolled(&x, &mut y, iterations).source(Arch::Sm90)));
+    println!("{iterations} iterations: {short:.2?}; ten times as many: {long:.2?}");
     // Quadratic growth would give 100. The slack is for caches and a busy machine.
     assert!(long < 30 * short, "{short:?}, then {long:?}");
 }

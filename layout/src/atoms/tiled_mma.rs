@@ -76,11 +76,6 @@ impl TiledMma {
         &self.atom
     }
 
-    /// How many atoms run side by side along M, N and K.
-    pub fn atoms(&self) -> [usize; 3] {
-        self.atoms
-    }
-
     /// The number of threads in all.
     pub fn threads(&self) -> usize {
         self.thread_index.size()

@@ -63,29 +63,32 @@ impl Rewriter {
         let ExprWhile { label, while_token, cond, body, .. } = repeat;
         let span = while_token.span;
         if self.is_plain {
-            let turn = parse_quote_spanned!(span=> if #cond #body else { break });
+            let iteration = parse_quote_spanned!(span=> if #cond #body else { break });
             return self.plain_loop(label, |this| {
-                let turn = this.expr(turn);
-                quote!(loop { #turn })
+                let iteration = this.expr(iteration);
+                quote!(loop { #iteration })
             });
         }
         let handle = self.temporary("loop", span);
-        let (((sample, turn), target), leaves) = self.region(|this| {
+        let (((sample, iteration), target), leaves) = self.region(|this| {
             this.targeted(Kind::Loop, label.as_ref(), Some(&handle), |this| {
                 if let_chain(&cond).is_some() {
-                    let turn: Expr = parse_quote_spanned!(span=> if #cond { let () = #body; true } else { false });
-                    let turn = this.watched_expr(turn);
-                    return (quote!(__stage::condition(true)), quote_spanned!(span=> #handle.go_on_if::<bool>(#turn)));
+                    let iteration: Expr = parse_quote_spanned!(span=> if #cond { let () = #body; true } else { false });
+                    let iteration = this.watched_expr(iteration);
+                    return (
+                        quote!(__stage::condition(true)),
+                        quote_spanned!(span=> #handle.go_on_if::<bool>(#iteration)),
+                    );
                 }
                 let (condition, body) = (this.watched_expr(*cond), this.block(body));
-                let turn = quote_spanned!(span=> #handle.go_on_if(#condition)?; __stage::Flow::Continue(#body));
-                (quote_spanned!(span=> __stage::condition(#condition)), turn)
+                let iteration = quote_spanned!(span=> #handle.go_on_if(#condition)?; __stage::Flow::Continue(#body));
+                (quote_spanned!(span=> __stage::condition(#condition)), iteration)
             })
         });
         let run = method(&target, span);
         // The copy of the condition never runs. Its type chooses the loop, and so what the closure may do.
         let sample = quote!(if false { ::core::option::Option::Some(#sample) } else { ::core::option::Option::None });
-        settled(quote_spanned!(span=> __stage::While(#sample).#run(|#handle| { #turn })), leaves, span)
+        settled(quote_spanned!(span=> __stage::While(#sample).#run(|#handle| { #iteration })), leaves, span)
     }
 
     pub(super) fn loop_(&mut self, repeat: ExprLoop) -> TokenStream {

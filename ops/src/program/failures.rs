@@ -5,7 +5,7 @@
 //! must all know, or else none may leave.
 
 use warploom_codegen::ir::{self, Op};
-use warploom_codegen::trace::{Function, MAX_COUNTED_TURNS, Node};
+use warploom_codegen::trace::{Function, MAX_COUNTED_ITERATIONS, Node};
 
 use super::dependence::Dependence;
 use super::outline::{Outline, Position};
@@ -42,7 +42,7 @@ fn checks_elements(outline: &Outline, position: Position) -> bool {
 
 fn might_not_end(outline: &Outline, position: Position) -> bool {
     match *outline.op(position) {
-        Op::For { end, .. } => !outline.is_tile_loop(position) && Node::of(end).facts().max > MAX_COUNTED_TURNS,
+        Op::For { end, .. } => !outline.is_tile_loop(position) && Node::of(end).facts().max > MAX_COUNTED_ITERATIONS,
         ref op => op.is_loop(),
     }
 }

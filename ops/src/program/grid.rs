@@ -1,10 +1,10 @@
-//! `for coord in tiles_of(..)`: a loop whose turns the blocks share.
+//! `for coord in tiles_of(..)`: a loop whose iterations the blocks share.
 
 use std::marker::PhantomData;
 
 use warploom_codegen::Error;
 use warploom_codegen::ir::Facts;
-use warploom_codegen::lang::stage::{DeviceLoop, Flow, Turn};
+use warploom_codegen::lang::stage::{DeviceLoop, Flow, Iteration};
 use warploom_codegen::lang::untyped::plain_extents;
 use warploom_codegen::lang::{GridShape, In, Tensor, Val, require, rolled};
 use warploom_codegen::trace::{self, Node};
@@ -21,7 +21,7 @@ pub struct Tiles<Shape> {
 
 /// The coordinates of the tiles of `shape` that cover the leading modes of `tensor`, for a tile program's `for`.
 ///
-/// It declares the grid. The turns run at the same time, in an order that suits the cache, so they share no variable,
+/// It declares the grid. The iterations run at the same time, in an order that suits the cache, so they share no variable,
 /// and all of the program's stores are inside the loop.
 #[track_caller]
 pub fn tiles_of<T, S, A, Shape: GridShape>(tensor: &Tensor<T, S, A>, shape: Shape) -> Tiles<Shape> {
@@ -71,14 +71,14 @@ fn trace_loop(
     name: &'static str,
     domain: Domain,
     ends: &[Val<usize>],
-    body: impl Fn(&[Val<usize>], &Turn<()>) -> Flow<()>,
+    body: impl Fn(&[Val<usize>], &Iteration<()>) -> Flow<()>,
 ) {
     let _call = enter();
     if !trace::is_top_level() || trace::has_grid() {
         let help = "a program has one `grid` or one `tiles_of`, outside its branches and loops; within a block, count with a range";
         trace::fail(Error::new("`tiles_of` cannot declare the grid here").with_help(help));
     }
-    rolled(0..1usize).trace(name, |_, turn| {
+    rolled(0..1usize).trace(name, |_, iteration| {
         let below = |end: &Val<usize>| Facts::between(0, (end.node().facts().max - 1).max(0));
         let nodes: Vec<_> = ends.iter().map(|end| trace::result_with(end.node().ty(), below(end))).collect();
         let coordinate: Vec<_> = nodes.iter().copied().map(Val::<usize>::from_node).collect();
@@ -89,16 +89,16 @@ fn trace_loop(
             &[],
         );
         coordinate.iter().zip(ends).for_each(|(index, &end)| trace::learn(index.lt(end).node()));
-        body(&coordinate, turn)
+        body(&coordinate, iteration)
     });
 }
 
 impl<Shape: GridShape> DeviceLoop for Tiles<Shape> {
     type Item = Shape::Position;
 
-    fn trace(self, name: &'static str, body: impl Fn(Self::Item, &Turn<()>) -> Flow<()>) {
-        trace_loop(name, Domain::Dense(self.counts.clone()), &self.counts, |coordinate, turn| {
-            body(Shape::position(coordinate), turn)
+    fn trace(self, name: &'static str, body: impl Fn(Self::Item, &Iteration<()>) -> Flow<()>) {
+        trace_loop(name, Domain::Dense(self.counts.clone()), &self.counts, |coordinate, iteration| {
+            body(Shape::position(coordinate), iteration)
         });
     }
 }
@@ -106,12 +106,12 @@ impl<Shape: GridShape> DeviceLoop for Tiles<Shape> {
 impl DeviceLoop for GroupTiles {
     type Item = GroupTile;
 
-    fn trace(self, name: &'static str, body: impl Fn(GroupTile, &Turn<()>) -> Flow<()>) {
+    fn trace(self, name: &'static str, body: impl Fn(GroupTile, &Iteration<()>) -> Flow<()>) {
         let GroupTiles { counts, shape, tile } = self;
         let rows = shape.0.min(MAX_TILES);
         let ends = [counts.dim(0), rows + 1, rows + 1, shape.1.div_ceil(tile.1)];
-        trace_loop(name, Domain::Groups { counts, shape, tile }, &ends, |at, turn| {
-            body(GroupTile { group: at[0], end_row: at[1], first_row: at[2], column: at[3] }, turn)
+        trace_loop(name, Domain::Groups { counts, shape, tile }, &ends, |at, iteration| {
+            body(GroupTile { group: at[0], end_row: at[1], first_row: at[2], column: at[3] }, iteration)
         });
     }
 }

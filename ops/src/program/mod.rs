@@ -18,7 +18,7 @@ mod plan;
 
 pub use grid::{GroupTiles, Tiles, tiles_of, tiles_of_groups};
 use outline::Outline;
-use plan::{Economy, Plan};
+use plan::{Plan, SharedSavings};
 use warploom_codegen::lang::target;
 use warploom_codegen::{Error, trace};
 use warploom_layout::DType;
@@ -34,12 +34,12 @@ pub fn tile_program(body: &dyn Fn()) {
     // The tensor cores keep too few bits of a running sum of fp8 products.
     let is_fp8 = |ty: DType| ty.is_float() && ty.bits() == 8;
     outline.fuse_sums(|outline, dot| hints.fast_accumulation || !is_fp8(outline.tiles[outline.inputs(dot)[0]].ty));
-    let mut economy = Economy::default();
+    let mut savings = SharedSavings::default();
     // Only a lowering knows all of its shared memory.
     loop {
-        let plan = trace::planning(|| Plan::new(&outline, hints, economy));
+        let plan = trace::planning(|| Plan::new(&outline, hints, savings));
         let Err(bytes) = trace::build_within(limit, || lower::kernel(&outline, &plan)) else { return };
-        economy = plan.sparing(bytes - limit).unwrap_or_else(|| {
+        savings = plan.next_savings(bytes - limit).unwrap_or_else(|| {
             let cause = format!(
                 "the program needs {bytes} bytes of shared memory, and a block on {} can have {limit}",
                 target()

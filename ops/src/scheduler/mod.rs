@@ -9,7 +9,7 @@ mod grid;
 mod groups;
 mod order;
 mod partial_sums;
-mod shares;
+mod stream_k;
 mod work;
 
 pub use grid::PersistentGrid;
@@ -17,7 +17,7 @@ pub(crate) use grid::checked_count;
 pub use groups::{GroupScheduler, GroupTile};
 pub(crate) use order::{Bands, MAX_TILES};
 pub use partial_sums::PartialSums;
-pub use shares::{Piece, for_each_piece};
+pub use stream_k::{Split, for_each_split};
 use warploom_codegen::lang::{DeviceIterator, Val};
 use warploom_macros::device;
 pub use work::{Work, WorkScheduler};
@@ -40,13 +40,13 @@ impl TileScheduler {
     }
 
     /// How many tiles a `for` would give this block.
-    pub fn turns(&self) -> Val<usize> {
+    pub fn waves(&self) -> Val<usize> {
         self.grid.count().saturating_sub(self.grid.peek()).div_ceil(self.grid.clusters().max(1))
     }
 
-    /// The tile of one of those turns.
-    pub fn of_turn(&self, turn: Val<usize>) -> (Val<usize>, Val<usize>) {
-        self.bands.locate((self.grid.peek() + turn * self.grid.clusters()).min(self.grid.count().saturating_sub(1)))
+    /// The tile of one of those waves.
+    pub fn tile_of_wave(&self, wave: Val<usize>) -> (Val<usize>, Val<usize>) {
+        self.bands.locate((self.grid.peek() + wave * self.grid.clusters()).min(self.grid.count().saturating_sub(1)))
     }
 }
 

@@ -17,7 +17,7 @@ const VECTOR: usize = 4;
 /// The most sums that a thread asks for before it waits for any, and the registers that it must have besides.
 const IN_FLIGHT: (usize, usize) = (96, 48);
 
-/// Where the groups that work on one tile in different blocks meet. It costs nothing if the scheduler never splits.
+/// The split-K reduction among the groups that work on one tile in different blocks. It costs nothing if the scheduler never splits.
 pub struct PartialSums {
     group: Group,
     splits: Val<usize>,

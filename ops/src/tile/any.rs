@@ -9,8 +9,8 @@ use warploom_layout::{DType, Operand};
 
 use crate::Group;
 use crate::group::WARP;
-use crate::held::{Combine, Grain, Held, Indices, Product, Source, TvLayout, Visit, Write};
 use crate::record::{self, Kind, Symbol};
+use crate::register_tile::{Combine, Grain, Indices, Product, RegisterTile, Source, TvLayout, Visit, Write};
 
 /// Four times the registers of a multiprocessor, for 32-bit elements.
 const MAX_ELEMENTS: usize = 1 << 18;
@@ -19,22 +19,22 @@ const MAX_ELEMENTS: usize = 1 << 18;
 #[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "the tiles of one kernel are all of one kind")]
 pub(crate) enum AnyTile {
-    Held(Held),
+    Registers(RegisterTile),
     Symbol(Symbol),
 }
 
 /// Tiles of one level. None at all count as a program's.
 enum Level<'a> {
-    Held(Vec<&'a Held>),
+    Registers(Vec<&'a RegisterTile>),
     Symbols(Vec<&'a Symbol>),
 }
 
 #[track_caller]
 fn level<'a>(tiles: impl IntoIterator<Item = &'a AnyTile>) -> Level<'a> {
-    let (mut held, mut symbols) = (Vec::<&Held>::new(), Vec::new());
+    let (mut held, mut symbols) = (Vec::<&RegisterTile>::new(), Vec::new());
     for tile in tiles {
         match tile {
-            AnyTile::Held(tile) => held.push(tile),
+            AnyTile::Registers(tile) => held.push(tile),
             AnyTile::Symbol(symbol) => symbols.push(symbol),
         }
     }
@@ -43,11 +43,11 @@ fn level<'a>(tiles: impl IntoIterator<Item = &'a AnyTile>) -> Level<'a> {
         is_one_group && (held.is_empty() || symbols.is_empty()),
         "these tiles belong to different groups of threads",
     );
-    if held.is_empty() { Level::Symbols(symbols) } else { Level::Held(held) }
+    if held.is_empty() { Level::Symbols(symbols) } else { Level::Registers(held) }
 }
 
-fn all_held(tiles: Vec<Held>) -> Vec<AnyTile> {
-    tiles.into_iter().map(AnyTile::Held).collect()
+fn from_registers(tiles: Vec<RegisterTile>) -> Vec<AnyTile> {
+    tiles.into_iter().map(AnyTile::Registers).collect()
 }
 
 #[track_caller]
@@ -103,14 +103,14 @@ fn has_effect(block: &ir::Block) -> bool {
 impl AnyTile {
     pub(crate) fn ty(&self) -> DType {
         match self {
-            AnyTile::Held(tile) => tile.ty(),
+            AnyTile::Registers(tile) => tile.ty(),
             AnyTile::Symbol(symbol) => symbol.ty,
         }
     }
 
     pub(crate) fn shape(&self) -> &[usize] {
         match self {
-            AnyTile::Held(tile) => tile.shape(),
+            AnyTile::Registers(tile) => tile.shape(),
             AnyTile::Symbol(symbol) => &symbol.shape,
         }
     }
@@ -118,7 +118,7 @@ impl AnyTile {
     /// The same registers.
     pub(crate) fn aliased(&self) -> AnyTile {
         match self {
-            AnyTile::Held(tile) => AnyTile::Held(tile.aliased()),
+            AnyTile::Registers(tile) => AnyTile::Registers(tile.aliased()),
             AnyTile::Symbol(_) => self.clone(),
         }
     }
@@ -134,10 +134,10 @@ impl AnyTile {
         let shape = inputs.iter().fold(shape.to_vec(), |shape, input| broadcast(&shape, input.shape()));
         let inputs: Vec<_> = inputs.iter().map(|input| input.with_rank(shape.len())).collect();
         match level(&inputs) {
-            Level::Held(tiles) => {
+            Level::Registers(tiles) => {
                 let (group, whole) = (&tiles[0].group, tiles.iter().find(|tile| tile.shape() == shape));
                 let coalesced = || TvLayout::by_warps(checked(&shape), group.size(), Grain::last_mode(&shape));
-                all_held(Held::map(
+                from_registers(RegisterTile::map(
                     group,
                     &whole.map_or_else(coalesced, |tile| tile.tv_layout.clone()),
                     &tiles,
@@ -160,7 +160,7 @@ impl AnyTile {
     pub(crate) fn generate(group: Option<&Group>, shape: &[usize], visit: Visit, f: Combine) -> AnyTile {
         let Some(group) = group else { return AnyTile::map(&[], shape, visit, f).remove(0) };
         let tv_layout = TvLayout::by_warps(shape, group.size(), Grain::last_mode(shape));
-        AnyTile::Held(Held::map(group, &tv_layout, &[], visit, f).remove(0))
+        AnyTile::Registers(RegisterTile::map(group, &tv_layout, &[], visit, f).remove(0))
     }
 
     /// With modes of extent 1 in front.
@@ -180,7 +180,7 @@ impl AnyTile {
         let shape: Vec<_> = order.iter().map(|old| old.map_or(1, |old| self.shape()[old])).collect();
         checked(&shape);
         match self {
-            AnyTile::Held(tile) => AnyTile::Held(tile.reindexed(&order)),
+            AnyTile::Registers(tile) => AnyTile::Registers(tile.reindexed(&order)),
             AnyTile::Symbol(symbol) => recorded(Kind::Reindex(order), &[symbol], &[symbol.ty], &shape).remove(0),
         }
     }
@@ -188,12 +188,12 @@ impl AnyTile {
     #[track_caller]
     pub(crate) fn window(&self, origin: Vec<usize>, shape: &[usize]) -> AnyTile {
         match self {
-            AnyTile::Held(tile) => AnyTile::Held(tile.window(&origin, shape)),
+            AnyTile::Registers(tile) => AnyTile::Registers(tile.window(&origin, shape)),
             AnyTile::Symbol(symbol) => recorded(Kind::Window { origin }, &[symbol], &[symbol.ty], shape).remove(0),
         }
     }
 
-    /// See [`Held::deinterleaved`].
+    /// See [`RegisterTile::deinterleaved`].
     #[track_caller]
     pub(crate) fn deinterleaved(&self, mode: usize) -> Vec<AnyTile> {
         self.require_mode(mode);
@@ -201,7 +201,7 @@ impl AnyTile {
         require(shape[mode].is_multiple_of(2), format_args!("mode {mode} of the shape {shape:?} has no even extent"));
         shape[mode] /= 2;
         match self {
-            AnyTile::Held(tile) => all_held(tile.deinterleaved(mode)),
+            AnyTile::Registers(tile) => from_registers(tile.deinterleaved(mode)),
             AnyTile::Symbol(symbol) => recorded(Kind::Deinterleave { mode }, &[symbol], &[symbol.ty; 2], &shape),
         }
     }
@@ -210,7 +210,7 @@ impl AnyTile {
     #[track_caller]
     pub(crate) fn elements(&self, origin: Vec<usize>, shape: &[usize]) -> Vec<Node> {
         match self {
-            AnyTile::Held(tile) => tile.elements(&origin, shape),
+            AnyTile::Registers(tile) => tile.elements(&origin, shape),
             AnyTile::Symbol(symbol) => {
                 let nodes: Vec<_> = (0..shape.iter().product()).map(|_| trace::result(symbol.ty)).collect();
                 let kind = Kind::Elements { origin, shape: shape.to_vec(), scalars: trace::ids(&nodes).to_vec() };
@@ -230,10 +230,14 @@ impl AnyTile {
         };
         tiles[0].require_mode(mode);
         match level(&tiles) {
-            Level::Held(held) => {
+            Level::Registers(held) => {
                 let _call = held[0].group.enter();
-                let held: Vec<_> = held.into_iter().map(Held::aliased).collect();
-                all_held(if reduces { Held::reduce(&held, mode, combine) } else { Held::scan(&held, mode, combine) })
+                let held: Vec<_> = held.into_iter().map(RegisterTile::aliased).collect();
+                from_registers(if reduces {
+                    RegisterTile::reduce(&held, mode, combine)
+                } else {
+                    RegisterTile::scan(&held, mode, combine)
+                })
             }
             Level::Symbols(symbols) => {
                 let (types, mut shape): (Vec<_>, _) =
@@ -250,19 +254,19 @@ impl AnyTile {
         }
     }
 
-    /// See [`Held::sort`].
+    /// See [`RegisterTile::sort`].
     #[track_caller]
     pub(crate) fn sort(&self, mode: usize) -> Vec<AnyTile> {
         self.require_mode(mode);
         match self {
-            AnyTile::Held(tile) => all_held(tile.sort(mode)),
+            AnyTile::Registers(tile) => from_registers(tile.sort(mode)),
             AnyTile::Symbol(symbol) => {
                 recorded(Kind::Sort { mode }, &[symbol], &[symbol.ty, DType::U32], &symbol.shape)
             }
         }
     }
 
-    /// `self * b`, whose sums are of type `ty`.
+    /// `self * b`, whose accumulators are of type `ty`.
     #[track_caller]
     pub(crate) fn dot(&self, b: &AnyTile, ty: DType) -> AnyTile {
         let shape = match (self.shape(), b.shape()) {
@@ -278,15 +282,15 @@ impl AnyTile {
         };
         checked(&shape[..2]);
         match level([self, b]) {
-            Level::Held(tiles) => {
+            Level::Registers(tiles) => {
                 let group = &tiles[0].group;
                 let _call = group.enter();
                 require(group.size().is_multiple_of(WARP), "a product needs whole warps");
                 let product = Product::synchronous(shape, self.ty(), group.size() / WARP);
-                let acc = Held::filled(group, product.tv_layout(Operand::C), trace::constant(ty, 0));
-                let (a, b) = (Source::Held(tiles[0].aliased()), Source::Held(tiles[1].transposed()));
+                let acc = RegisterTile::filled(group, product.tv_layout(Operand::C), trace::constant(ty, 0));
+                let (a, b) = (Source::Registers(tiles[0].aliased()), Source::Registers(tiles[1].transposed()));
                 product.multiply(&acc, [&a, &b], None, &|_, _| ());
-                AnyTile::Held(acc)
+                AnyTile::Registers(acc)
             }
             Level::Symbols(symbols) => recorded(Kind::Dot, &symbols, &[ty], &shape[..2]).remove(0),
         }
@@ -318,11 +322,17 @@ impl AnyTile {
         let (indices, shape) = indices.map(|(mode, indices)| indices.as_indices(&view, mode)).unzip();
         let shape = shape.unwrap_or_else(|| view.extents());
         match level(&indices) {
-            Level::Held(tiles) => {
+            Level::Registers(tiles) => {
                 let (tile, mode) = (tiles[0], indexed_mode.unwrap_or(0));
                 let tv_layout =
                     TvLayout::by_warps(checked(&shape), tile.group.size(), Grain::indexed(&view, indexed_mode));
-                AnyTile::Held(Held::load(&tile.group, &tv_layout, &view, fill, Some(Indices { mode, tile })))
+                AnyTile::Registers(RegisterTile::load(
+                    &tile.group,
+                    &tv_layout,
+                    &view,
+                    fill,
+                    Some(Indices { mode, tile }),
+                ))
             }
             Level::Symbols(symbols) => {
                 require_recordable(&view);
@@ -349,7 +359,7 @@ impl AnyTile {
             value = AnyTile::map(&[&value], &shape, Visit::default(), &mut |element| element.to_vec()).remove(0);
         }
         match level([&value].into_iter().chain(&indices)) {
-            Level::Held(tiles) => {
+            Level::Registers(tiles) => {
                 let _call = tiles[0].group.enter();
                 tiles[0].write(&view, write, indexed_mode.map(|mode| Indices { mode, tile: tiles[1] }));
             }

@@ -7,7 +7,7 @@ use warploom_layout::{Element, Layout, Space};
 
 use super::any::{AnyTile, tile_shape};
 use super::{INDEXED, Tile};
-use crate::held::{Grain, Held, TvLayout, Visit, count_of};
+use crate::register_tile::{Grain, RegisterTile, TvLayout, Visit, count_of};
 use crate::{Group, enter};
 
 impl Group {
@@ -25,14 +25,14 @@ impl Group {
         fill: impl IntoVal<Element = T>,
     ) -> Tile<T> {
         let _call = enter();
-        Held::load(self, &self.coalesced(tensor), &tensor.untyped(), fill.into_val().node(), None).into()
+        RegisterTile::load(self, &self.coalesced(tensor), &tensor.untyped(), fill.into_val().node(), None).into()
     }
 
-    /// A tile with nothing written in it, spread as [`Group::load`] would spread `tensor`, and so quick to store there.
+    /// A tile with nothing written in it, with the layout that [`Group::load`] would give `tensor`, and so quick to store there.
     #[track_caller]
     pub fn tile_for<T: Element, S, A>(&self, tensor: &Tensor<T, S, A>) -> Tile<T> {
         let _call = enter();
-        Held::unwritten(self, self.coalesced(tensor), T::DTYPE).into()
+        RegisterTile::unwritten(self, self.coalesced(tensor), T::DTYPE).into()
     }
 
     /// A tile of `shape` with `value` in every element.
@@ -60,13 +60,13 @@ impl Group {
 #[track_caller]
 fn refuse_in_program() -> ! {
     let help = "there a tile is a value with no registers to name: declare it with `let mut`, and assign to it";
-    trace::fail(Error::new("a tile program cannot change a tile in place, or ask how it is spread").with_help(help))
+    trace::fail(Error::new("a tile program cannot change a tile in place, or ask for its layout").with_help(help))
 }
 
 impl<T> Tile<T> {
     #[track_caller]
-    pub(crate) fn held(&self) -> &Held {
-        let AnyTile::Held(tile) = &self.any else { refuse_in_program() };
+    pub(crate) fn held(&self) -> &RegisterTile {
+        let AnyTile::Registers(tile) = &self.any else { refuse_in_program() };
         tile
     }
 }
@@ -92,7 +92,7 @@ impl<T: Element> Tile<T> {
             has == needs,
             format_args!("{thread_values} needs {needs:?} threads and values, and there are {has:?}"),
         );
-        Held::new(group, tv_layout, values).into()
+        RegisterTile::new(group, tv_layout, values).into()
     }
 
     /// This thread's elements, in the order of [`Tile::thread_values`], with any padding.
@@ -120,7 +120,7 @@ impl<T: Element> Tile<T> {
     #[track_caller]
     pub fn filled_alike<const RANK: usize, V: IntoVal>(&self, shape: [usize; RANK], value: V) -> Tile<V::Element> {
         let (_call, tile) = (enter(), self.held());
-        Held::filled(&tile.group, tile.tv_layout.broadcast_from(&shape), value.into_val().node()).into()
+        RegisterTile::filled(&tile.group, tile.tv_layout.broadcast_from(&shape), value.into_val().node()).into()
     }
 
     /// Loads `tensor` so that each thread gets the elements that go with its own of this tile: a residual of the same
@@ -128,10 +128,10 @@ impl<T: Element> Tile<T> {
     #[track_caller]
     pub fn load_alike<U: Element, S: Space, A: Readable>(&self, tensor: &Tensor<U, S, A>) -> Tile<U> {
         let _call = enter();
-        let AnyTile::Held(tile) = &self.any else {
+        let AnyTile::Registers(tile) = &self.any else {
             return Tile::of(AnyTile::load(tensor.untyped(), Val::from(U::default()).node(), None));
         };
-        Held::read(&tile.group, &tile.tv_layout.broadcast_from(&tensor.extents()), tensor).into()
+        RegisterTile::read(&tile.group, &tile.tv_layout.broadcast_from(&tensor.extents()), tensor).into()
     }
 
     /// Overwrites every element with `value`.
@@ -154,6 +154,6 @@ impl<T: Element> Tile<T> {
         let _call = enter();
         self.any.require_mode(mode);
         let mut combine = |pair: &[_]| vec![combine(Val::from_node(pair[0]), Val::from_node(pair[1])).node()];
-        Held::reduce_in_threads(&[self.held().aliased()], mode, &mut combine).remove(0).into()
+        RegisterTile::reduce_in_threads(&[self.held().aliased()], mode, &mut combine).remove(0).into()
     }
 }

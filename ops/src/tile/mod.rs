@@ -15,7 +15,10 @@ use std::fmt;
 use any::{AnyTile, tile_shape};
 pub use operators::TileOperand;
 pub use tuples::TileTuple;
-pub use vocabulary::*;
+pub use vocabulary::{
+    arange, atomic_add, atomic_max, atomic_min, dot, dot_i32, full, gather, gather_or, load, load_or, random_bits,
+    random_normal, random_uniform, scatter, scatter_add, store, zeros,
+};
 use warploom_codegen::lang::stage::Named;
 use warploom_codegen::lang::untyped::plain_extents;
 use warploom_codegen::lang::{Coordinate, Fragment, IntoVal, Val, require};
@@ -23,7 +26,7 @@ use warploom_codegen::trace::{self, Node, or_fail};
 use warploom_layout::Element;
 
 use crate::enter;
-use crate::held::{Held, Visit};
+use crate::register_tile::{RegisterTile, Visit};
 
 /// A tile of constant shape, spread over a block's threads. Its operations speak of rows and columns, never of lanes.
 ///
@@ -41,9 +44,9 @@ pub struct Tile<T> {
     is_variable: bool,
 }
 
-impl<T> From<Held> for Tile<T> {
-    fn from(tile: Held) -> Self {
-        Tile::of(AnyTile::Held(tile))
+impl<T> From<RegisterTile> for Tile<T> {
+    fn from(tile: RegisterTile) -> Self {
+        Tile::of(AnyTile::Registers(tile))
     }
 }
 
@@ -63,7 +66,7 @@ const INDEXED: Visit = Visit { is_indexed: true, is_once: false };
 
 impl<T> Tile<T> {
     fn of(any: AnyTile) -> Self {
-        let fragment = if let AnyTile::Held(tile) = &any { Some(tile.values.retyped()) } else { None };
+        let fragment = if let AnyTile::Registers(tile) = &any { Some(tile.values.retyped()) } else { None };
         Tile { any, fragment, is_variable: false }
     }
 
@@ -175,7 +178,7 @@ impl<T: Element> Tile<T> {
 
     #[track_caller]
     fn visit_once(&self, f: impl Fn(Val<T>, &[Val<usize>])) {
-        let _call = if let AnyTile::Held(tile) = &self.any { tile.group.enter() } else { enter() };
+        let _call = if let AnyTile::Registers(tile) = &self.any { tile.group.enter() } else { enter() };
         AnyTile::map(&[&self.any], &[], Visit { is_indexed: true, is_once: true }, &mut |nodes| {
             f(Val::from_node(nodes[0]), &nodes[1..].iter().copied().map(Val::from_node).collect::<Vec<_>>());
             Vec::new()
@@ -235,9 +238,9 @@ impl<T: Element> Tile<T> {
         let _call = enter();
         self.any.require_mode(mode);
         Tile::of(match &self.any {
-            AnyTile::Held(Held { group, tv_layout, .. }) => {
-                AnyTile::Held(Held::map(group, tv_layout, &[], INDEXED, &mut |coord| vec![coord[mode]]).remove(0))
-            }
+            AnyTile::Registers(RegisterTile { group, tv_layout, .. }) => AnyTile::Registers(
+                RegisterTile::map(group, tv_layout, &[], INDEXED, &mut |coord| vec![coord[mode]]).remove(0),
+            ),
             AnyTile::Symbol(symbol) => AnyTile::generate(None, &symbol.shape, INDEXED, &mut |coord| vec![coord[mode]]),
         })
     }
@@ -268,7 +271,7 @@ impl<T: Element> fmt::Debug for Tile<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "tile[{}] {:?}", T::DTYPE, self.any.shape())?;
         match &self.any {
-            AnyTile::Held(tile) => write!(f, " {}", tile.tv_layout.layout()),
+            AnyTile::Registers(tile) => write!(f, " {}", tile.tv_layout.layout()),
             AnyTile::Symbol(_) => Ok(()),
         }
     }
@@ -277,7 +280,7 @@ impl<T: Element> fmt::Debug for Tile<T> {
 impl<T> Named for Tile<T> {
     fn name(&self, name: &'static str) {
         match &self.any {
-            AnyTile::Held(tile) => tile.values.name(name),
+            AnyTile::Registers(tile) => tile.values.name(name),
             AnyTile::Symbol(symbol) => trace::name(symbol.handle, name),
         }
     }

@@ -11,7 +11,7 @@ use warploom_layout::{Element, bf16, f16};
 
 use super::Tile;
 use super::any::AnyTile;
-use crate::held::Visit;
+use crate::register_tile::Visit;
 
 /// A tile, a reference to one, or a scalar of either stage, which stands for a tile full of it.
 #[diagnostic::on_unimplemented(message = "`{Self}` is neither a tile nor a scalar")]

@@ -16,7 +16,8 @@ const EDGE: usize = 3;
 /// does.
 impl<T: Element> fmt::Display for Tile<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_printer = || if let AnyTile::Held(tile) = &self.any { tile.group.thread().eq(0) } else { true.into() };
+        let is_printer =
+            || if let AnyTile::Registers(tile) = &self.any { tile.group.thread().eq(0) } else { true.into() };
         if !stage::prints_where(is_printer) {
             return fmt::Debug::fmt(self, f);
         }

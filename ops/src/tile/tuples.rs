@@ -7,7 +7,7 @@ use warploom_layout::Element;
 use super::Tile;
 use super::any::AnyTile;
 use crate::enter;
-use crate::held::Visit;
+use crate::register_tile::Visit;
 
 mod sealed {
     pub trait Sealed {}

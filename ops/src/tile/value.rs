@@ -14,7 +14,7 @@ use warploom_layout::{DType, Element};
 use super::any::AnyTile;
 use super::operators::binary;
 use super::{Tile, TileOperand};
-use crate::held::{Held, Visit};
+use crate::register_tile::{RegisterTile, Visit};
 use crate::{enter, record};
 
 #[track_caller]
@@ -57,17 +57,19 @@ impl<T: Element> DeviceValue for Tile<T> {
     fn read_nodes(&self, model: &Self, nodes: &mut Vec<Node>) {
         require_shape(&self.any, &model.any);
         match &self.any {
-            AnyTile::Held(tile) => nodes.extend(tile.nodes_as(&model.held().tv_layout)),
+            AnyTile::Registers(tile) => nodes.extend(tile.nodes_as(&model.held().tv_layout)),
             AnyTile::Symbol(symbol) => nodes.push(symbol.handle),
         }
     }
 
     fn replace_nodes(&mut self, nodes: &mut dyn Iterator<Item = Node>) {
         *self = match &self.any {
-            AnyTile::Held(Held { group, tv_layout, .. }) => {
-                Held::of_nodes(group, tv_layout.clone(), &nodes.take(tv_layout.value_count()).collect::<Vec<_>>())
-                    .into()
-            }
+            AnyTile::Registers(RegisterTile { group, tv_layout, .. }) => RegisterTile::of_nodes(
+                group,
+                tv_layout.clone(),
+                &nodes.take(tv_layout.value_count()).collect::<Vec<_>>(),
+            )
+            .into(),
             AnyTile::Symbol(symbol) => {
                 Tile::of(adopted(nodes.next().unwrap_or(symbol.handle), symbol.ty, &symbol.shape))
             }
@@ -109,22 +111,22 @@ impl<T: Element> Cells for TileVariable<T> {
     fn write(&self, value: &Tile<T>) {
         let (_call, (registers, model)) = (enter(), &mut *self.state.borrow_mut());
         let differs = |model: &mut Tile<T>| match (&model.any, &value.any) {
-            (AnyTile::Held(old), AnyTile::Held(new)) => old.tv_layout != new.tv_layout,
+            (AnyTile::Registers(old), AnyTile::Registers(new)) => old.tv_layout != new.tv_layout,
             (old, new) => old.shape() != new.shape(),
         };
         if trace::depth() == self.depth && model.take_if(differs).is_some() {
             *registers = trace::declare(self.name, DType::U64, 1);
         }
         let model = model.get_or_insert_with(|| match &value.any {
-            AnyTile::Held(Held { group, tv_layout, .. }) => {
+            AnyTile::Registers(RegisterTile { group, tv_layout, .. }) => {
                 let values = Fragment::<Untyped>::in_declared(*registers, T::DTYPE, tv_layout.value_count());
-                Held::new(group, tv_layout.clone(), &values).into()
+                RegisterTile::new(group, tv_layout.clone(), &values).into()
             }
             AnyTile::Symbol(_) => value.clone(),
         });
         require_shape(&value.any, &model.any);
         match &value.any {
-            AnyTile::Held(tile) => model.held().assign(tile),
+            AnyTile::Registers(tile) => model.held().assign(tile),
             AnyTile::Symbol(symbol) => registers.write(0, symbol.handle),
         }
     }

@@ -14,7 +14,7 @@ use super::any::{AnyTile, tile_shape};
 use super::operators::binary;
 use super::{INDEXED, Tile, TileOperand};
 use crate::enter;
-use crate::held::{Visit, Write};
+use crate::register_tile::{Visit, Write};
 
 /// A tile of `shape` with zero in every element.
 #[track_caller]

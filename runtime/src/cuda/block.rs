@@ -96,7 +96,7 @@ impl Block {
             }
             _ if self.order.is_held_by(&self.home, Purpose::Overwrite) => Ok(()),
             Owner::Caller { .. } | Owner::Lender { .. } => {
-                self.order.claim(&self.home, Purpose::Overwrite, &Gpu::of(self.home.context())?.ledger)
+                self.order.claim(&self.home, Purpose::Overwrite, &Gpu::of(self.home.context())?.failure_tracker)
             }
         }
     }

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use warploom_codegen::Arch;
 
 use super::capture::{BesideCapture, zero_at_once};
-use super::ledger::Ledger;
-use super::mailbox::Mailbox;
+use super::failure_tracker::FailureTracker;
+use super::pinned_buffer::PinnedBuffer;
 use super::pool::Pool;
 use crate::driver::{self, Card, During};
 use crate::lock::lock;
@@ -31,9 +31,9 @@ pub(crate) struct Gpu {
     pub cubins: Mutex<FxHashMap<blake3::Hash, Arc<[u8]>>>,
     /// The architectures other than its own that bundles have brought code for.
     pub older_bundled: Mutex<BTreeSet<Arch>>,
-    pub(super) ledger: Ledger,
+    pub(super) failure_tracker: FailureTracker,
     /// Those that no download is using.
-    pub(super) mailboxes: Mutex<Vec<Mailbox>>,
+    pub(super) pinned_buffers: Mutex<Vec<PinnedBuffer>>,
     void: OnceLock<u64>,
 }
 
@@ -93,8 +93,8 @@ impl Gpu {
             targets: Default::default(),
             cubins: Mutex::default(),
             older_bundled: Mutex::default(),
-            ledger: Ledger::default(),
-            mailboxes: Mutex::default(),
+            failure_tracker: FailureTracker::default(),
+            pinned_buffers: Mutex::default(),
             void: OnceLock::new(),
         })
     }

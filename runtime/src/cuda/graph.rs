@@ -66,7 +66,7 @@ impl Graph {
             return Ok(graph.clone());
         }
         let origin = User::of(stream);
-        let (words, life) = (gpu.ledger.words(origin.account)?, life_of(capture.graph)?);
+        let (words, life) = (gpu.failure_tracker.words(origin.stream_key)?, life_of(capture.graph)?);
         let graph = Graph { capture: capture.id, life, origin, words, gpu: gpu.clone(), memory: Mutex::default() };
         Ok(graphs.entry(capture.id).or_insert(Arc::new(graph)).clone())
     }
@@ -105,7 +105,7 @@ impl Graph {
             address.and_then(|address| Some(blocks.get(&address)?.0.clone()))
         };
         let block = spare.map_or_else(|| Block::beside(&self.gpu, stream, bytes).map(Arc::new), Ok)?;
-        block.order.claim(stream, Purpose::Overwrite, &self.gpu.ledger)?;
+        block.order.claim(stream, Purpose::Overwrite, &self.gpu.failure_tracker)?;
         self.hold(&block, true)?;
         Ok(block)
     }

@@ -6,14 +6,14 @@
 mod allocation;
 mod block;
 mod capture;
+mod failure_tracker;
 mod failure_words;
 mod gpu;
 mod graph;
 mod launch;
-mod ledger;
-mod mailbox;
 mod module;
 mod order;
+mod pinned_buffer;
 mod pool;
 mod replay;
 mod scratch;

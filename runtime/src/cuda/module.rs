@@ -63,7 +63,7 @@ impl Module {
             plan.shared_bytes
         );
         let machine = Machine { sm_count: gpu.card.sm_count, resident_clusters };
-        Ok(Module { failure_word: gpu.ledger.register(plan.clone()), plan, function, machine })
+        Ok(Module { failure_word: gpu.failure_tracker.register(plan.clone()), plan, function, machine })
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use cudarc::driver::CudaStream;
 
-use super::ledger::Ledger;
+use super::failure_tracker::FailureTracker;
 use super::stream_identity::{User, identity};
 use crate::Result;
 use crate::error::ensure;
@@ -69,10 +69,10 @@ impl Replayer {
 
 impl Users {
     /// A graph that is gone need not be waited for, but its last replay may have failed a check.
-    fn retire_graphs(&mut self, ledger: &Ledger) {
+    fn retire_graphs(&mut self, failure_tracker: &FailureTracker) {
         for gone in self.replayers.extract_if(.., |it| !it.is_live()).filter(|it| it.writes) {
             let others = self.readers.iter().chain([&self.writer]).filter(|user| user.identity != gone.user.identity);
-            others.for_each(|user| ledger.follow(user.account, gone.user.account));
+            others.for_each(|user| failure_tracker.follow(user.stream_key, gone.user.stream_key));
         }
     }
 
@@ -105,9 +105,9 @@ impl Order {
 
     /// Call before queueing work on the memory.
     #[inline(always)]
-    pub fn claim(&self, stream: &Arc<CudaStream>, purpose: Purpose, ledger: &Ledger) -> Result<()> {
+    pub fn claim(&self, stream: &Arc<CudaStream>, purpose: Purpose, failure_tracker: &FailureTracker) -> Result<()> {
         if !self.is_held_by(stream, purpose) {
-            self.claim_from_others(&User::of(stream), purpose, ledger, false)?;
+            self.claim_from_others(&User::of(stream), purpose, failure_tracker, false)?;
         }
         if purpose == Purpose::Compute {
             self.is_computed.store(true, Relaxed);
@@ -118,17 +118,23 @@ impl Order {
     /// Call after queueing it. A thread that holds another part of the buffer may have claimed it in between, too early
     /// to wait for that work, and later replays must wait too.
     #[inline(always)]
-    pub fn settle(&self, stream: &Arc<CudaStream>, purpose: Purpose, ledger: &Ledger) -> Result<()> {
+    pub fn settle(&self, stream: &Arc<CudaStream>, purpose: Purpose, failure_tracker: &FailureTracker) -> Result<()> {
         if self.is_held_by(stream, purpose) {
             return Ok(());
         }
-        self.claim_from_others(&User::of(stream), purpose, ledger, true)
+        self.claim_from_others(&User::of(stream), purpose, failure_tracker, true)
     }
 
     #[cold]
-    fn claim_from_others(&self, me: &User, purpose: Purpose, ledger: &Ledger, is_queued: bool) -> Result<()> {
+    fn claim_from_others(
+        &self,
+        me: &User,
+        purpose: Purpose,
+        failure_tracker: &FailureTracker,
+        is_queued: bool,
+    ) -> Result<()> {
         let (mut users, writes) = (lock(&self.users), purpose.writes());
-        users.retire_graphs(ledger);
+        users.retire_graphs(failure_tracker);
         let wait_for = |user: &User, is_source: bool| {
             if user.identity == me.identity {
                 return Ok(());
@@ -141,7 +147,7 @@ impl Order {
             );
             user.precede(me)?;
             if is_source && self.is_computed.load(Relaxed) {
-                ledger.follow(me.account, user.account);
+                failure_tracker.follow(me.stream_key, user.stream_key);
             }
             Ok(())
         };
@@ -166,7 +172,7 @@ impl Order {
                 if is_queued {
                     me.precede(&rival.user)?;
                     if purpose == Purpose::Compute {
-                        ledger.follow(rival.user.account, me.account);
+                        failure_tracker.follow(rival.user.stream_key, me.stream_key);
                     }
                 } else {
                     wait_for(&rival.user, rival.writes)?;

@@ -10,7 +10,7 @@ use super::failure_words::FailureWords;
 use super::graph::{self, Graph};
 use super::order::Purpose;
 use super::scratch::{Piece, Scratch};
-use super::stream_identity::{account, identity, is_per_thread};
+use super::stream_identity::{identity, is_per_thread, stream_key};
 use super::{Allocation, Gpu, Module};
 use crate::capturing::{self, CANNOT_WAIT, Queueing};
 use crate::driver::During;
@@ -50,8 +50,8 @@ fn blocks_of<'a>(uses: &[Use<'a>]) -> impl Iterator<Item = (&'a Arc<Block>, Purp
 impl Stream {
     pub fn on(stream: Arc<CudaStream>) -> Result<Stream> {
         let gpu = Gpu::of(stream.context())?;
-        gpu.ledger.open(&stream, false);
-        let words = (!is_per_thread(&stream)).then(|| gpu.ledger.words(account(&stream))).transpose()?;
+        gpu.failure_tracker.open(&stream, false);
+        let words = (!is_per_thread(&stream)).then(|| gpu.failure_tracker.words(stream_key(&stream))).transpose()?;
         Ok(Stream {
             scratch: Mutex::default(),
             words,
@@ -65,7 +65,7 @@ impl Stream {
     pub fn on_new_stream(context: &Arc<CudaContext>) -> Result<Stream> {
         let gpu = Gpu::of(context)?;
         let stream = context.new_stream().during("creating a stream")?;
-        gpu.ledger.open(&stream, true);
+        gpu.failure_tracker.open(&stream, true);
         Stream::on(stream)
     }
 
@@ -95,7 +95,9 @@ impl Stream {
     /// Waits for the stream, but leaves failed checks to [`Stream::check`].
     pub fn wait(&self) -> Result<()> {
         self.ensure_may_wait()?;
-        self.gpu.ledger.wait(account(&self.cuda), || self.cuda.synchronize().during("running the stream's work"))?;
+        self.gpu
+            .failure_tracker
+            .wait(stream_key(&self.cuda), || self.cuda.synchronize().during("running the stream's work"))?;
         self.free_leftovers()
     }
 
@@ -105,7 +107,7 @@ impl Stream {
     }
 
     pub fn check(&self) -> Result<()> {
-        self.gpu.ledger.report(account(&self.cuda))
+        self.gpu.failure_tracker.report(stream_key(&self.cuda))
     }
 
     /// The device's pointer to the word in which a launch of the module reports a failed check.
@@ -113,7 +115,7 @@ impl Stream {
     pub(super) fn failure_word(&self, module: &Module, graph: Option<&Graph>) -> Result<u64> {
         match graph.map(|graph| &graph.words).or(self.words.as_ref()) {
             Some(words) => words.address(module.failure_word),
-            None => self.gpu.ledger.words(account(&self.cuda))?.address(module.failure_word),
+            None => self.gpu.failure_tracker.words(stream_key(&self.cuda))?.address(module.failure_word),
         }
     }
 
@@ -150,7 +152,7 @@ impl Stream {
     /// The address of at least `bytes` bytes of this stream's `scratch`, for its next launch.
     pub(super) fn claim_scratch(&self, scratch: &mut Scratch, piece: Piece, bytes: usize) -> Result<u64> {
         let allocation = scratch.reserve(piece, bytes, |bytes, zeroed| self.allocate_from(None, bytes, zeroed))?;
-        allocation.block.order.claim(&self.cuda, Purpose::Overwrite, &self.gpu.ledger)?;
+        allocation.block.order.claim(&self.cuda, Purpose::Overwrite, &self.gpu.failure_tracker)?;
         Ok(allocation.address())
     }
 
@@ -199,10 +201,10 @@ impl Stream {
     /// captured, gives the graph a share in their memory.
     #[inline]
     pub(super) fn queue(&self, uses: &[Use<'_>], work: impl FnOnce(Option<&Graph>) -> Result<()>) -> Result<()> {
-        let (stream, ledger) = (&self.cuda, &self.gpu.ledger);
+        let (stream, failure_tracker) = (&self.cuda, &self.gpu.failure_tracker);
         let _queueing = self.begin_queueing()?;
         for (block, purpose) in blocks_of(uses) {
-            block.order.claim(stream, purpose, ledger)?;
+            block.order.claim(stream, purpose, failure_tracker)?;
         }
         // Only now, since a claim may have drawn the stream into another's capture.
         let graph = Graph::on(&self.gpu, stream)?;
@@ -211,7 +213,7 @@ impl Stream {
         }
         work(graph.as_deref())?;
         for (block, purpose) in blocks_of(uses) {
-            block.order.settle(stream, purpose, ledger)?;
+            block.order.settle(stream, purpose, failure_tracker)?;
         }
         Ok(())
     }

@@ -37,17 +37,17 @@ pub(super) fn identity(stream: &CudaStream) -> usize {
     if is_per_thread(stream) { OF_THREAD.with(|own| *own) } else { stream.cu_stream() as usize }
 }
 
-/// A stream's key in the [`Ledger`](super::ledger::Ledger). An account holds page-locked memory, so that of a thread's
+/// A stream's key in the [`FailureTracker`](super::failure_tracker::FailureTracker). An entry holds page-locked memory, so that of a thread's
 /// own stream passes to a later thread.
-pub(super) fn account(stream: &CudaStream) -> usize {
+pub(super) fn stream_key(stream: &CudaStream) -> usize {
     static VACANT: Mutex<Vec<usize>> = Mutex::new(Vec::new());
-    struct Tenancy(usize);
-    impl Drop for Tenancy {
+    struct ThreadSlot(usize);
+    impl Drop for ThreadSlot {
         fn drop(&mut self) {
             lock(&VACANT).push(self.0);
         }
     }
-    thread_local!(static OF_THREAD: Tenancy = Tenancy(lock(&VACANT).pop().unwrap_or_else(odd_number)));
+    thread_local!(static OF_THREAD: ThreadSlot = ThreadSlot(lock(&VACANT).pop().unwrap_or_else(odd_number)));
     let handle = stream.cu_stream() as usize;
     if is_per_thread(stream) { OF_THREAD.try_with(|own| own.0).unwrap_or(handle) } else { handle }
 }
@@ -57,12 +57,12 @@ pub(super) fn account(stream: &CudaStream) -> usize {
 pub(super) struct User {
     pub stream: Arc<CudaStream>,
     pub identity: usize,
-    pub account: usize,
+    pub stream_key: usize,
 }
 
 impl User {
     pub fn of(stream: &Arc<CudaStream>) -> Self {
-        User { stream: stream.clone(), identity: identity(stream), account: account(stream) }
+        User { stream: stream.clone(), identity: identity(stream), stream_key: stream_key(stream) }
     }
 
     /// Whether it is another thread's own stream, which no handle names here.

@@ -3,8 +3,8 @@
 use cudarc::driver::{result, sys};
 
 use super::Stream;
-use super::mailbox::Mailbox;
 use super::order::Purpose;
+use super::pinned_buffer::PinnedBuffer;
 use super::stream::use_of;
 use crate::Result;
 use crate::capturing::CANNOT_UPLOAD;
@@ -27,18 +27,18 @@ impl Stream {
 
     /// Copies the start of what a reachable tensor spans to the host, and waits.
     pub fn read(&self, tensor: &RawTensor, bytes: &mut [u8]) -> Result<()> {
-        if bytes.len() > Mailbox::BYTES {
+        if bytes.len() > PinnedBuffer::BYTES {
             // Waiting first spares other threads a copy that blocks inside the driver.
             self.wait()?;
             return self.copy_to_host(tensor, bytes);
         }
         self.ensure_may_wait()?;
-        let spare = lock(&self.gpu.mailboxes).pop();
-        let mut mailbox = spare.map_or_else(Mailbox::new, Ok)?;
-        let received = &mut mailbox.bytes()[..bytes.len()];
+        let spare = lock(&self.gpu.pinned_buffers).pop();
+        let mut pinned = spare.map_or_else(PinnedBuffer::new, Ok)?;
+        let received = &mut pinned.bytes()[..bytes.len()];
         self.copy_to_host(tensor, received)?;
         bytes.copy_from_slice(received);
-        lock(&self.gpu.mailboxes).push(mailbox);
+        lock(&self.gpu.pinned_buffers).push(pinned);
         Ok(())
     }
 

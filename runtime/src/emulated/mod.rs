@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use warploom_codegen::{Arch, ir};
 use warploom_emulator::{self as emulator, Advice, Options};
 
-use crate::checks::{Incident, Unreported};
+use crate::checks::{FailedCheck, Unreported};
 use crate::error::ensure;
 use crate::kernel::{Arguments, Kernel, Table};
 use crate::lock::lock;
@@ -89,8 +89,8 @@ impl Emulator {
     /// Takes on the failed checks that the emulator which computed a tensor has not reported.
     pub fn follow(&self, tensor: &RawTensor) {
         let Some(source) = Allocation::of(tensor).and_then(|it| lock(&it.failures).clone()) else { return };
-        let incidents = lock(&source).waiting();
-        incidents.iter().for_each(|incident| lock(&self.failures).add(incident));
+        let failed_checks = lock(&source).waiting();
+        failed_checks.iter().for_each(|failed_check| lock(&self.failures).add(failed_check));
     }
 
     pub fn load(&self, kernel: &dyn Kernel) -> Result<Module> {
@@ -168,7 +168,7 @@ impl Emulator {
             plan.name
         );
         if let Some(failure) = report.failure {
-            lock(&self.failures).add(&Incident::new(&plan.failures[failure.index()]));
+            lock(&self.failures).add(&FailedCheck::new(&plan.failures[failure.index()]));
         }
         lock(&self.advice).merge(report.advice);
         // This is the kernel's own `println!`, which a GPU also sends to standard output.

@@ -17,7 +17,7 @@ impl Specialized {
             let place = note.site.map_or(String::new(), |site| format!("{}: ", kernel[site]));
             format!("{place}{}{}", if note.is_slow { "slow: " } else { "" }, note.text)
         };
-        // An unrolled loop says the same at each turn.
+        // An unrolled loop says the same at each iteration.
         let mut seen = std::collections::HashSet::new();
         for line in kernel.notes.iter().map(line).filter(|line| seen.insert(line.clone())) {
             _ = writeln!(text, "  {line}");

@@ -6,8 +6,8 @@ use warploom_layout::DType;
 
 use super::probe::{Probe, Sign};
 use super::survey::Survey;
-use super::texture::Texture;
 use super::uses::Use;
+use super::variety::Variety;
 use crate::kernel::Access;
 use crate::tensor::Origin;
 use crate::{Device, Result};
@@ -18,7 +18,7 @@ struct Input {
     tensor: Use,
     addresses: Range<u64>,
     /// The poorest of its views'.
-    texture: Texture,
+    variety: Variety,
     /// Integers may be indices or lengths, which noise would lead astray. Data that only some candidates read, such as a
     /// packed copy, would no longer match what the others do.
     is_replaceable: bool,
@@ -60,14 +60,14 @@ impl Inputs {
             if view.is_dropped() || view.access == Access::Write || (view.access == Access::Read && is_result(view)) {
                 continue;
             }
-            let texture = view.hold(|tensor| Texture::of(device, tensor))?;
-            let mut input = Input { tensor: view.clone(), addresses: view.addresses(), texture, is_replaceable: false };
+            let variety = view.hold(|tensor| Variety::of(device, tensor))?;
+            let mut input = Input { tensor: view.clone(), addresses: view.addresses(), variety, is_replaceable: false };
             let merges =
                 |it: &mut Input| view.access == Access::Read && it.overlaps(view.raw().origin(), &view.addresses());
             for earlier in inputs.extract_if(.., merges).collect::<Vec<_>>().into_iter().rev() {
                 let (a, b) = (&earlier.addresses, &input.addresses);
                 let addresses = a.start.min(b.start)..a.end.max(b.end);
-                input = Input { addresses, texture: earlier.texture.min(input.texture), ..earlier };
+                input = Input { addresses, variety: earlier.variety.min(input.variety), ..earlier };
             }
             inputs.push(input);
         }
@@ -84,7 +84,7 @@ impl Inputs {
     }
 
     fn is_replaced(input: &Input, reach: Reach) -> bool {
-        input.is_replaceable && (reach == Reach::All || (reach == Reach::Dull && input.texture != Texture::Varied))
+        input.is_replaceable && (reach == Reach::All || (reach == Reach::Dull && input.variety != Variety::Varied))
     }
 
     pub fn count_replaced(&self, reach: Reach) -> usize {
@@ -95,10 +95,10 @@ impl Inputs {
     pub fn doubt(&self, reach: Reach) -> Option<String> {
         let mut kept = self.0.iter().filter(|input| !Inputs::is_replaced(input, reach));
         // A sum that starts from zero is ordinary.
-        if let Some(blank) = kept.find(|input| input.texture == Texture::Blank && !input.is_written()) {
+        if let Some(blank) = kept.find(|input| input.variety == Variety::Blank && !input.is_written()) {
             return Some(format!("`{}` holds no finite value but zero", blank.tensor.name));
         }
-        let is_dull = |input: &Input| input.texture <= Texture::Constant && !Inputs::is_replaced(input, reach);
+        let is_dull = |input: &Input| input.variety <= Variety::Constant && !Inputs::is_replaced(input, reach);
         let (mut tensors, is_many) = (self.0.iter(), |input: &&Input| input.tensor.raw().geometry.len() > 1);
         let many = tensors.find(is_many).filter(|_| self.0.iter().filter(is_many).all(is_dull))?;
         Some(format!("all elements of `{}` are equal, as in every other input", many.tensor.name))

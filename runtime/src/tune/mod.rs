@@ -29,9 +29,9 @@ mod scale;
 mod search;
 mod substitute;
 mod survey;
-mod texture;
 mod timing;
 mod uses;
+mod variety;
 mod work;
 
 use std::fmt::Debug;

@@ -333,7 +333,7 @@ same_slope! {
         terms[0] + terms[1] * terms[2]
     }
 
-    fn a_slope_that_arrives_in_a_later_turn(x, w) {
+    fn a_slope_that_arrives_in_a_later_iteration(x, w) {
         let (mut first, mut second) = (w, w);
         for _ in rolled(0..3) {
             second = second * w + first;
@@ -344,9 +344,9 @@ same_slope! {
 
     fn loops_with_exits(x, w) {
         let (mut sum, mut term) = (w, x);
-        for turn in 0..(w.abs() * 8.0) as usize {
+        for iteration in 0..(w.abs() * 8.0) as usize {
             term *= x;
-            if turn % 3 == 1 {
+            if iteration % 3 == 1 {
                 continue;
             }
             if term.abs() > 20.0 {

@@ -83,29 +83,29 @@ mistakes! {
 
     a_cell_in_a_loop: CHANGED,
     #[kernel] fn wrong(_y: InOut<i32>, n: Val<i32>) {
-        let turns = Cell::new(0);
-        for _ in 0..n { turns.set(turns.get() + 1); } // here
+        let iterations = Cell::new(0);
+        for _ in 0..n { iterations.set(iterations.get() + 1); } // here
     }
 
     a_cell_that_a_struct_borrows: CHANGED,
     #[kernel] fn wrong(_y: InOut<i32>, n: Val<i32>) {
-        let turns = Cell::new(0); // here
-        let held = Some((&turns, 1));
+        let iterations = Cell::new(0); // here
+        let held = Some((&iterations, 1));
         for _ in 0..n { held.inspect(|held| bump(held.0)); }
     }
 
     a_cell_behind_a_guard: CHANGED,
     #[kernel] fn wrong(_y: InOut<i32>, n: Val<i32>) {
-        let turns = RefCell::new(Cell::new(0)); // here
-        let guard = turns.borrow();
+        let iterations = RefCell::new(Cell::new(0)); // here
+        let guard = iterations.borrow();
         for _ in 0..n { guard.set(guard.get() + 1); }
     }
 
     a_cell_in_a_macro: CHANGED,
     #[kernel] fn wrong(_y: InOut<i32>, n: Val<i32>) {
         macro_rules! bump { ($count:ident) => { $count.set(1) }; }
-        let (turns, _other) = (Cell::new(0), 1); // here
-        if n > 0 { bump!(turns); }
+        let (iterations, _other) = (Cell::new(0), 1); // here
+        if n > 0 { bump!(iterations); }
     }
 
     a_cell_that_a_closure_owns: CHANGED,
@@ -156,7 +156,7 @@ mistakes! {
         }
     }
 
-    a_cell_in_the_turn_after_a_break: CHANGED,
+    a_cell_in_the_iteration_after_a_break: CHANGED,
     #[kernel] fn wrong(_y: InOut<i32>, n: Val<i32>) {
         let last = Cell::new(0);
         for i in 0..4 {

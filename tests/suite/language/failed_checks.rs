@@ -126,15 +126,15 @@ fn search(x: In<u32>, y: InOut<u32>, kind: Runaway, far: Val<usize>) {
         Runaway::WithANamedBarrier => search_through(&block.split(64)),
         Runaway::WithAPipeline => {
             let pipeline = Pipeline::new(&block, 2, 32, 96);
-            let each_turn = |body: &dyn Fn()| {
+            let each_iteration = |body: &dyn Fn()| {
                 while x[i] != wanted {
                     body();
                     i += 1;
                 }
             };
             block.roles(|roles| {
-                roles.role(32, |_| each_turn(&|| pipeline.produce(|_| {})));
-                roles.rest(|_| each_turn(&|| pipeline.consume(|_| {})));
+                roles.role(32, |_| each_iteration(&|| pipeline.produce(|_| {})));
+                roles.rest(|_| each_iteration(&|| pipeline.consume(|_| {})));
             });
         }
         Runaway::ForAFlag => {

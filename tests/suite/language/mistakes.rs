@@ -107,9 +107,9 @@ mistakes! {
 
     only_a_plain_value_would_end_a_loop: "nothing leaves",
     #[kernel] fn wrong(_y: InOut<i32>, _n: Val<i32>) {
-        let turns = 0;
+        let iterations = 0;
         loop { // here
-            if turns > 3 { break; }
+            if iterations > 3 { break; }
         }
     }
 

@@ -50,8 +50,8 @@ fn pairs_agree_with_single_values() {
 }
 
 #[kernel]
-fn alternate(x: InOut<f16>, turns: usize) {
-    let step = |value: Val<f16>| (0..turns).fold(value, |value, _| -(value * value));
+fn alternate(x: InOut<f16>, iterations: usize) {
+    let step = |value: Val<f16>| (0..iterations).fold(value, |value, _| -(value * value));
     x.tile(2, 0).store(&x.tile(2, 0).load().map(step));
 }
 

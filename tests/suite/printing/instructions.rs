@@ -189,7 +189,7 @@ fn warp_matrices(arch: Arch) {
         if feature.is_some_and(|feature| !arch.has(feature)) {
             continue;
         }
-        let (k, sum) = (b as u32 * 128 / a_type.bits(), sum_type(a_type, b_type).unwrap());
+        let (k, sum) = (b as u32 * 128 / a_type.bits(), acc_type(a_type, b_type).unwrap());
         let sparsity = (feature == Some(Feature::SparseMma)).then(|| (loaded(U32), 1));
         let (a, b, c) = (several(a, || loaded(U32)), several(b, || loaded(U32)), several(sums, || loaded(sum)));
         defining(sum, sums, |d| Op::Matrix(MatrixOp::Mma(Box::new(Mma { k, a_type, b_type, a, b, c, d, sparsity }))));

@@ -186,7 +186,7 @@ fn copy_async(shared: Memory, global: Memory, bytes: u32) {
 }
 
 fn mma(ty: DType, [a, b, sums]: [usize; 3], change: impl FnOnce(&mut Mma)) {
-    let (k, sum) = (b as u32 * 128 / ty.bits(), sum_type(ty, ty).unwrap());
+    let (k, sum) = (b as u32 * 128 / ty.bits(), acc_type(ty, ty).unwrap());
     let (a, b, c, d) = (ones(U32, a), ones(U32, b), ones(sum, sums), results(sum, sums));
     let mut mma = Mma { k, a_type: ty, b_type: ty, a, b, c, d, sparsity: None };
     change(&mut mma);
@@ -270,7 +270,7 @@ fn instructions_take_operands_of_their_own_shapes() {
         "do not multiply f16 by bf16" => mma(F16, [4, 2, 4], |mma| mma.b_type = BF16),
         "takes [4, 1, 4] registers" => mma(F16, [4, 1, 4], |_| {}),
         "do not span a K of 8" => mma(F16, [4, 2, 4], |mma| mma.k = 8),
-        "4 sums and 3 results" => mma(F16, [4, 2, 4], |mma| mma.d.truncate(3)),
+        "4 addends and 3 results" => mma(F16, [4, 2, 4], |mma| mma.d.truncate(3)),
         "is f32, and must be i32" => mma(I8, [4, 2, 4], |mma| mma.c = ones(F32, 4)),
         "no wgmma has 12 columns" => wgmma(|wgmma| wgmma.n = 12),
         "16 columns are not 4 registers" => wgmma(|wgmma| wgmma.n = 16),

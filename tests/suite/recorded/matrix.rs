@@ -38,7 +38,7 @@ fn emit(op: MatrixOp) {
     trace::emit(Op::Matrix(op));
 }
 
-fn sum_type(operand: DType) -> DType {
+fn acc_type(operand: DType) -> DType {
     if operand.is_integer() { DType::I32 } else { DType::F32 }
 }
 
@@ -61,7 +61,7 @@ impl Instruction {
                 }
             }
             Instruction::Mma { ty: [a_type, b_type], k } => {
-                let (group, sum) = (RawGroup::new(32, 16), sum_type(a_type));
+                let (group, sum) = (RawGroup::new(32, 16), acc_type(a_type));
                 let rows = |first: u32, count: u32| {
                     (first..first + count).map(|row| id(group.own_word(0, row))).collect::<ir::Operands>()
                 };
@@ -96,7 +96,7 @@ impl Wgmma {
                 / 16;
         let [a, b] = [0, 8].map(|byte| id(raw::load::<u64>(INPUT, word(DESCRIPTORS + byte)) + base));
         let (fragment, sums) =
-            (trace::declare(None, DType::U32, 5), trace::declare(None, sum_type(self.ty[0]), self.n / 2));
+            (trace::declare(None, DType::U32, 5), trace::declare(None, acc_type(self.ty[0]), self.n / 2));
         (0..5).for_each(|row| fragment.write(row, group.own_word(IMAGE_BYTES, row).node()));
         let sparsity = self.selector.map(|selector| (fragment.register(4), selector));
         emit(MatrixOp::WgmmaFence);

@@ -107,13 +107,13 @@ fn a_span_changes_no_code_and_marks_cost_no_spill_or_overlap() -> Result<()> {
 }
 
 #[kernel]
-fn meet(turns: Val<usize>, met: Out<usize>) {
+fn meet(iterations: Val<usize>, met: Out<usize>) {
     let block = threads(64);
     if block.thread() >= 32 {
         return;
     }
-    for turn in 0..turns {
-        met[block.thread()] = turn;
+    for iteration in 0..iterations {
+        met[block.thread()] = iteration;
         instr::fence(std::sync::atomic::Ordering::SeqCst, warploom::Scope::Block);
     }
 }

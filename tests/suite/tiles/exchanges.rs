@@ -1,4 +1,4 @@
-//! A loop in which one product's result is another's B, and whose every turn adds a tile to global memory.
+//! A loop in which one product's result is another's B, and whose every iteration adds a tile to global memory.
 
 use warploom::prelude::*;
 
@@ -20,7 +20,7 @@ fn projected(a: In<f16>, b: In<f16>, c: In<f16>, sums: [InOut<f32>; 2]) {
 }
 
 #[test]
-fn any_number_of_turns_gives_what_plain_rust_does() -> warploom::Result<()> {
+fn any_number_of_iterations_gives_what_plain_rust_does() -> warploom::Result<()> {
     let (rows, mut random) = (SIDE + 9, fastrand::Rng::with_seed(1));
     for columns in [8, STEP, 3 * STEP + 24] {
         let [a, b, c] =

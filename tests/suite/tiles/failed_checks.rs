@@ -87,7 +87,7 @@ fn the_loader_does_not_wait_for_warps_that_an_assertion_on_a_tile_has_stopped() 
         let mut d = device.zeros((128, 8))?;
         fail(&device, ragged(&lengths, &a, &mut d, true), "a negative length");
         assert_eq!(device.download(&d)?, [[0.0; 512], [16.0; 512]].concat());
-        // Its 65,536 turns of grace would take the emulator long.
+        // Its 65,536 iterations of grace would take the emulator long.
         let plan = ragged(&lengths, &a, &mut d, false).explain(device.arch())?;
         assert!(!plan.contains("loads ahead"), "{plan}");
         assert!(ragged(&lengths, &a, &mut d, true).explain(device.arch())?.contains("loads ahead"));

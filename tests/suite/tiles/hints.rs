@@ -62,6 +62,7 @@ fn a_hint_that_cannot_be_honoured_is_refused() -> warploom::Result<()> {
     let (a, mut d, none) = (Buffer::<f16>::stand_in((512, 512))?, Buffer::<f32>::stand_in((512, 512))?, Hints::new());
     for (arch, hints, cause) in [
         (Arch::Sm90, none.warps(0), "a hint gives 1 to 28 warps"),
+        (Arch::Sm90, none.band_rows(0), "bands of 1 row or more"),
         (Arch::Sm90, none.stages(16), "or hint fewer stages"),
         (Arch::Sm90, none.cluster(9), "clusters of 1 to 8"),
         (Arch::Sm90, none.splits(0), "1 to 1024 splits"),

@@ -9,9 +9,9 @@ mod mistakes;
 mod ordering;
 mod overlap;
 mod pages;
-mod pieces;
 mod plans;
 mod random;
+mod stream_k;
 mod values;
 mod vocabulary;
 

@@ -7,10 +7,11 @@ use warploom_kernels::{Attention, AttentionGradients};
 
 use super::reference::{KeysArgs, error_of, gradient_error, gradients_in_f32, in_f32};
 use super::{Variant, measured, random_sets};
+use crate::bench::case::Case;
 use crate::bench::data::poison;
 use crate::bench::peers::cudnn::{Cudnn, Pass};
 use crate::bench::race::{buildable, timer};
-use crate::bench::{Case, Measurement};
+use crate::bench::results::Measurement;
 use crate::choices::{Config, with_precision};
 
 struct Backward {

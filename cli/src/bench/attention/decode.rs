@@ -8,9 +8,10 @@ use warploom_kernels::{DecodeConfig, KvCache, PagedAttention, PagedCacheArgs, Sc
 
 use super::reference::{KeysArgs, error_of, in_f32};
 use super::{Variant, random_flat, shuffled_pages};
+use crate::bench::case::Case;
 use crate::bench::data::{fresh_seed, poison};
 use crate::bench::race::{Copies, race, rotation, timer};
-use crate::bench::{Case, Measurement};
+use crate::bench::results::Measurement;
 use crate::choices::{Config, sizes};
 
 /// What a latent key has beyond its value: the part that carries its position.

@@ -8,10 +8,11 @@ use warploom_kernels::{Attention, PagedCacheArgs};
 
 use super::reference::{KeysArgs, error_of, in_f32};
 use super::{Variant, measured, random_sets, shuffled_pages};
+use crate::bench::case::Case;
 use crate::bench::data::poison;
 use crate::bench::peers::cudnn::{Cudnn, Pass};
 use crate::bench::race::{buildable, timer};
-use crate::bench::{Case, Measurement};
+use crate::bench::results::Measurement;
 use crate::choices::{Config, with_precision};
 use crate::tile_programs::{self, attention_tile};
 

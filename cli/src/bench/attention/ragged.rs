@@ -9,10 +9,11 @@ use warploom_kernels::Attention;
 
 use super::reference::{KeysArgs, error_of, in_f32};
 use super::{Variant, measured, random_sets};
+use crate::bench::case::Case;
 use crate::bench::data::poison;
 use crate::bench::peers::cudnn::{Backend, Cudnn};
 use crate::bench::race::{buildable, timer};
-use crate::bench::{Case, Measurement};
+use crate::bench::results::Measurement;
 use crate::choices::{Config, with_precision};
 
 /// Lengths are log-uniform between these, but for the last, which the tokens cut short.

@@ -76,7 +76,7 @@ pub fn in_f32<T: Float, C: Float>(
     let (own, scale) =
         (keys.own(q.slice((batch, head, query, ..)), &warp).load().cast(), (q.dim(3) as f32).sqrt().recip());
     let (kv_head, page_size, [first, end]) = (head / (q.dim(1) / k.dim(2)), k.dim(1), keys.seen_by(query));
-    let sums = Fragment::filled(keys.elements, 0.0f32);
+    let acc = Fragment::filled(keys.elements, 0.0f32);
     let mut total = 0.0f32;
     for key in first..end {
         let at = match &page_table {
@@ -85,10 +85,10 @@ pub fn in_f32<T: Float, C: Float>(
         };
         let [key, value] = [k, v].map(|x| keys.own(x.slice(at), &warp).load().cast::<f32>());
         let weight = keys.weigh(product(&warp, &own, &key) * scale).0;
-        sums += value.map(|value| weight * value);
+        acc += value.map(|value| weight * value);
         total += weight;
     }
-    keys.own(out.slice((batch, head, query, ..)), &warp).store(&sums.map(|sum| sum / total));
+    keys.own(out.slice((batch, head, query, ..)), &warp).store(&acc.map(|sum| sum / total));
     if let Some(totals) = &totals {
         totals.slice((batch, head, ..)).tile(1, query).masked(warp.thread() == 0).fill(total);
     }
@@ -118,8 +118,8 @@ pub fn gradients_in_f32<T: Float>(inputs: [In<T>; 5], totals: In<f32>, gradients
         d_k += row(0, query) * d_product;
         d_v += row(3, query) * weight;
     }
-    for (gradient, sums) in gradients.iter().zip([&d_q, &d_k, &d_v]) {
-        keys.own(gradient.slice((batch, head, own, ..)), &warp).store(sums);
+    for (gradient, acc) in gradients.iter().zip([&d_q, &d_k, &d_v]) {
+        keys.own(gradient.slice((batch, head, own, ..)), &warp).store(acc);
     }
 }
 

@@ -8,13 +8,14 @@ use warploom::prelude::*;
 use warploom_kernels::{Gemm, GemmConfig, Scales, elementwise};
 
 use super::inputs::{Inputs, OUR_TOLERANCE};
+use super::picks::{Pick, enter_picks, race_peers};
 use super::product::Product;
-use super::{Pick, enter_picks, race_peers};
+use crate::bench::case::Case;
 use crate::bench::data::{fresh_seed, random, relative_error, rounding_error};
 use crate::bench::peers::cublas::Cublas;
 use crate::bench::peers::cublas_lt::{Extras, Matmul};
 use crate::bench::race::{fastest, rotation, timer};
-use crate::bench::{Case, Measurement};
+use crate::bench::results::Measurement;
 use crate::choices::{Config, sizes};
 use crate::search::{Ranked, Search};
 

@@ -3,23 +3,23 @@
 
 mod bytes;
 mod inputs;
+mod picks;
 mod product;
 mod quantized;
 pub mod random;
 pub mod tile;
 
 use anyhow::{Context, Result, ensure};
-use warploom::Timer;
 use warploom::prelude::*;
 use warploom::{Float, e4m3};
-use warploom_kernels::GemmConfig;
 
-use super::race::race;
-use super::{Case, Measurement};
+use super::case::Case;
+use super::results::Measurement;
 use crate::choices::Config;
 use crate::search::{Ranked, Search};
 use bytes::Bytes;
 use inputs::{Inputs, Operands};
+use picks::{Pick, enter_picks, race_peers};
 use product::{Format, Product};
 use quantized::Quantized;
 
@@ -43,23 +43,6 @@ pub fn parse_grouped(text: &str) -> Result<Box<dyn Case>> {
     ensure!(product.experts.is_some(), "a grouped GEMM is written grouped/bf16-experts8/MxNxK");
     Ok(Box::new(product))
 }
-
-/// How one of our contestants gets its config.
-#[derive(Clone, Copy)]
-enum Pick {
-    /// With nothing fixed, this is the heuristic's.
-    Given(Config),
-    Tuned,
-}
-
-impl Pick {
-    fn all(is_tuned: bool, configs: &[Config]) -> Vec<Pick> {
-        if is_tuned { vec![Pick::Tuned] } else { configs.iter().copied().map(Pick::Given).collect() }
-    }
-}
-
-/// One of our contestants: its label, its calls and its error.
-type Entry = (Option<String>, Timer, f64);
 
 /// Evaluates an expression with `$T` and `$D` standing for the types of the operands and of the result.
 macro_rules! with_format {
@@ -106,51 +89,4 @@ impl Product {
         let operations = self.sizes.iter().chain(&self.batches).map(|&size| size as f64).product::<f64>() * 2.0;
         race_peers(ours, peer, &peers.runners, |us| format!("{:.0} TFLOP/s", 1e-6 * operations / us))
     }
-}
-
-fn enter_picks<I>(
-    gpu: &Device,
-    picks: &[Pick],
-    inputs: &mut I,
-    tune: impl Fn(&mut I, &Device) -> Result<GemmConfig>,
-    enter: impl Fn(&mut I, &Device, Option<GemmConfig>) -> Result<(Timer, f64)>,
-) -> Result<Vec<Entry>> {
-    let mut ours = Vec::new();
-    for &pick in picks {
-        let (config, label) = match pick {
-            Pick::Given(given) => (given.label().map(|_| given.gemm()), given.label()),
-            Pick::Tuned => tune(inputs, gpu).map(|config| (Some(config), Some(format!("{config:?}"))))?,
-        };
-        match enter(inputs, gpu, config) {
-            Ok((runner, error)) => ours.push((label, runner, error)),
-            // Some combinations of the lists cannot be built. A wrong result is never skipped.
-            Err(error) if picks.len() > 1 && label.is_some() && error.is::<warploom::Error>() => {
-                remark!("skipping {}: {error}", label.unwrap_or_default());
-            }
-            Err(error) => return Err(error.context(label.unwrap_or("our kernel".to_owned()))),
-        }
-    }
-    ensure!(!ours.is_empty(), "none of the configs can be built");
-    Ok(ours)
-}
-
-/// Times each of ours against the fastest of the peers.
-fn race_peers(
-    ours: Vec<Entry>,
-    peer: &'static str,
-    peers: &[Timer],
-    remark: impl Fn(f64) -> String,
-) -> Result<Vec<Measurement>> {
-    let times = race(&ours.iter().map(|(_, runner, _)| runner).chain(peers).collect::<Vec<_>>())?;
-    let peer_us = times[ours.len()..].iter().copied().fold(f64::INFINITY, f64::min);
-    let measurement = |((config, _, error), ours_us): (Entry, f64)| Measurement {
-        peer,
-        ours_us,
-        peer_us,
-        dense_us: None,
-        error,
-        config,
-        remark: remark(ours_us),
-    };
-    Ok(ours.into_iter().zip(times).map(measurement).collect())
 }

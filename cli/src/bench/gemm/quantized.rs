@@ -6,12 +6,13 @@ use warploom::prelude::*;
 use warploom_kernels::{GemmConfig, QuantizedGemm, QuantizedWeights, WeightFormat, elementwise};
 
 use super::inputs::{Inputs, OUR_TOLERANCE};
+use super::picks::{Pick, enter_picks, race_peers};
 use super::product::Product;
-use super::{Pick, enter_picks, race_peers};
+use crate::bench::case::Case;
 use crate::bench::data::{fresh_seed, poison, random, random_widened, relative_error, rounding_error};
 use crate::bench::peers::cublas::Cublas;
 use crate::bench::race::{Copies, rotation, timer};
-use crate::bench::{Case, Measurement};
+use crate::bench::results::Measurement;
 use crate::choices::{Config, sizes};
 use crate::search::{Ranked, Search};
 

@@ -6,8 +6,9 @@ use warploom_kernels::Gemm;
 
 use super::Pick;
 use super::product::Product;
+use crate::bench::case::{Case, Print};
 use crate::bench::cases::{Need, Selected};
-use crate::bench::{Case, Measurement, Print};
+use crate::bench::results::Measurement;
 use crate::choices::{Config, sizes};
 
 const SMALLEST: f64 = 64.0;

@@ -160,7 +160,7 @@ impl Cusparse {
             [a.shape().0, a.shape().1, a.block(), a.values().shape()[1]].map(|size| size as i64);
         let (indices, values, dtype) = (pointer(a.indices())?, pointer(a.values())?, data_type!(sys, T::DTYPE));
         let (handle, b, d) = (self.handle.0, dense(&if transposes { b.transposed() } else { b.view() })?, dense(d)?);
-        let (plain, sums) = (CUSPARSE_OPERATION_NON_TRANSPOSE, sys::cudaDataType::CUDA_R_32F);
+        let (plain, compute_type) = (CUSPARSE_OPERATION_NON_TRANSPOSE, sys::cudaDataType::CUDA_R_32F);
         let on_b = if transposes { CUSPARSE_OPERATION_TRANSPOSE } else { plain };
         let (one, zero) = (from_ref(&1f32).cast(), from_ref(&0f32).cast());
         let algorithm = sys::cusparseSpMMAlg_t::CUSPARSE_SPMM_BLOCKED_ELL_ALG1;
@@ -171,9 +171,21 @@ impl Cusparse {
                 sys::cusparseCreateBlockedEll(new, m, k, block, stored, indices, values, index, base, dtype)
             })?;
             let workspace = self.workspace(|bytes| {
-                sys::cusparseSpMM_bufferSize(handle, plain, on_b, one, a.0, b.0, zero, d.0, sums, algorithm, bytes)
+                sys::cusparseSpMM_bufferSize(
+                    handle,
+                    plain,
+                    on_b,
+                    one,
+                    a.0,
+                    b.0,
+                    zero,
+                    d.0,
+                    compute_type,
+                    algorithm,
+                    bytes,
+                )
             })?;
-            check(sys::cusparseSpMM(handle, plain, on_b, one, a.0, b.0, zero, d.0, sums, algorithm, workspace))
+            check(sys::cusparseSpMM(handle, plain, on_b, one, a.0, b.0, zero, d.0, compute_type, algorithm, workspace))
         }
     }
 }

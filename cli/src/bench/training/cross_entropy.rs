@@ -5,7 +5,7 @@ use warploom::prelude::*;
 use warploom::{DType, Float};
 use warploom_kernels::CrossEntropy;
 
-use super::{Run, Step};
+use super::step::{Run, Step};
 use crate::bench::data::{fresh_seed, poison, relative_error, rounding_error};
 use crate::bench::rows::mean_by;
 use crate::choices::Config;

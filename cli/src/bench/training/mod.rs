@@ -3,31 +3,21 @@
 
 mod cross_entropy;
 mod norm_backward;
+mod step;
 
 use anyhow::Result;
 use warploom::prelude::*;
 use warploom_kernels::raw::Norm;
 
+use super::case::Case;
 use super::data::{fresh_seed, random};
 use super::race::{race, rotation, stream, timer};
+use super::results::Measurement;
 use super::rows::type_and_shape;
-use super::{Case, Measurement};
 use crate::choices::{Config, Precision, with_precision};
 use cross_entropy::Loss;
 use norm_backward::NormBackward;
-
-/// A kernel with its small operands. Its large ones are a set: matrices of one shape, one above the other.
-trait Step<T: Real> {
-    /// In a set. The last is the output.
-    const MATRICES: usize;
-
-    fn run(&mut self, device: &Device, set: &mut DeviceTensor<T>, config: Config) -> Result<()>;
-
-    /// Fills the outputs with NaN, has `run` compute them, and gives the error of the matrix among them.
-    fn check(&mut self, device: &Device, set: &mut DeviceTensor<T>, run: Run<Self, T>) -> Result<f64>;
-}
-
-type Run<'a, S, T> = &'a dyn Fn(&mut S, &mut DeviceTensor<T>) -> Result<()>;
+use step::Step;
 
 struct Training {
     /// Cross-entropy has none.

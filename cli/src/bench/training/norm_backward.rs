@@ -6,7 +6,7 @@ use warploom::prelude::*;
 use warploom_kernels::raw::Norm;
 use warploom_kernels::{layer_norm_backward, rms_norm_backward};
 
-use super::{Run, Step};
+use super::step::{Run, Step};
 use crate::bench::data::{fresh_seed, poison, random, relative_error, rounding_error};
 use crate::bench::rows::{EPSILON, mean_by};
 use crate::choices::Config;

@@ -4,7 +4,7 @@ use super::{Address, Mention, Mentions, Register};
 use crate::ir::{DType, Operands, ValueId};
 
 /// The type in which the tensor cores sum products of `a` and `b`, if they multiply them.
-pub fn sum_type(a: DType, b: DType) -> Option<DType> {
+pub fn acc_type(a: DType, b: DType) -> Option<DType> {
     use DType::{BF16, E4M3, E5M2, F16, F32, I8, I32, TF32, U8};
     match (a, b) {
         (F16, F16) | (BF16, BF16) | (TF32, TF32) | (E4M3 | E5M2, E4M3 | E5M2) => Some(F32),

@@ -10,12 +10,12 @@ mod warp;
 use std::fmt;
 use std::sync::Arc;
 
-pub use copy::*;
-pub use matrix::*;
-pub use memory::*;
-pub use sync::*;
-pub use tmem::*;
-pub use warp::*;
+pub use copy::{BulkGlobal, CopyOp};
+pub use matrix::{MatrixOp, Mma, Wgmma, WgmmaA, acc_type};
+pub use memory::{Access, Address, Atomic, Atomicity, CacheHint, Memory, MemoryOp, Scope, Spaces};
+pub use sync::SyncOp;
+pub use tmem::{TmemKind, TmemMma, TmemOp, TmemShape};
+pub use warp::{Shuffle, WarpOp};
 
 use super::{BufferId, FailureId, Label, RegistersId, SharedId, SiteId, TensorMapId, ValueId};
 

@@ -9,7 +9,7 @@ use crate::Feature;
 use crate::ir::DType::{self, BF16, Bool, E4M3, E5M2, F16, F32, F64, I8, I32, TF32, U8, U16, U32, U64};
 use crate::ir::{
     Access, Address, Atomic, BulkGlobal, CopyOp, MatrixOp, Memory, MemoryOp, Mma, Scope, SyncOp, TmemKind, TmemOp,
-    TmemShape, ValueId, WarpOp, Wgmma, WgmmaA, sum_type,
+    TmemShape, ValueId, WarpOp, Wgmma, WgmmaA, acc_type,
 };
 
 impl Verifier<'_> {
@@ -221,7 +221,7 @@ impl Verifier<'_> {
             (_, counts, _) => return Err(format!("no such mma of {a_type} takes {counts:?} registers of A, B and C")),
         };
         ensure!(k * a_type.bits() == 128 * b.len() as u32, "B's registers do not span a K of {k}");
-        ensure!(d.len() == c.len(), "it has {} sums and {} results", c.len(), d.len());
+        ensure!(d.len() == c.len(), "it has {} addends and {} results", c.len(), d.len());
         self.typed(a.iter().chain(b).chain(sparsity.iter().map(|(metadata, _)| metadata)), U32)?;
         self.typed(c.iter().chain(d), sum)?;
         feature.map_or(Ok(()), |feature| self.needs(feature))
@@ -281,5 +281,5 @@ impl Verifier<'_> {
 }
 
 fn product(a: DType, b: DType) -> Result<DType, String> {
-    sum_type(a, b).ok_or_else(|| format!("the tensor cores do not multiply {a} by {b}"))
+    acc_type(a, b).ok_or_else(|| format!("the tensor cores do not multiply {a} by {b}"))
 }

@@ -7,7 +7,7 @@
 use super::matrix::words;
 use super::{require_feature, shuffle};
 use crate::Feature;
-use crate::ir::{DType, MatrixOp, Mma, Op, Paired, Scalar, ValueId, sum_type};
+use crate::ir::{DType, MatrixOp, Mma, Op, Paired, Scalar, ValueId, acc_type};
 use crate::lang::launch::own_thread;
 use crate::lang::view::unpack_words;
 use crate::lang::{Fragment, Val, require};
@@ -16,7 +16,7 @@ use crate::trace::{self, Node, ids};
 /// Fails unless the tensor cores multiply `a` by `b` into `c`.
 #[track_caller]
 pub(super) fn require_product(instruction: &str, a: DType, b: DType, c: DType) {
-    let exists = sum_type(a, b) == Some(c);
+    let exists = acc_type(a, b) == Some(c);
     require(exists, format_args!("{instruction} does not multiply {a} by {b} into {c}"));
 }
 
@@ -99,9 +99,9 @@ fn instruction(
 fn on_cuda_cores(ty: DType, a: &[Node], b: &[Node], c: Vec<Node>) -> Vec<Node> {
     let (lane, acc) = (own_thread().cast::<u32>() % 32u32, trace::declare(Some("acc"), DType::F32, 4));
     (0..).zip(c).for_each(|(index, sum)| acc.write(index, sum));
-    trace::count(trace::label(), [0u32, 4, 1].map(|bound| Val::from(bound).node()), |turn| {
+    trace::count(trace::label(), [0u32, 4, 1].map(|bound| Val::from(bound).node()), |iteration| {
         let elements = |word: Node, group: Val<u32>| {
-            let word = shuffle(Val::<u32>::from_node(word), group * 4u32 + Val::<u32>::from_node(turn)).node();
+            let word = shuffle(Val::<u32>::from_node(word), group * 4u32 + Val::<u32>::from_node(iteration)).node();
             unpack_words(ty, &[word]).into_iter().map(|it| trace::pure(Scalar::Cast, DType::F32, &[it])).collect()
         };
         for (a, &b) in a.chunks(2).zip(b) {

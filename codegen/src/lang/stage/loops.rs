@@ -11,27 +11,27 @@ use crate::ir::{Label, Op};
 use crate::lang::{IntoVal, Val};
 use crate::trace::{self, Region};
 
-/// The most turns of one unrolled loop, and of a nest of them.
-const MAX_TURNS: usize = 1 << 16;
-const MAX_NESTED_TURNS: usize = 1 << 20;
+/// The most iterations of one unrolled loop, and of a nest of them.
+const MAX_ITERATIONS: usize = 1 << 16;
+const MAX_NESTED_ITERATIONS: usize = 1 << 20;
 
 thread_local! {
-    /// The turns since the outermost unrolled loop began, if there is one.
-    static NESTED_TURNS: Cell<Option<usize>> = const { Cell::new(None) };
+    /// The iterations since the outermost unrolled loop began, if there is one.
+    static NESTED_ITERATIONS: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-/// One turn of a loop whose value is an `R`.
-pub struct Turn<'a, R> {
+/// One iteration of a loop whose value is an `R`.
+pub struct Iteration<'a, R> {
     whole: &'a Frame,
     outcome: &'a Outcome<R>,
-    turn: &'a Frame,
+    iteration: &'a Frame,
     /// The registers of the value of a `loop`, which are declared once it has been traced.
     results: &'a Cell<Vec<trace::Registers>>,
     /// Watches the item of a `for`, which is dropped after the body.
     item: Cell<Option<Mark<'a>>>,
 }
 
-impl<R: DeviceValue> Turn<'_, R> {
+impl<R: DeviceValue> Iteration<'_, R> {
     #[track_caller]
     pub fn break_with<Form>(&self, value: impl Staged<Form, Device = R>) -> Exit {
         let made = self.outcome.leave::<Whole>(self.whole, value.into_device());
@@ -43,11 +43,11 @@ impl<R: DeviceValue> Turn<'_, R> {
 
     #[track_caller]
     pub fn go_to_next(&self) -> Exit {
-        self.turn.exit()
+        self.iteration.exit()
     }
 }
 
-impl Turn<'_, ()> {
+impl Iteration<'_, ()> {
     pub fn end(&self, (): ()) -> Flow<()> {
         drop(self.item.take());
         Flow::Continue(())
@@ -77,21 +77,27 @@ impl<R> Loop<R> {
         Loop::new(Jump::Break(label))
     }
 
-    fn turn(&self, jump: Jump, body: impl FnOnce(&Turn<R>) -> Flow<()>) -> Flow<()> {
-        let turn = Frame::new(jump);
+    fn iteration(&self, jump: Jump, body: impl FnOnce(&Iteration<R>) -> Flow<()>) -> Flow<()> {
+        let iteration = Frame::new(jump);
         let flow = {
             let watch = DropWatch::default();
             let item = Cell::new(Some(watch.mark()));
-            turn.run(|| {
-                body(&Turn { whole: &self.whole, outcome: &self.outcome, turn: &turn, results: &self.results, item })
+            iteration.run(|| {
+                body(&Iteration {
+                    whole: &self.whole,
+                    outcome: &self.outcome,
+                    iteration: &iteration,
+                    results: &self.results,
+                    item,
+                })
             })
         };
-        turn.finish(flow)
+        iteration.finish(flow)
     }
 
     /// Traces the body of the loop with this label, in the current region.
-    pub(super) fn device_turn(&self, label: Label, body: impl FnOnce(&Turn<R>) -> Flow<()>) {
-        end_region(self.turn(Jump::Continue(label), body));
+    pub(super) fn device_iteration(&self, label: Label, body: impl FnOnce(&Iteration<R>) -> Flow<()>) {
+        end_region(self.iteration(Jump::Continue(label), body));
     }
 
     #[track_caller]
@@ -106,11 +112,11 @@ impl<R> Loop<R> {
 
 /// `loop`, which is always the device's.
 #[track_caller]
-pub fn repeat<R>(body: impl Fn(&Turn<R>) -> Flow<()>) -> Flow<R> {
+pub fn repeat<R>(body: impl Fn(&Iteration<R>) -> Flow<()>) -> Flow<R> {
     let (label, before) = (trace::label(), jumps());
     let this = Loop::on_device(label);
     let mut region = Region::repeated();
-    region.append(|| this.device_turn(label, body));
+    region.append(|| this.device_iteration(label, body));
     if jumps() == before {
         trace::fail(
             Error::new("nothing leaves this device loop")
@@ -120,26 +126,28 @@ pub fn repeat<R>(body: impl Fn(&Turn<R>) -> Flow<()>) -> Flow<R> {
     this.emit(Op::Loop { label, body: region.into_block() }).result()
 }
 
-/// Counts the turns of an unrolled loop.
+/// Counts the iterations of an unrolled loop.
 struct Budget {
-    turns: usize,
+    iterations: usize,
     is_outermost: bool,
 }
 
 impl Budget {
     fn new() -> Self {
-        let nested = NESTED_TURNS.get();
-        NESTED_TURNS.set(nested.or(Some(0)));
-        Budget { turns: 0, is_outermost: nested.is_none() }
+        let nested = NESTED_ITERATIONS.get();
+        NESTED_ITERATIONS.set(nested.or(Some(0)));
+        Budget { iterations: 0, is_outermost: nested.is_none() }
     }
 
     fn spend(&mut self, line: &'static Location<'static>) {
-        let nested = NESTED_TURNS.get().unwrap_or(0) + 1;
-        NESTED_TURNS.set(Some(nested));
-        self.turns += 1;
+        let nested = NESTED_ITERATIONS.get().unwrap_or(0) + 1;
+        NESTED_ITERATIONS.set(Some(nested));
+        self.iterations += 1;
         let cause = match () {
-            _ if self.turns > MAX_TURNS => format!("this loop unrolls more than {MAX_TURNS} times"),
-            _ if nested > MAX_NESTED_TURNS => format!("these nested loops unroll more than {MAX_NESTED_TURNS} times"),
+            _ if self.iterations > MAX_ITERATIONS => format!("this loop unrolls more than {MAX_ITERATIONS} times"),
+            _ if nested > MAX_NESTED_ITERATIONS => {
+                format!("these nested loops unroll more than {MAX_NESTED_ITERATIONS} times")
+            }
             _ => return,
         };
         let help = "a loop over plain values is unrolled; for a device loop, write `rolled(a..b)` or `loop`";
@@ -150,7 +158,7 @@ impl Budget {
 impl Drop for Budget {
     fn drop(&mut self) {
         if self.is_outermost {
-            NESTED_TURNS.set(None);
+            NESTED_ITERATIONS.set(None);
         }
     }
 }
@@ -160,13 +168,13 @@ impl Drop for Budget {
 fn unroll<I: Iterator>(
     items: I,
     borrows_mutably: bool,
-    mut body: impl FnMut(I::Item, &Turn<()>) -> Flow<()>,
+    mut body: impl FnMut(I::Item, &Iteration<()>) -> Flow<()>,
 ) -> Flow<()> {
     let (this, mut budget, line) = (Loop::new(Jump::Scope), Budget::new(), Location::caller());
     let flow = this.whole.run(|| {
         { items }.try_for_each(|item| {
             budget.spend(line);
-            this.turn(Jump::Scope, |turn| body(item, turn))
+            this.iteration(Jump::Scope, |iteration| body(item, iteration))
         })
     });
     if borrows_mutably && this.whole.is_jumped_from() {
@@ -186,19 +194,21 @@ pub trait DeviceLoop {
     type Item;
 
     #[track_caller]
-    fn trace(self, name: &'static str, body: impl Fn(Self::Item, &Turn<()>) -> Flow<()>);
+    fn trace(self, name: &'static str, body: impl Fn(Self::Item, &Iteration<()>) -> Flow<()>);
 }
 
 impl<D: DeviceIterator> DeviceLoop for D {
     type Item = D::Item;
 
     /// The iterator's loop is its own, so the user's exits leave scopes round it and round the body.
-    fn trace(self, _: &'static str, body: impl Fn(D::Item, &Turn<()>) -> Flow<()>) {
+    fn trace(self, _: &'static str, body: impl Fn(D::Item, &Iteration<()>) -> Flow<()>) {
         let label = trace::label();
         let this = Loop::on_device(label);
         let mut region = Region::once();
         let _call = trace::enter();
-        region.append(|| self.for_each(|item| _ = end_region(this.turn(Jump::Scope, |turn| body(item, turn)))));
+        region.append(|| {
+            self.for_each(|item| _ = end_region(this.iteration(Jump::Scope, |iteration| body(item, iteration))))
+        });
         drop(this);
         open_scopes();
         trace::emit_scope(label, region);
@@ -207,13 +217,17 @@ impl<D: DeviceIterator> DeviceLoop for D {
 
 impl<S: DeviceLoop> For<S> {
     #[track_caller]
-    pub fn run(self, body: impl Fn(S::Item, &Turn<()>) -> Flow<()>) -> Flow<()> {
+    pub fn run(self, body: impl Fn(S::Item, &Iteration<()>) -> Flow<()>) -> Flow<()> {
         self.0.trace(self.1, body);
         Flow::Continue(())
     }
 
     #[track_caller]
-    pub fn run_with_exits(self, _: impl FnOnce(&S) -> bool, body: impl Fn(S::Item, &Turn<()>) -> Flow<()>) -> Flow<()> {
+    pub fn run_with_exits(
+        self,
+        _: impl FnOnce(&S) -> bool,
+        body: impl Fn(S::Item, &Iteration<()>) -> Flow<()>,
+    ) -> Flow<()> {
         self.run(body)
     }
 }
@@ -231,7 +245,7 @@ pub trait Unroll<S>: Sized {
     fn source(self) -> S;
 
     #[track_caller]
-    fn run(self, body: impl FnMut(S::Item, &Turn<()>) -> Flow<()>) -> Flow<()>
+    fn run(self, body: impl FnMut(S::Item, &Iteration<()>) -> Flow<()>) -> Flow<()>
     where
         S: IntoIterator,
     {
@@ -242,7 +256,7 @@ pub trait Unroll<S>: Sized {
     fn run_with_exits(
         self,
         borrows_mutably: impl FnOnce(&S) -> bool,
-        body: impl Fn(S::Item, &Turn<()>) -> Flow<()>,
+        body: impl Fn(S::Item, &Iteration<()>) -> Flow<()>,
     ) -> Flow<()>
     where
         S: IntoIterator<Item: SharedItem>,
@@ -264,24 +278,24 @@ pub struct While<C>(pub Option<C>);
 
 impl While<Condition<bool>> {
     #[track_caller]
-    pub fn run(self, mut body: impl FnMut(&Turn<()>) -> Flow<()>) -> Flow<()> {
-        unroll(std::iter::repeat(()), false, |(), turn| body(turn))
+    pub fn run(self, mut body: impl FnMut(&Iteration<()>) -> Flow<()>) -> Flow<()> {
+        unroll(std::iter::repeat(()), false, |(), iteration| body(iteration))
     }
 
     #[track_caller]
-    pub fn run_with_exits(self, body: impl Fn(&Turn<()>) -> Flow<()>) -> Flow<()> {
+    pub fn run_with_exits(self, body: impl Fn(&Iteration<()>) -> Flow<()>) -> Flow<()> {
         self.run(body)
     }
 }
 
 impl While<Condition<Val<bool>>> {
     #[track_caller]
-    pub fn run(self, body: impl Fn(&Turn<()>) -> Flow<()>) -> Flow<()> {
+    pub fn run(self, body: impl Fn(&Iteration<()>) -> Flow<()>) -> Flow<()> {
         repeat(body)
     }
 
     #[track_caller]
-    pub fn run_with_exits(self, body: impl Fn(&Turn<()>) -> Flow<()>) -> Flow<()> {
+    pub fn run_with_exits(self, body: impl Fn(&Iteration<()>) -> Flow<()>) -> Flow<()> {
         repeat(body)
     }
 }

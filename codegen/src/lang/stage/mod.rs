@@ -23,23 +23,33 @@ mod returns;
 mod value;
 mod var;
 
-pub use branch::*;
-pub use compare::*;
+pub use branch::{Arms, Boolean, Condition, Either, JoinArms, JoinMixed, JoinsWith, condition};
+pub use compare::{
+    AtLeast, AtMost, Cast, CastAny, CastPlain, Comparand, Compare, ComparePlain, CompareTiles, Comparison, Equal,
+    Greater, Less, LiftPlain, Literal, NotEqual, Peel, PlainComparison, PlainSubject, Subject,
+};
 pub use effects::{Borrows, Operand, watch};
 
 pub use crate::trace::WatchedCell;
 pub use exit::{DropWatch, Exit, Flow, never, stay};
-pub use index::*;
-pub use iterator::*;
-pub use local::*;
-pub use loops::*;
-pub use name::*;
-pub use place::*;
-pub use print::*;
-pub use range::*;
-pub use returns::*;
-pub use value::*;
-pub use var::*;
+pub use index::{
+    AtPlain, CellsSlot, IndexDevice, Indexed, Key, KeyMut, Load, Loaded, Position, Scatter, SlotOfCells, SlotOfPlain,
+    Store, StoreSlot, UpdateCellsAt, UpdatePlainAt,
+};
+pub use iterator::DeviceIterator;
+pub use local::{
+    Copied, Current, Declared, DeclaredPlain, Initial, Loan, Local, Plain, PlainVariable, Reader, Reborrowed, declared,
+    initial, unassigned, unassigned_as,
+};
+pub use loops::{DeviceLoop, For, Iteration, SharedItem, Unroll, While, repeat};
+pub use name::{Named, Naming, Unnamed};
+pub use place::{CellsPlace, CompoundAssign, PlaceOfCells, PlaceOfPlain, SetPlain, Slot, UpdatePlain, UpdateShared};
+pub(crate) use print::print_on_device;
+pub use print::{print, prints_where};
+pub use range::{Bounds, DeviceRange, IntoDeviceRange, MixedBounds, RangeAdapters, rolled};
+pub use returns::{KernelResult, Question, ReturnPlain, Returnable, Returning, Returns, block, call};
+pub use value::{DeviceValue, Scalar, Staged, Whole};
+pub use var::{Cells, Fixed, Var};
 
 pub use crate::trace::{Node, enter, enter_library};
 

@@ -3,11 +3,11 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::loops::Loop;
-use super::{DeviceLoop, Flow, Turn, Var, repeat};
+use super::{DeviceLoop, Flow, Iteration, Var, repeat};
 use crate::Error;
 use crate::ir::{Facts, Op};
 use crate::lang::{Integer, IntoVal, Val};
-use crate::passes::GRACE_TURNS;
+use crate::passes::GRACE_ITERATIONS;
 use crate::trace::{self, Region};
 
 /// The two sides of `..`, which are both lifted to the device if one is there.
@@ -150,19 +150,19 @@ impl<T: Integer> DeviceRange<T> {
     /// that, so they keep the grace that any loop has.
     #[track_caller]
     fn guarded(self, end: Val<T>) -> Val<T> {
-        if end.node().facts().max - self.low.node().facts().min <= GRACE_TURNS.into() {
+        if end.node().facts().max - self.low.node().facts().min <= GRACE_ITERATIONS.into() {
             return end;
         }
         let assertions = trace::assertions_about([self.low.node(), end.node()]).into_iter().map(Val::<bool>::from_node);
         let Some(holds) = assertions.reduce(|a, b| a & b) else { return end };
         let is_program = trace::with(|builder| builder.declared.is_program);
-        let near = if is_program { self.low } else { self.low.saturating_add(T::from_raw(GRACE_TURNS)) };
+        let near = if is_program { self.low } else { self.low.saturating_add(T::from_raw(GRACE_ITERATIONS)) };
         holds.select(end, end.min(near))
     }
 
     /// A loop of the IR that counts up to `end`.
     #[track_caller]
-    fn count(self, end: Val<T>, name: &'static str, body: impl Fn(Val<T>, &Turn<()>) -> Flow<()>) {
+    fn count(self, end: Val<T>, name: &'static str, body: impl Fn(Val<T>, &Iteration<()>) -> Flow<()>) {
         let (label, step) = (trace::label(), self.step.cast::<T>().node());
         let (this, whole, end) = (Loop::on_device(label), end, self.guarded(end));
         let mut region = Region::repeated();
@@ -173,7 +173,7 @@ impl<T: Integer> DeviceRange<T> {
             }
             trace::name(index, name);
             let id = index.id();
-            this.device_turn(label, |turn| body(Val::from_node(index), turn));
+            this.device_iteration(label, |iteration| body(Val::from_node(index), iteration));
             id
         });
         let (start, end, step) = (self.low.node().id(), end.node().id(), step.id());
@@ -182,15 +182,15 @@ impl<T: Integer> DeviceRange<T> {
 
     /// A loop that looks ahead to see whether there is another value, and so never steps past the type's range.
     #[track_caller]
-    fn walk(self, name: &'static str, body: impl Fn(Val<T>, &Turn<()>) -> Flow<()>) {
+    fn walk(self, name: &'static str, body: impl Fn(Val<T>, &Iteration<()>) -> Flow<()>) {
         let first = if self.is_descending { self.high } else { self.low };
         let (next, more) = (Var::new(first), Var::new(self.has_items));
         super::Named::name(&next, "next");
         super::Named::name(&more, "more");
         let (min, ty) = (self.low.node().facts().min, first.node().ty());
         let max = self.end.map_or(self.high.node().facts().max, |end| end.node().facts().max - 1);
-        let _ = repeat(|turn| {
-            turn.go_on_if(more.get())?;
+        let _ = repeat(|iteration| {
+            iteration.go_on_if(more.get())?;
             let facts = if min <= max { Facts::between(min, max) } else { Facts::of_type(ty) };
             let index = Val::<T>::from_node(trace::assume(next.get().node(), facts));
             trace::name(index.node(), name);
@@ -199,7 +199,7 @@ impl<T: Integer> DeviceRange<T> {
             let room = if self.is_descending { distance(self.low, index) } else { distance(index, self.high) };
             more.set(room.ge(self.step));
             next.set(if self.is_descending { index - step } else { index + step });
-            body(index, turn)
+            body(index, iteration)
         });
     }
 }
@@ -207,7 +207,7 @@ impl<T: Integer> DeviceRange<T> {
 impl<T: Integer> DeviceLoop for DeviceRange<T> {
     type Item = Val<T>;
 
-    fn trace(self, name: &'static str, body: impl Fn(Val<T>, &Turn<()>) -> Flow<()>) {
+    fn trace(self, name: &'static str, body: impl Fn(Val<T>, &Iteration<()>) -> Flow<()>) {
         if self.has_items.as_constant() == Some(false) {
             return;
         }
@@ -243,7 +243,7 @@ macro_rules! ranges {
         impl<T: Integer> DeviceLoop for $range<Val<T>> {
             type Item = Val<T>;
 
-            fn trace(self, name: &'static str, body: impl Fn(Val<T>, &Turn<()>) -> Flow<()>) {
+            fn trace(self, name: &'static str, body: impl Fn(Val<T>, &Iteration<()>) -> Flow<()>) {
                 self.into_device_range().trace(name, body);
             }
         }

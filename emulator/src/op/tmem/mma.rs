@@ -13,7 +13,7 @@ use crate::{Finding, FindingKind};
 /// The words of one row of A.
 const ROW_WORDS: usize = 8;
 
-/// A dense product of 128 rows into 32-bit sums, with nothing negated or saturated.
+/// A dense product of 128 rows into 32-bit accumulators, with nothing negated or saturated.
 struct Instruction {
     /// Of A and B.
     types: [DType; 2],
@@ -24,7 +24,7 @@ struct Instruction {
 impl Instruction {
     fn decode(kind: TmemKind, bits: u32) -> Option<Self> {
         let field = |lowest: u32, width: u32| (bits >> lowest & ((1 << width) - 1)) as usize;
-        let (sum_type, types): (_, &[_]) = match kind {
+        let (acc_type, types): (_, &[_]) = match kind {
             TmemKind::Tf32 => (1, &[None, None, Some(DType::TF32)]),
             TmemKind::F16 => (1, &[Some(DType::F16), Some(DType::BF16)]),
             TmemKind::F8 => (1, &[Some(DType::E4M3), Some(DType::E5M2)]),
@@ -33,7 +33,7 @@ impl Instruction {
         let types = [(*types.get(field(7, 3))?)?, (*types.get(field(10, 3))?)?];
         let (is_transposed, n, m) = ([field(15, 1) == 1, field(16, 1) == 1], field(17, 6) << 3, field(24, 5) << 4);
         let others = [field(0, 4), field(6, 1), field(13, 2), field(23, 1), field(29, 3)];
-        let is_known = others == [0; 5] && field(4, 2) == sum_type && m == LANES && (8..=256).contains(&n);
+        let is_known = others == [0; 5] && field(4, 2) == acc_type && m == LANES && (8..=256).contains(&n);
         let can_read = kind == TmemKind::F16 || is_transposed == [false; 2];
         (is_known && can_read).then_some(Instruction { types, is_transposed, n })
     }
@@ -43,7 +43,8 @@ impl Turn<'_, '_> {
     pub(super) fn tmem_mma(&mut self, mma: &TmemMma, lane: usize) -> Result<(), Finding> {
         let Some(Instruction { types, is_transposed, n }) = Instruction::decode(mma.kind, mma.instruction) else {
             let cause = format!("a tcgen05.mma has the instruction descriptor {:#010x}", mma.instruction);
-            let help = "the emulator runs dense products of 128 rows into 32-bit sums, and transposes 16-bit operands";
+            let help =
+                "the emulator runs dense products of 128 rows into 32-bit accumulators, and transposes 16-bit operands";
             return Err(self.fault(FindingKind::Unsupported, lane, cause).help(help));
         };
         let (stamp, decoders) =
@@ -80,9 +81,9 @@ impl Turn<'_, '_> {
                 for (register, product) in multiply(a, b).iter().enumerate() {
                     let place = |thread| (top + thread / 4 + register / 2 * 8, left + thread % 4 * 2 + register % 2);
                     let old = |(lane, column)| if accumulates { u64::from(*memory.word(lane, column)) } else { 0 };
-                    let mut sums = std::array::from_fn(place).map(old);
-                    accumulate(&mut sums, product, types[0].is_integer());
-                    for ((lane, column), sum) in (0..).map(place).zip(sums) {
+                    let mut acc = std::array::from_fn(place).map(old);
+                    accumulate(&mut acc, product, types[0].is_integer());
+                    for ((lane, column), sum) in (0..).map(place).zip(acc) {
                         *memory.word(lane, column) = sum as u32;
                     }
                 }

@@ -6,10 +6,10 @@ use warploom::{Arch, Feature};
 use crate::attention::ScoreArgs;
 use crate::attention::config::{MAX_HEAD_SIZE, padded};
 
-/// The sums of keys and values that a block's registers hold.
-const MAX_SUMS: usize = 128 * 256;
-/// The sums of queries that L2 keeps from one kernel to the next.
-const CACHED_SUMS: usize = 8 << 20;
+/// The accumulators of keys and values that a block's registers hold.
+const MAX_ACC_ELEMENTS: usize = 128 * 256;
+/// The accumulators of queries that L2 keeps from one kernel to the next.
+const CACHED_ACC_ELEMENTS: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct BackwardConfig {
@@ -50,20 +50,21 @@ impl BackwardConfig {
         }
         let stages = if arch.has(Feature::AsyncCopy) { 2 } else { 1 };
         let fits = |&(queries, keys): &(usize, usize)| {
-            keys * both <= MAX_SUMS
+            keys * both <= MAX_ACC_ELEMENTS
                 && 2 * (keys + stages * queries) * both + 3 * queries * keys < arch.max_shared_bytes()
         };
         // The code for these targets keeps fewer values in uniform registers.
         let most_queries = if arch.has(Feature::TensorMemory) { 32 } else { 64 };
         let (queries, keys) = [(most_queries, 128), (32, 64), (16, 64)].into_iter().find(fits).unwrap_or((16, 32));
-        let hints = Hints::new().stages(stages).warps(if keys >= 128 || keys * both >= MAX_SUMS { 8 } else { 4 });
+        let hints =
+            Hints::new().stages(stages).warps(if keys >= 128 || keys * both >= MAX_ACC_ELEMENTS { 8 } else { 4 });
         BackwardConfig { widths, queries, keys, hints, by_queries: [keys, queries], sums_queries: true }
     }
 
-    /// Whether two more products take less time than to zero and round `sums` of the queries' gradients, for queries that see
+    /// Whether two more products take less time than to zero and round `acc_elements` of the queries' gradients, for queries that see
     /// `keys` on average.
-    pub(super) fn prefers_products(&self, arch: Arch, sums: usize, keys: usize) -> bool {
-        arch.has(Feature::Wgmma) && sums > CACHED_SUMS && keys <= 4 * self.widths[0]
+    pub(super) fn prefers_products(&self, arch: Arch, acc_elements: usize, keys: usize) -> bool {
+        arch.has(Feature::Wgmma) && acc_elements > CACHED_ACC_ELEMENTS && keys <= 4 * self.widths[0]
     }
 
     /// With the caller's choices.

@@ -5,7 +5,7 @@
 //! ```text
 //! prepare           each query's log-sum-exp and delta, in the order of the tiles
 //! key_gradients     a block keeps a tile of keys, sums their gradients, and adds to those of the queries atomically
-//! round_gradients   the queries' sums in their own type;  or, to be deterministic, query_gradients makes them afresh
+//! round_gradients   the queries' accumulators in their own type;  or, to be deterministic, query_gradients makes them afresh
 //! repair            nothing, unless some gradient is not finite
 //! ```
 
@@ -53,7 +53,7 @@ impl<'a, T: Element> AttentionGradients<'a, T> {
 
 impl<T: Element, const N: usize> Attention<'_, T, T, N> {
     /// Has [`Attention::backward`] give the same bits on every run, as the forward pass always does. It takes seven products
-    /// in place of five, and needs no sums in global memory.
+    /// in place of five, and needs no accumulators in global memory.
     pub fn deterministic(self) -> Self {
         Attention { is_deterministic: true, ..self }
     }
@@ -124,8 +124,8 @@ impl<T: Element, const N: usize> Attention<'_, T, T, N> {
         let sequences = self.offsets[1].map_or(1, |offsets| offsets.len().saturating_sub(1).max(1));
         let keys_seen = k.shape()[2] / sequences / if score.is_causal { 2 } else { 1 };
         let is_by_products = self.is_deterministic || config.prefers_products(run.arch(), q.len(), keys_seen);
-        let sums_shape = (config.sums_queries && !is_by_products).then_some((batch, heads, rows, config.widths[0]));
-        let mut sums = sums_shape.map(|shape| run.uninit(shape)).transpose()?;
+        let acc_shape = (config.sums_queries && !is_by_products).then_some((batch, heads, rows, config.widths[0]));
+        let mut d_q_acc = acc_shape.map(|shape| run.uninit(shape)).transpose()?;
 
         // Past these, a log-sum-exp in f32 would round the weights more than their own type does.
         let limit = if T::DTYPE == DType::F16 { 2f32.powi(11) } else { 2f32.powi(14) };
@@ -136,7 +136,7 @@ impl<T: Element, const N: usize> Attention<'_, T, T, N> {
         run.kernel(prepare(
             [&q, &k, &v],
             results,
-            (&mut statistics, sums.as_deref_mut(), sinks),
+            (&mut statistics, d_q_acc.as_deref_mut(), sinks),
             limit,
             BatchArgs::of(self.offsets),
             score,
@@ -152,10 +152,10 @@ impl<T: Element, const N: usize> Attention<'_, T, T, N> {
             score,
             config,
         };
-        run.kernel(key_gradients(inputs.reborrow(), [&mut d_k, &mut d_v], sums.as_deref_mut(), &mut needs_repair))?;
-        match &sums {
-            Some(sums) => run.kernel(round_gradients(
-                sums,
+        run.kernel(key_gradients(inputs.reborrow(), [&mut d_k, &mut d_v], d_q_acc.as_deref_mut(), &mut needs_repair))?;
+        match &d_q_acc {
+            Some(d_q_acc) => run.kernel(round_gradients(
+                d_q_acc,
                 &mut d_q,
                 &mut needs_repair,
                 BatchArgs::of(self.offsets),

@@ -6,7 +6,7 @@ use warploom::prelude::*;
 
 use super::config::BackwardConfig;
 use crate::attention::batch::{Batch, BatchArgs, Side, Span};
-use crate::attention::repair::spoilt_rows;
+use crate::attention::repair::non_finite_rows;
 use crate::attention::score::Score;
 use crate::attention::scorer::{Query, Scorer};
 
@@ -122,9 +122,9 @@ impl<const N: usize> Pairs<'_, N> {
 
 /// Sets `needs_repair` unless all of `gradients` are finite.
 #[device]
-pub(super) fn watch<T: Element>(gradients: &Tile<T>, needs_repair: &InOut<u32>) {
-    spoilt_rows(gradients).for_each(|[_, _], is_spoilt| {
-        if is_spoilt {
+pub(super) fn flag_overflow<T: Element>(gradients: &Tile<T>, needs_repair: &InOut<u32>) {
+    non_finite_rows(gradients).for_each(|[_, _], is_non_finite| {
+        if is_non_finite {
             needs_repair.atomic(0).store(1u32);
         }
     });

@@ -4,7 +4,7 @@ use warploom::prelude::*;
 use warploom::target;
 
 use super::config::BackwardConfig;
-use super::pairs::{Inputs, Pairs, watch};
+use super::pairs::{Inputs, Pairs, flag_overflow};
 use crate::attention::batch::{Place, Side};
 use crate::attention::steps::Steps;
 use crate::attention::tiled::hint_for_target;
@@ -60,7 +60,7 @@ pub(super) fn key_gradients<T: Element, const N: usize>(
             d_keys += dot(&d_scores, &q_tile);
             if let (Some(acc), Some(d_queries)) = (&acc, &d_queries) {
                 let acc = acc.tile((queries, width), (query_span.first_slot(queries) + number, 0)).transposed();
-                // The sums are padded to whole tiles. Where threads add, the code for an edge would take their registers.
+                // The accumulator is padded to whole tiles. Where threads add, the code for an edge would take their registers.
                 match acc.without_edges().filter(|_| !target().has(Feature::Wgmma)) {
                     Some((is_whole, whole)) => atomic_add(whole.masked(is_whole), d_queries),
                     None => atomic_add(acc, d_queries),
@@ -72,7 +72,7 @@ pub(super) fn key_gradients<T: Element, const N: usize>(
     for (gradient, acc) in gradients.iter().zip([d_keys * scorer.scale, d_values]) {
         let rounded = acc.cast::<T>();
         store(span.rows(gradient, kv_head).tile(rounded.shape::<2>(), (tile, 0)), &rounded);
-        watch(&rounded, &needs_repair);
+        flag_overflow(&rounded, &needs_repair);
     }
 }
 
@@ -106,5 +106,5 @@ pub(super) fn query_gradients<T: Element, const N: usize>(inputs: Inputs<T, N>, 
     }
     let rounded = (d_queries * scorer.scale).cast::<T>();
     store(span.rows(&d_q, head).tile((queries, width), (tile, 0)), &rounded);
-    watch(&rounded, &needs_repair);
+    flag_overflow(&rounded, &needs_repair);
 }

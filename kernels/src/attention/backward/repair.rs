@@ -75,7 +75,7 @@ impl<T: Element, const N: usize> Head<'_, T, N> {
         instr::ballot(values.map(|value| test(value) as u32).reduce_all(|a, b| a | b) != 0) != 0
     }
 
-    fn is_spoilt<A: Readable>(&self, gradient: &Tensor<T, Gmem, A>) -> Val<bool> {
+    fn has_non_finite<A: Readable>(&self, gradient: &Tensor<T, Gmem, A>) -> Val<bool> {
         self.any(&gradient.load().cast(), |value| !value.is_finite())
     }
 
@@ -147,15 +147,15 @@ pub(super) fn repair_queries<T: Element, const N: usize>(
             }
         }
         let gradient = own.share(own.queries.rows(&d_q, head), row, 0);
-        if own.is_spoilt(&gradient) {
-            let (sums, [first, end]) = (Fragment::filled(gradient.shape::<1>(), 0f32), own.scorer.keys_of([row; 2]));
+        if own.has_non_finite(&gradient) {
+            let (acc, [first, end]) = (Fragment::filled(gradient.shape::<1>(), 0f32), own.scorer.keys_of([row; 2]));
             for key in first..end {
-                own.pair(query, key, statistics, |[d_product, _]| sums += own.key(key)[0].map(|k| d_product * k));
-                if !own.any(&sums, |sum| !sum.is_nan()) {
+                own.pair(query, key, statistics, |[d_product, _]| acc += own.key(key)[0].map(|k| d_product * k));
+                if !own.any(&acc, |sum| !sum.is_nan()) {
                     break;
                 }
             }
-            gradient.store(&sums.cast());
+            gradient.store(&acc.cast());
         }
     });
 }
@@ -169,24 +169,24 @@ pub(super) fn repair_keys<T: Element, const N: usize>(
 ) {
     for_each_row(&inputs, Side::Keys, &needs_repair, |own, kv_head, key| {
         let gradients = [0, 1].map(|kind: usize| own.share(own.keys.rows(&gradients[kind], kv_head), key, kind));
-        if own.is_spoilt(&gradients[0]) | own.is_spoilt(&gradients[1]) {
-            let sums = gradients.each_ref().map(|gradient| Fragment::filled(gradient.shape::<1>(), 0f32));
+        if own.has_non_finite(&gradients[0]) | own.has_non_finite(&gradients[1]) {
+            let acc = gradients.each_ref().map(|gradient| Fragment::filled(gradient.shape::<1>(), 0f32));
             let [first, end] = own.scorer.queries_of([key; 2]);
             for member in 0..inputs.group() {
                 for row in first..end {
                     let query = [own.queries.sequence, kv_head * inputs.group() + member, row];
                     let statistics = own.kept_for(&exact, query);
                     own.pair(query, key, [statistics[0], statistics[1]], |factors| {
-                        for ((sums, row), factor) in sums.iter().zip(own.query(query)).zip(factors) {
-                            sums.store(&sums.zip(&row, |sum, x| factor.mul_add(x, sum)));
+                        for ((acc, row), factor) in acc.iter().zip(own.query(query)).zip(factors) {
+                            acc.store(&acc.zip(&row, |sum, x| factor.mul_add(x, sum)));
                         }
                     });
-                    if !(own.any(&sums[0], |sum| !sum.is_nan()) | own.any(&sums[1], |sum| !sum.is_nan())) {
+                    if !(own.any(&acc[0], |sum| !sum.is_nan()) | own.any(&acc[1], |sum| !sum.is_nan())) {
                         break;
                     }
                 }
             }
-            gradients.iter().zip(&sums).for_each(|(gradient, sums)| gradient.store(&sums.cast()));
+            gradients.iter().zip(&acc).for_each(|(gradient, acc)| gradient.store(&acc.cast()));
         }
     });
 }

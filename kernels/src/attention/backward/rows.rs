@@ -5,12 +5,12 @@ use std::f32::consts::LOG2_E;
 use warploom::prelude::*;
 
 use super::config::BackwardConfig;
-use super::pairs::watch;
+use super::pairs::flag_overflow;
 use crate::attention::batch::{Batch, Place, Side, require_results};
 use crate::attention::score::Score;
 use crate::attention::tiled::require_tile;
 
-/// Checks the shapes for all the kernels. It writes the [statistics](super::pairs::STATISTICS), zeroes any sums, and gives each
+/// Checks the shapes for all the kernels. It writes the [statistics](super::pairs::STATISTICS), zeroes any accumulators, and gives each
 /// query's part of any sinks' gradient. A log-sum-exp of `limit` or more is not exact enough.
 #[kernel(tiles)]
 pub(super) fn prepare<T: Element, const N: usize>(
@@ -22,7 +22,7 @@ pub(super) fn prepare<T: Element, const N: usize>(
     score: Score<N>,
     config: BackwardConfig,
 ) {
-    let ([q, k, v], (out, lse, d_out), (statistics, sums, sinks)) = (&inputs, &results, &written);
+    let ([q, k, v], (out, lse, d_out), (statistics, d_q_acc, sinks)) = (&inputs, &results, &written);
     let BackwardConfig { widths: widths @ [width, value_width], queries, keys, .. } = config;
     batch.require_shapes(q, k, v, widths);
     require_results(q, v, out, Some(lse));
@@ -42,8 +42,8 @@ pub(super) fn prepare<T: Element, const N: usize>(
     for (which, column) in [&scaled, &delta].into_iter().enumerate() {
         store(span.matrix(statistics, head).transposed().tile((queries, 1), (slot, which)), column);
     }
-    if let Some(sums) = sums {
-        store(span.matrix(sums, head).tile((queries, width), (slot, 0)), 0.0f32);
+    if let Some(d_q_acc) = d_q_acc {
+        store(span.matrix(d_q_acc, head).tile((queries, width), (slot, 0)), 0.0f32);
     }
     if let Some((sinks, parts)) = sinks {
         let sink = sinks[head];
@@ -53,10 +53,10 @@ pub(super) fn prepare<T: Element, const N: usize>(
     }
 }
 
-/// The queries' gradients, from their `sums`.
+/// The queries' gradients, from their `d_q_acc`.
 #[kernel(tiles)]
 pub(super) fn round_gradients<T: Element>(
-    sums: In<f32>,
+    d_q_acc: In<f32>,
     d_q: Out<T>,
     needs_repair: InOut<u32>,
     batch: Batch,
@@ -68,10 +68,10 @@ pub(super) fn round_gradients<T: Element>(
     if !exists {
         return;
     }
-    let sums = load(span.matrix(&sums, head).tile(shape, (span.first_slot(queries) + tile, 0)));
-    let rounded = (sums * scale).cast::<T>();
+    let d_q_acc = load(span.matrix(&d_q_acc, head).tile(shape, (span.first_slot(queries) + tile, 0)));
+    let rounded = (d_q_acc * scale).cast::<T>();
     store(span.rows(&d_q, head).tile(shape, (tile, 0)), &rounded);
-    watch(&rounded, &needs_repair);
+    flag_overflow(&rounded, &needs_repair);
 }
 
 /// Adds up each head's `parts`, in one order.
@@ -79,11 +79,11 @@ pub(super) fn round_gradients<T: Element>(
 pub(super) fn sink_gradients(parts: In<f32>, d_sinks: Out<f32>) {
     const CHUNK: usize = 4096;
     let head = grid(parts.dim(1));
-    let mut sums = zeros::<f32>(CHUNK);
+    let mut acc = zeros::<f32>(CHUNK);
     for batch in 0..parts.dim(0) {
         for chunk in 0..parts.dim(2).div_ceil(CHUNK) {
-            sums += load(parts.slice((batch, head, .., 0)).tile(CHUNK, chunk));
+            acc += load(parts.slice((batch, head, .., 0)).tile(CHUNK, chunk));
         }
     }
-    d_sinks[head] = sums.sum_all();
+    d_sinks[head] = acc.sum_all();
 }

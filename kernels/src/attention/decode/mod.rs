@@ -10,17 +10,14 @@ mod pages;
 pub use config::DecodeConfig;
 use config::max_blocks_per_sm;
 use merge::merge_parts;
-use pages::attend_pages;
+use pages::{STATISTICS, attend_pages};
 use warploom::prelude::*;
 use warploom::{Error, Result, Specialized};
 
 use super::run::Run;
 use super::{KvCache, PagedCacheArgs, ScoreArgs};
 
-/// Each part keeps its `row_max`, which may be beyond f32, and its total weight under that.
-const STATISTICS: usize = 2;
-
-/// Decode attention, with the memory in which its two kernels meet. One serves every layer, on one stream at a time.
+/// Decode attention, with the memory that its two kernels share. One serves every layer, on one stream at a time.
 ///
 /// ```
 /// use warploom::prelude::*;

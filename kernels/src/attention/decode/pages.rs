@@ -2,19 +2,21 @@
 //!
 //! There are few queries, so both products are transposed: the tensor cores take as few as 8 columns.
 
-use warploom::group::for_each_piece;
+use warploom::group::for_each_split;
 use warploom::layout::Gmem;
 use warploom::prelude::*;
 use warploom::{CacheHint, Tensor, blocks_per_sm, resident_clusters, target};
 
-use super::STATISTICS;
 use super::config::Plan;
 use crate::attention::batch::{require_heads, require_rows};
 use crate::attention::cache::Pages;
-use crate::attention::repair::{Repair, spoilt_rows};
+use crate::attention::repair::{Repair, non_finite_rows};
 use crate::attention::score::Score;
 use crate::attention::scorer::Scorer;
-use crate::attention::softmax::{Denominator, SoftmaxScale, averaged, with_sinks};
+use crate::attention::softmax::{Denominator, SoftmaxScale, normalized, with_sinks};
+
+/// Each part keeps its `row_max`, which may be beyond f32, and its total weight under that.
+pub(super) const STATISTICS: usize = 2;
 
 /// Steps start at a multiple of this, so that TMA can fetch whole runs, or else at a page.
 const RUN: usize = 32;
@@ -105,8 +107,8 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
     // A query that sees no key still has a step, so that some share writes its part.
     let steps_of = |sequence| steps_in(sequence_of(sequence).2).max(1);
 
-    for_each_piece([share, shares], q.dim(0), steps_of, |piece| {
-        let (sequence, (length, scorer, range)) = (piece.item, sequence_of(piece.item));
+    for_each_split([share, shares], q.dim(0), steps_of, |split| {
+        let (sequence, (length, scorer, range)) = (split.item, sequence_of(split.item));
         let (scale, key_of) = (SoftmaxScale::new(&scorer), |step: Val<usize>| range[0] + step * keys);
         let query_of = |row: Val<usize>| {
             let [head, token] = rows.locate(row, tokens);
@@ -120,8 +122,8 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
 
         let mut acc = zeros::<f32>((value_width, queries));
         let (mut row_max, mut totals) = (full((queries, 1), f32::MIN), zeros::<f32>((queries, keys)));
-        let end_step = (piece.first_step + piece.steps).min(steps_in(range));
-        for step in piece.first_step..end_step {
+        let end_step = (split.first_step + split.steps).min(steps_in(range));
+        for step in split.first_step..end_step {
             let slots = pages.slots([sequence, key_of(step), length], keys);
             let k_front = pages.load(&k, kv_head, &slots, front);
             let add_back = |sum: Tile<f32>, q_back| {
@@ -129,7 +131,7 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
             };
             let products = q_back.iter().fold(dot(k_front.cast::<T>(), &q_front), add_back).transposed();
             let scores = scorer.scores(products, key_of(step), query_of, scorer.has_mask().into());
-            let [new_max, rescale, weights] = scale.weigh(&row_max, &scores);
+            let [new_max, rescale, weights] = scale.update(&row_max, &scores);
             (row_max, totals) = (new_max, totals.mul_add(&rescale, &weights));
             let weights = score.dropped(&weights, |[i, j]| (query_of(i), key_of(step) + j)).transposed();
             let values =
@@ -146,7 +148,7 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
         let write = |means: &Tile<f32>, found @ [row_max, total]: &[Tile<f64>; STATISTICS]| {
             let means =
                 score.dropout_gain().into_iter().chain(value_scale).fold(means.clone(), |means, gain| means * gain);
-            if piece.sharers == 1 {
+            if split.splits == 1 {
                 let sinks = score.sinks.as_ref().map(|sinks| row_max.map_indexed(|[i, _], _| sinks[query_of(i)[1]]));
                 let [result, row_lse] = with_sinks(means.clone(), Denominator::Exact(row_max, &total.cast()), sinks);
                 store(rows.of(&out, sequence, value_width), result);
@@ -159,26 +161,26 @@ pub(super) fn attend_pages<T: Element, C: Element, const N: usize>(
             }
         };
         let sees_keys = |row| scorer.sees_keys(query_of(row)[2]);
-        let total = scale.vouched(&totals.sum_along(1), &row_max, sees_keys, scorer.has_mask().into());
-        let total = scale.clear_of_sinks(total, &row_max, score.sinks.as_ref(), |row| query_of(row)[1]);
-        let (means, found) = (averaged(&acc.transposed(), &total), [scale.scaled_max(&row_max), total.cast()]);
+        let total = scale.nan_if_out_of_range(&totals.sum_along(1), &row_max, sees_keys, scorer.has_mask().into());
+        let total = scale.nan_if_near_sink(total, &row_max, score.sinks.as_ref(), |row| query_of(row)[1]);
+        let (means, found) = (normalized(&acc.transposed(), &total), [scale.scaled_max(&row_max), total.cast()]);
         if (&means * 0.0).sum_all().is_nan() {
             let repair = Repair {
                 scorer: &scorer,
                 queries: rows.of(&q, sequence, width),
                 query_of_row: &query_of,
-                keys: [key_of(piece.first_step), key_of(end_step)],
+                keys: [key_of(split.first_step), key_of(end_step)],
                 rows_from: &|key| pages.rows([&k, &v], [sequence, kv_head, key, length]),
             };
-            let spoilt = spoilt_rows(&means);
-            let (repaired, exact) = repair.run(&spoilt, &means);
-            write(&repaired, &[0, 1].map(|which: usize| spoilt.select(&exact[which], &found[which])));
+            let non_finite = non_finite_rows(&means);
+            let (repaired, exact) = repair.run(&non_finite, &means);
+            write(&repaired, &[0, 1].map(|which: usize| non_finite.select(&exact[which], &found[which])));
         } else {
             write(&means, &found);
         }
-        if (piece.first_step == 0) & (kv_head + head_tile + token_tile == 0) {
+        if (split.first_step == 0) & (kv_head + head_tile + token_tile == 0) {
             spans[(sequence, 0)] = part as u32;
-            spans[(sequence, 1)] = piece.sharers as u32;
+            spans[(sequence, 1)] = split.splits as u32;
         }
     });
 }

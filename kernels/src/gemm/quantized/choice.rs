@@ -21,7 +21,7 @@ const MIN_SHARED_TOKENS: usize = 128;
 const MIN_STAGES: usize = 3;
 const MAX_STAGES: usize = 8;
 const STORE_BYTES_PER_WARPGROUP: usize = 16 << 10;
-/// The sums leave this many registers to the packed and the unpacked weights.
+/// The accumulators leave this many registers to the packed and the unpacked weights.
 const MAX_ACC_REGISTERS: usize = 128;
 /// With more, two blocks' registers would not fit on a multiprocessor.
 const MAX_ACC_REGISTERS_OF_TWO_BLOCKS: usize = 16;

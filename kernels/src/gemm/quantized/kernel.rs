@@ -103,7 +103,7 @@ pub fn grouped_quantized_gemm<T: Real + Float, D: Element, const N: usize>(
     let packed_loop = PackedLoop::new(&cluster, &weights, &a, config);
     wait_for_previous_kernel();
 
-    // A tile at an edge loads the next expert's weights or rows too. They only reach sums that are never stored.
+    // A tile at an edge loads the next expert's weights or rows too. They only reach accumulators that are never stored.
     let produce = |producers: Group| {
         if packed_loop.loads(&producers) {
             tiles.for_each(|tile| {
@@ -129,7 +129,7 @@ pub fn grouped_quantized_gemm<T: Real + Float, D: Element, const N: usize>(
     });
 }
 
-/// The sums are those of the transposed product.
+/// The accumulator is that of the transposed product.
 #[device]
 fn output_for<D: Element, const N: usize>(
     acc: &Tile<f32>,

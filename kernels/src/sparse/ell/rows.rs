@@ -58,8 +58,8 @@ pub fn ell_rows<T: Element, I: Integer, D: Element, const N: usize>(
     let fetch = |step: Val<usize>, stage: Stage| {
         let (offset, stage) = (row.offset(step * STEP + lane), stage.of(&staged));
         let vectors = columns / VECTOR;
-        for turn in 0..vectors {
-            let (vector, position) = (lane % vectors, (turn * STEP + lane) / vectors);
+        for iteration in 0..vectors {
+            let (vector, position) = (lane % vectors, (iteration * STEP + lane) / vectors);
             let source = b_columns.tile((VECTOR, 1), (vector, instr::shuffle(offset, position)));
             let destination = stage.tile((VECTOR, 1), (vector, position));
             if source.vector_len(0) == VECTOR {

@@ -82,8 +82,8 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
         roles.loader(32, |producer| {
             if producer.elect() {
                 // With the same loop as the consumers', ptxas spills its counter.
-                for turn in 0..tiles.turns() {
-                    let (_, j) = tiles.of_turn(turn);
+                for wave in 0..tiles.waves() {
+                    let (_, j) = tiles.tile_of_wave(wave);
                     for step in 0..k_tiles {
                         pipeline.produce(|stage| {
                             stage.load_for(cluster.column(), &b.tile((tile_n, tile_k), (j, step)), &b_stages)
@@ -91,7 +91,7 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
                     }
                 }
             } else if producer.warp().index() == 1 {
-                for _ in 0..tiles.turns() {
+                for _ in 0..tiles.waves() {
                     for _ in 0..k_tiles {
                         relay.pass_on(&pipeline);
                     }
@@ -128,7 +128,7 @@ pub fn ell_stream<T: Element, I: Integer, D: Element, const N: usize>(
                 let per_stage = (tile_k / side) as u32;
                 for step in 0..k_tiles as u32 {
                     let stage = pipeline.wait();
-                    // Counting the turns spares each of them the vote on whether a lane has failed.
+                    // Counting the iterations spares each of them the vote on whether a lane has failed.
                     for _ in rolled(0..NEVER) {
                         if next.1 / per_stage != step {
                             break;

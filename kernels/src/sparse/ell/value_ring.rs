@@ -27,7 +27,9 @@ fn fetch<T: Element>(warp: &Group, rows: &In<T>, number: Val<u32>, slot: &Shared
 impl<T: Element> ValueRing<T> {
     pub(super) fn new(warp: &Group, rows: In<T>, side: usize) -> Self {
         let staged = warp.smem::<T>(operand_layout::<T>(Major::K, &[side, side, SLOTS]));
-        let ring = CopyRing::start_full(warp, SLOTS, |turn, stage| fetch(warp, &rows, turn as u32, &stage.of(&staged)));
+        let ring = CopyRing::start_full(warp, SLOTS, |iteration, stage| {
+            fetch(warp, &rows, iteration as u32, &stage.of(&staged))
+        });
         ValueRing { warp: warp.clone(), rows, staged, ring, expected: Var::new(0u32) }
     }
 
@@ -37,7 +39,7 @@ impl<T: Element> ValueRing<T> {
             |ahead: Val<u32>, stage: Stage| fetch(&self.warp, &self.rows, number + ahead, &stage.of(&self.staged));
         // Only padding makes a walk skip squares.
         if number != self.expected.get() {
-            self.ring.restart(|turn, stage| copy(turn as u32, stage));
+            self.ring.restart(|iteration, stage| copy(iteration as u32, stage));
         }
         self.expected.set(number + 1);
         let load = |stage: Stage| self.warp.load_operand(Operand::A, &stage.of(&self.staged));

@@ -92,7 +92,7 @@ fn lane_words(metadata: &In<u64>, warp: &Group) -> Fragment<u16> {
     metadata.recast::<u16>().partition(&layout, warp.thread()).load().reshape(shape)
 }
 
-/// Adds `a * bᵀ` to a warp's sums.
+/// Adds `a * bᵀ` to a warp's accumulators.
 fn multiply<T: Element>(warp: &Group, acc: &Tile<f32>, (a, words): (&Shared<T>, &Fragment<u16>), b: &Shared<T>) {
     let ([m, n, k], [rows, columns], [_, depth]) = (UNIT, acc.shape(), b.shape());
     let parts = acc.fragment().reshape((4, rows / m, columns / n));

@@ -26,6 +26,18 @@ fn compiles_with_no_spills_and_no_serialised_products() {
 }
 
 #[test]
+fn the_source_tells_pipelines_apart_and_heads_the_softmax() -> warploom::Result<()> {
+    let [x, mut out] = [(); 2].map(|()| Buffer::<bf16>::stand_in((1, 1, 64, 64)).unwrap());
+    let config = AttentionConfig::new(64).with_tile(64, 16);
+    let source = hopper_attention(&x, &x, &x, &mut out, ScoreArgs::full(), config).source(Arch::Sm90)?;
+    for text in ["u32 q_full", "u32 k_read_stage", "u32 v_fill_parity", "// Exponentiate"] {
+        assert!(source.contains(text), "{text} is not in {source}");
+    }
+    assert!(!source.contains("read_stage_1"), "{source}");
+    Ok(())
+}
+
+#[test]
 fn wide_ragged_and_paged_passes_compile_cleanly() -> warploom::Result<()> {
     let of = |shape: &[usize]| Buffer::<bf16>::stand_in(shape);
     let (wide, tokens, pages) = (of(&[2, 8, 8192, 256])?, of(&[16384, 16, 128])?, of(&[1024, 16, 4, 128])?);

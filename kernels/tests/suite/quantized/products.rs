@@ -121,6 +121,8 @@ fn wrong_shapes_and_configs_are_refused_with_the_cause() {
         (8, config([0, 8, 64], 2), "cannot have the tile 0x8x64"),
         (8, config([64, 8, 96], 2), "K is 64, 128 or 256"),
         (8, config([64, 8, 64], 2).with_ping_pong(true), "has no ping-pong"),
+        (8, config([64, 8, 64], 2).with_swapped_operands(true), "has no choice of swapped operands"),
+        (8, config([64, 8, 64], 2).with_band_rows(0), "bands of 1 row or more"),
         (8, config([128, 256, 256], 4), "bytes of shared memory"),
     ] {
         let error = refusal(columns, config);

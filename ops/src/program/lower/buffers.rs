@@ -7,15 +7,15 @@ use warploom_codegen::trace;
 
 use super::consumer::Consumer;
 use crate::TileStore;
-use crate::held::Source;
 use crate::pipeline::Cursor;
 use crate::program::outline::Position;
 use crate::program::plan::EXCHANGE_BUFFERS;
+use crate::register_tile::Source;
 
 pub(super) struct ExchangeBuffers {
     all: Shared<Untyped>,
     cursor: Cursor,
-    /// The one that this turn has filled.
+    /// The one that this iteration has filled.
     current: Option<Shared<Untyped>>,
 }
 
@@ -78,8 +78,8 @@ impl Consumer<'_> {
             Some((number, exchange, exchange.readers.iter().position(|it| (it.0, it.1) == (dot, operand))?))
         })?;
         if reader == 0 {
-            // Past the barrier, other warps may refill the buffer that the turn before has read.
-            self.retire_earlier_turn();
+            // Past the barrier, other warps may refill the buffer that the iteration before has read.
+            self.retire_earlier_iteration();
             instr::proxy_fence();
             self.group.sync();
         }

@@ -12,20 +12,20 @@ use warploom_layout::DType;
 
 use super::Context;
 use super::buffers::ExchangeBuffers;
+use super::cluster_rows::{ClusterBlock, reduces_once};
 use super::hazards::Hazards;
+use super::multistage::Copies;
 use super::overlap::Postponed;
 use super::products::InFlight;
-use super::rotation::Copies;
-use super::spread::{ClusterBlock, reduces_once};
 use super::tensor_memory::TensorMemory;
 use super::values::Value;
 use super::walk::Walk;
 use crate::group::WARP;
-use crate::held::{Held, Step, TvLayout, guarded};
 use crate::program::failures::asserts_on_elements;
 use crate::program::outline::{Event, Outline, Position, Variable};
 use crate::program::plan::Plan;
 use crate::record::Kind;
+use crate::register_tile::{RegisterTile, Step, TvLayout, guarded};
 use crate::{Group, PartialSums, Tile, TileStore, Turns};
 
 pub(super) struct Consumer<'a> {
@@ -35,7 +35,7 @@ pub(super) struct Consumer<'a> {
     pub(super) group: &'a Group,
     /// For each tile that has been made in registers.
     pub(super) values: Vec<Option<Value>>,
-    pub(super) variables: FxHashMap<Variable, Held>,
+    pub(super) variables: FxHashMap<Variable, RegisterTile>,
     /// The current stage of each load that has one.
     pub(super) stages: FxHashMap<Position, Shared<Untyped>>,
     /// The owners of the shared memory above `shared_base`, each with where its own ends.
@@ -45,7 +45,7 @@ pub(super) struct Consumer<'a> {
     pub(super) copies: FxHashMap<Position, Copies>,
     pub(super) in_flight: Option<InFlight>,
     /// The operands of the last step along K of each product that lags behind.
-    pub(super) delayed_steps: FxHashMap<Position, [Held; 2]>,
+    pub(super) delayed_steps: FxHashMap<Position, [RegisterTile; 2]>,
     pub(super) tensor_memory: Option<TensorMemory>,
     pub(super) postponed: Option<Postponed>,
     /// The warpgroups' order at the tensor cores, in loops whose products overlap their arithmetic.
@@ -58,7 +58,7 @@ pub(super) struct Consumer<'a> {
 }
 
 /// Notes how far apart the threads are that hold a line.
-fn note_line(operation: &str, tile: &Held, mode: usize) {
+fn note_line(operation: &str, tile: &RegisterTile, mode: usize) {
     let (mut threads, mut span) = (1, 1);
     for step in &tile.tv_layout.threads {
         threads *= step.extent;
@@ -75,10 +75,10 @@ fn note_line(operation: &str, tile: &Held, mode: usize) {
 impl Consumer<'_> {
     pub(super) fn run(context: Context, group: &Group) {
         let (Context { outline, plan, .. }, replay) = (context, Replay::default());
-        context.spread.iter().for_each(|spread| spread.bind(&replay));
+        context.cluster_block.iter().for_each(|cluster_block| cluster_block.bind(&replay));
         let walk = Rc::new(Walk::new(context, &replay));
         let partial_sums = plan.split.as_ref().zip(context.schedule.works()).map(|(split, works)| {
-            let acc = Held::unwritten(group, plan.tv_layouts.of_variable(split.sum).clone(), DType::F32);
+            let acc = RegisterTile::unwritten(group, plan.tv_layouts.of_variable(split.sum).clone(), DType::F32);
             PartialSums::new(works, &Tile::from(acc), 0.into(), 1)
         });
         let tensor_memory = context.tensor_memory.map(|columns| TensorMemory::new(outline, plan, group, columns));
@@ -107,7 +107,7 @@ impl Consumer<'_> {
         group.allocate_alone();
         this.shared_base = trace::shared_top();
         walk.program(|body| {
-            match context.spread {
+            match context.cluster_block {
                 Some(_) => ClusterBlock::start(outline, body, |part| this.block(part)),
                 None => this.block(body),
             }
@@ -162,9 +162,9 @@ impl Consumer<'_> {
     }
 
     fn compound(&mut self, position: Position) {
-        let rotation = self.plan.rotations.iter().find(|rotation| rotation.position == position);
-        match (rotation, self.plan.overlaps.iter().find(|overlap| overlap.position == position)) {
-            (Some(rotation), _) => self.rotate(rotation),
+        let multistage = self.plan.multistages.iter().find(|multistage| multistage.position == position);
+        match (multistage, self.plan.overlaps.iter().find(|overlap| overlap.position == position)) {
+            (Some(multistage), _) => self.run_multistage(multistage),
             (_, Some(overlap)) => self.overlap(overlap),
             _ => self.nest(position, &mut |this, block| this.block(block)),
         }
@@ -172,8 +172,8 @@ impl Consumer<'_> {
 
     /// Has `emit` emit a statement. If that is a loop which blocks share, only the last of them goes on, with the whole sum.
     fn split(&mut self, position: Position, emit: impl FnOnce(&mut Self)) {
-        let (Some(work), Some(split), Some((_, turn))) =
-            (self.walk.share_of(position), &self.plan.split, self.walk.turn.get())
+        let (Some(work), Some(split), Some((_, iteration))) =
+            (self.walk.share_of(position), &self.plan.split, self.walk.iteration.get())
         else {
             return emit(self);
         };
@@ -183,7 +183,7 @@ impl Consumer<'_> {
         acc.assign(&acc.map(|start| work.first_step.eq(0).select(start, 0.0f32)));
         emit(self);
         let is_complete = self.partial_sums.as_ref().map_or(true.into(), |partial| partial.complete(&acc, &work));
-        trace::when((!is_complete).node(), || trace::emit(Op::Break(turn)));
+        trace::when((!is_complete).node(), || trace::emit(Op::Break(iteration)));
     }
 
     /// Emits a statement, and has `nested` emit its blocks.
@@ -238,7 +238,7 @@ impl Consumer<'_> {
         }
         let in_first = TvLayout::new(vec![1], [Step::new(group.size(), 0, 1)], []);
         for (&result, first) in results.iter().zip(firsts) {
-            replay.bind(result, Held::of_nodes(group, in_first.clone(), &[first]).elements(&[0], &[1])[0]);
+            replay.bind(result, RegisterTile::of_nodes(group, in_first.clone(), &[first]).elements(&[0], &[1])[0]);
         }
     }
 
@@ -265,12 +265,14 @@ impl Consumer<'_> {
             kind @ (Kind::Reduce { mode, combine } | Kind::Scan { mode, combine }) => {
                 let first = self.held(inputs[0]);
                 note_line(if matches!(kind, Kind::Reduce { .. }) { "reduce" } else { "scan" }, &first, *mode);
-                let tiles: Vec<_> = inputs.iter().map(|&input| self.held_as(input, &first.tv_layout)).collect();
+                let tiles: Vec<_> = inputs.iter().map(|&input| self.in_layout(input, &first.tv_layout)).collect();
                 let combine = &mut |both: &[Node]| combine.call(replay, both);
-                match self.walk.context.spread.filter(|_| reduces_once(outline, position)) {
-                    Some(spread) => Held::reduce_with(&tiles, *mode, combine, |all, lines| spread.gathered(all, lines)),
-                    None if matches!(kind, Kind::Reduce { .. }) => Held::reduce(&tiles, *mode, combine),
-                    None => Held::scan(&tiles, *mode, combine),
+                match self.walk.context.cluster_block.filter(|_| reduces_once(outline, position)) {
+                    Some(cluster_block) => RegisterTile::reduce_with(&tiles, *mode, combine, |all, lines| {
+                        cluster_block.gathered(all, lines)
+                    }),
+                    None if matches!(kind, Kind::Reduce { .. }) => RegisterTile::reduce(&tiles, *mode, combine),
+                    None => RegisterTile::scan(&tiles, *mode, combine),
                 }
             }
             Kind::Sort { mode } => {

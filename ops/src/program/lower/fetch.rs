@@ -5,16 +5,16 @@ use warploom_codegen::lang::{In, Shared};
 use warploom_codegen::trace::Replay;
 
 use crate::Group;
-use crate::held::{Grain, Held, Indices, TvLayout};
 use crate::program::outline::{Outline, Position};
 use crate::program::plan::view_of;
 use crate::record::{Kind, TileId};
+use crate::register_tile::{Grain, Indices, RegisterTile, TvLayout};
 
 /// A load, with the values of one replay.
 pub(super) struct Fetch {
     pub(super) view: In<Untyped>,
     /// For a gather, how the threads share it, and the mode and the tile of its indices.
-    indices: Option<(TvLayout, usize, Held)>,
+    indices: Option<(TvLayout, usize, RegisterTile)>,
 }
 
 impl Fetch {
@@ -28,7 +28,7 @@ impl Fetch {
                 group.size(),
                 Grain::indexed(&view, Some(mode)),
             );
-            let indices = Held::made_by_lanes(&tv_layout.broadcast_from(outline.shape(tile)), |own| {
+            let indices = RegisterTile::made_by_lanes(&tv_layout.broadcast_from(outline.shape(tile)), |own| {
                 remade(outline, tile, own, replay, group)
             });
             Some((tv_layout, mode, indices))
@@ -42,7 +42,13 @@ impl Fetch {
     pub(super) fn copy(&self, group: &Group, stage: &Shared<Untyped>, share: usize, shares: usize) {
         match &self.indices {
             Some((tv_layout, mode, tile)) if share == 0 => {
-                Held::gather_async(group, tv_layout, &self.view.untyped(), Indices { mode: *mode, tile }, stage);
+                RegisterTile::gather_async(
+                    group,
+                    tv_layout,
+                    &self.view.untyped(),
+                    Indices { mode: *mode, tile },
+                    stage,
+                );
             }
             Some(_) => {}
             None => group.copy_share_async(&self.view, stage, share, shares),
@@ -51,7 +57,13 @@ impl Fetch {
 }
 
 /// A tile of loads and maps, made again in the TV layout that goes with `whole`, so that no thread needs another's.
-pub(super) fn remade(outline: &Outline, tile: TileId, whole: &TvLayout, replay: &Replay, group: &Group) -> Held {
+pub(super) fn remade(
+    outline: &Outline,
+    tile: TileId,
+    whole: &TvLayout,
+    replay: &Replay,
+    group: &Group,
+) -> RegisterTile {
     let (position, tv_layout) = (outline.definitions[tile], whole.broadcast_from(outline.shape(tile)));
     let inputs = || {
         outline
@@ -64,11 +76,11 @@ pub(super) fn remade(outline: &Outline, tile: TileId, whole: &TvLayout, replay: 
         Kind::Load { view, fill, indexed_mode } => {
             let (view, inputs) = (view.with_nodes(&mut |node| replay.node(node)), inputs());
             let indices = indexed_mode.zip(inputs.first()).map(|(mode, tile)| Indices { mode, tile });
-            Held::load(group, &tv_layout, &view, replay.node(*fill), indices)
+            RegisterTile::load(group, &tv_layout, &view, replay.node(*fill), indices)
         }
         Kind::Map { function, visit, .. } => {
             let mut made =
-                Held::map(group, &tv_layout, &inputs().iter().collect::<Vec<_>>(), *visit, &mut |elements| {
+                RegisterTile::map(group, &tv_layout, &inputs().iter().collect::<Vec<_>>(), *visit, &mut |elements| {
                     function.call(replay, elements)
                 });
             made.swap_remove(outline.results(position).iter().position(|&result| result == tile).unwrap_or(0))

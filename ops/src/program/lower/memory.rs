@@ -6,10 +6,10 @@ use warploom_codegen::trace;
 
 use super::consumer::Consumer;
 use crate::Tile;
-use crate::held::{Grain, Held, Indices, TvLayout, Write};
 use crate::program::outline::Position;
 use crate::program::plan::{BufferedStore, Loader};
 use crate::record::Kind;
+use crate::register_tile::{Grain, Indices, RegisterTile, TvLayout, Write};
 
 /// Memory moves in sectors of this size, so a warp that reaches less of a line wastes the rest.
 const SECTOR_BITS: usize = 256;
@@ -80,9 +80,9 @@ impl Consumer<'_> {
         let indices = outline
             .inputs(position)
             .first()
-            .map(|&tile| self.held_as(tile, &tv_layout.broadcast_from(outline.shape(tile))));
+            .map(|&tile| self.in_layout(tile, &tv_layout.broadcast_from(outline.shape(tile))));
         let indices = indexed_mode.zip(indices.as_ref()).map(|(mode, tile)| Indices { mode, tile });
-        let held = Held::load(
+        let held = RegisterTile::load(
             self.group,
             tv_layout,
             &view.with_nodes(&mut |node| replay.node(node)),
@@ -106,7 +106,7 @@ impl Consumer<'_> {
             let how = store.obstacle.map_or("by TMA, while the warps go on", |_| "in pieces, through shared memory");
             self.note(position, format!("{what}: {how}"));
             store.obstacle.into_iter().for_each(|why| trace::note(format!("TMA cannot store it: {why}"), true, true));
-            let held = self.held_as(inputs[0], tv_layout);
+            let held = self.in_layout(inputs[0], tv_layout);
             return self.store_in_pieces(store, &held, &view.retyped());
         }
         let (grain, bits) = (Grain::indexed(&view, *indexed_mode), view.dtype().bits() as usize);
@@ -117,11 +117,11 @@ impl Consumer<'_> {
         };
         let tv_layout = plan.tv_layouts.of(inputs[0]).filter(suits).unwrap_or(&coalesced);
         let held =
-            if self.values[inputs[0]].is_some() { self.held(inputs[0]) } else { self.held_as(inputs[0], tv_layout) };
+            if self.values[inputs[0]].is_some() { self.held(inputs[0]) } else { self.in_layout(inputs[0], tv_layout) };
         let way = if held.tv_layout.has_values_of(tv_layout) { "from registers" } else { "through shared memory" };
         self.note(position, format!("{what}: {way}, {}", in_vectors(&view, tv_layout.vector(grain))));
         note_alignment(&view, shape, Grain::of(&view));
-        let indices = inputs.get(1).map(|&tile| self.held_as(tile, &tv_layout.broadcast_from(outline.shape(tile))));
+        let indices = inputs.get(1).map(|&tile| self.in_layout(tile, &tv_layout.broadcast_from(outline.shape(tile))));
         let (held, indices) =
             (held.arranged(tv_layout), indexed_mode.zip(indices.as_ref()).map(|(mode, tile)| Indices { mode, tile }));
         // ptxas makes a branch of each atomic that has a mask, so a tile that no edge cuts has code of its own.
@@ -134,12 +134,13 @@ impl Consumer<'_> {
         }
     }
 
-    fn store_in_pieces(&self, how: &BufferedStore, held: &Held, view: &InOut<Untyped>) {
+    fn store_in_pieces(&self, how: &BufferedStore, held: &RegisterTile, view: &InOut<Untyped>) {
         let ((sharers, store), plan) = (&self.stores[&how.buffers], &self.plan.store_buffers[how.buffers]);
         let groups = self.group.size() / plan.threads;
         let [rows, columns] = [0, 1].map(|mode| plan.slab.shape[mode]);
         for slab in 0..held.shape()[0] / (rows * groups) {
-            let own = Held::new(sharers, plan.slab.clone(), &held.part([rows * groups, columns], [slab, 0]).values);
+            let own =
+                RegisterTile::new(sharers, plan.slab.clone(), &held.part([rows * groups, columns], [slab, 0]).values);
             let (own, place) =
                 (Tile::<Untyped>::from(own), view.tile((rows, columns), (sharers.index() + slab * groups, 0)));
             if how.obstacle.is_none() { store.store(&own, &place) } else { store.store_without_tma(&own, &place) }

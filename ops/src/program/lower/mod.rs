@@ -1,26 +1,26 @@
 //! Lowering a planned program to the explicit level: its launch, and the code of each role.
 
 mod buffers;
+mod cluster_rows;
 mod consumer;
 mod fetch;
 mod hazards;
 mod memory;
+mod multistage;
 mod overlap;
 mod producer;
 mod products;
-mod rotation;
 mod runs;
 mod schedule;
-mod spread;
 mod stages;
 mod tensor_memory;
 mod values;
 mod walk;
 
+use cluster_rows::ClusterBlock;
 use consumer::Consumer;
 use producer::Producer;
 use schedule::Schedule;
-use spread::ClusterBlock;
 use stages::Rings;
 use warploom_codegen::lang::{TmemTensor, blocks_per_sm, wait_for_previous_kernel};
 use warploom_codegen::trace;
@@ -38,7 +38,7 @@ struct Context<'a> {
     plan: &'a Plan,
     schedule: &'a Schedule,
     rings: &'a Rings,
-    spread: Option<&'a ClusterBlock>,
+    cluster_block: Option<&'a ClusterBlock>,
     tensor_memory: Option<&'a TmemTensor<f32>>,
 }
 
@@ -48,11 +48,17 @@ pub(super) fn kernel(outline: &Outline, plan: &Plan) {
         blocks_per_sm(plan.blocks_per_sm);
     }
     describe(outline, plan);
-    let spread = (plan.holders > 1).then(|| ClusterBlock::new(outline, plan, &block));
+    let cluster_block = (plan.blocks_per_row > 1).then(|| ClusterBlock::new(outline, plan, &block));
     let schedule = Schedule::new(outline, plan, &block);
     let rings = Rings::new(outline, plan, &schedule.cluster);
-    let context =
-        Context { outline, plan, schedule: &schedule, rings: &rings, spread: spread.as_ref(), tensor_memory: None };
+    let context = Context {
+        outline,
+        plan,
+        schedule: &schedule,
+        rings: &rings,
+        cluster_block: cluster_block.as_ref(),
+        tensor_memory: None,
+    };
     match tensor_memory::columns(outline, plan) {
         Some(columns) => {
             block.with_tmem(columns, |all| run_roles(Context { tensor_memory: Some(all), ..context }, &block))
@@ -66,7 +72,7 @@ fn run_roles(context: Context, block: &Group) {
     let plan = context.plan;
     if plan.rings.is_empty() {
         wait_for_previous_kernel();
-        return Consumer::run(context, context.spread.map_or(block, |spread| &spread.group));
+        return Consumer::run(context, context.cluster_block.map_or(block, |cluster_block| &cluster_block.group));
     }
     block.roles(|roles| {
         roles.loader(plan.loader_registers, |group| Producer::run(context, &group));
@@ -79,7 +85,9 @@ fn run_roles(context: Context, block: &Group) {
 
 fn describe(outline: &Outline, plan: &Plan) {
     let loaders = match () {
-        _ if plan.holders > 1 => &format!(" in each of {} blocks, which hold the tiles together", plan.holders),
+        _ if plan.blocks_per_row > 1 => {
+            &format!(" in each of {} blocks, which hold the tiles together", plan.blocks_per_row)
+        }
         _ if plan.rings.is_empty() => "",
         _ if plan.staging.takes_warpgroup() => ", and 4 more load ahead",
         _ => ", and one more thread loads ahead",

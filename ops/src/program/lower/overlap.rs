@@ -1,12 +1,12 @@
-//! A loop whose last product is put off until the next turn has started its first.
+//! A loop whose last product is put off until the next iteration has started its first.
 //!
 //! ```text
-//! first turn:    start the first product;                           wait for it;  arithmetic;  keep the last's operands
-//! later turns:   start the first product, and the last turn's last;  wait for the first;  arithmetic;  wait;  keep
-//! afterwards:    start the last product;  wait
+//! first iteration:   start the first product;                    wait for it;         arithmetic;  keep the last's operands
+//! later iterations:  start the first product, and the kept one;  wait for the first;  arithmetic;  wait;  keep
+//! afterwards:        start the kept product;  wait
 //! ```
 //!
-//! The first turn has code of its own, since ptxas serialises products that stand in a branch.
+//! The first iteration has code of its own, since ptxas serialises products that stand in a branch.
 
 use warploom_codegen::ir::{Op, Scalar};
 use warploom_codegen::lang::{Val, Var, instr};
@@ -17,20 +17,20 @@ use super::consumer::Consumer;
 use super::products::InFlight;
 use super::values::{Owner, Value};
 use crate::Stage;
-use crate::held::{Held, Source};
 use crate::program::outline::Position;
 use crate::program::plan::Overlap;
+use crate::register_tile::{RegisterTile, Source};
 
 pub(super) struct Postponed {
     pub(super) overlap: Overlap,
     /// The first product's A, if it stays in registers.
-    pub(super) first_a: Option<Held>,
-    a: Held,
+    pub(super) first_a: Option<RegisterTile>,
+    a: RegisterTile,
     ring: usize,
     /// The one that is waited for, and the one that holds the postponed product's B.
     pub(super) awaited: Option<Stage>,
     kept: Var<u32>,
-    /// Whether an earlier turn has left a product.
+    /// Whether an earlier iteration has left a product.
     pub(super) is_due: bool,
 }
 
@@ -46,7 +46,7 @@ impl Consumer<'_> {
         self.retire();
         outline.span(position).for_each(|at| self.before_change_at(at, position));
         let (hazards, [start, end, step]) = (self.hazards.with_nested(outline, position), self.walk.bounds(position));
-        let turn = |this: &mut Self, own: Node| {
+        let iteration = |this: &mut Self, own: Node| {
             this.hazards = hazards.clone();
             replay.forgetting(|| {
                 replay.bind(*index, own);
@@ -55,10 +55,10 @@ impl Consumer<'_> {
             this.retire();
         };
         trace::when(trace::pure(Scalar::Lt, DType::Bool, &[start, end]), || {
-            let first_a = overlap
-                .holds_a
-                .then(|| self.held_as(outline.inputs(first)[0], &plan.products[&first].tv_layout(Operand::A)).clone());
-            let a = Held::unwritten(
+            let first_a = overlap.holds_a.then(|| {
+                self.in_layout(outline.inputs(first)[0], &plan.products[&first].tv_layout(Operand::A)).clone()
+            });
+            let a = RegisterTile::unwritten(
                 self.group,
                 plan.products[&last].tv_layout(Operand::A),
                 outline.tiles[outline.inputs(last)[0]].ty,
@@ -72,11 +72,11 @@ impl Consumer<'_> {
                 kept: Var::new(0u32),
                 is_due: false,
             });
-            turn(self, trace::assume(start, Node::of(*index).facts()));
+            iteration(self, trace::assume(start, Node::of(*index).facts()));
             self.postponed.iter_mut().for_each(|postponed| postponed.is_due = true);
             let second = trace::pure(Scalar::Add, start.ty(), &[start, step]);
             trace::count(trace::label(), [second, end, step], |own| {
-                turn(self, trace::assume(own, Node::of(*index).facts()))
+                iteration(self, trace::assume(own, Node::of(*index).facts()))
             });
             self.in_flight = self.start_postponed();
             self.retire();
@@ -85,10 +85,10 @@ impl Consumer<'_> {
         self.hazards = hazards;
     }
 
-    /// In place of starting the product, readies its sums and keeps its operands.
+    /// In place of starting the product, readies its accumulators and keeps its operands.
     pub(super) fn postpone(&mut self, dot: Position) {
         let (product, inputs) = (self.plan.products[&dot], self.outline.inputs(dot));
-        let a = self.held_as(inputs[0], &product.tv_layout(Operand::A));
+        let a = self.in_layout(inputs[0], &product.tv_layout(Operand::A));
         self.retire();
         let (acc, accumulates) = self.accumulator(dot, product.tv_layout(Operand::C));
         if !accumulates {
@@ -100,26 +100,26 @@ impl Consumer<'_> {
         kept_a.assign(&a);
         kept.set(stage.index().cast());
         let b = self.source(inputs[1], None);
-        self.describe(dot, &product, &Source::Held(a), &b);
+        self.describe(dot, &product, &Source::Registers(a), &b);
     }
 
-    /// Starts the product that the turn before has left, and gives what it holds.
+    /// Starts the product that the iteration before has left, and gives what it holds.
     pub(super) fn start_postponed(&mut self) -> Option<InFlight> {
         let (plan, Postponed { overlap: Overlap { last, load, .. }, a, ring, kept, .. }) =
             (self.plan, self.postponed.as_ref()?);
         // SAFETY: it is the number of a stage.
         let stage = Stage::new(unsafe { kept.get().assume_below(plan.stages as u32) }.cast());
         let stage = stage.of(&self.walk.context.rings.all[*ring].stages[0]);
-        let (sum, b) = (plan.homes[last], self.view_of_stage(self.outline.inputs(*last)[1], *load, &stage)?);
-        plan.products[last].start(&self.variables[&sum], &Source::Held(a.aliased()), &b.transposed(), true.into());
-        Some(InFlight::of_earlier_turn(*last, sum, *ring))
+        let (sum, b) = (plan.acc_variables[last], self.view_of_stage(self.outline.inputs(*last)[1], *load, &stage)?);
+        plan.products[last].start(&self.variables[&sum], &Source::Registers(a.aliased()), &b.transposed(), true.into());
+        Some(InFlight::of_earlier_iteration(*last, sum, *ring))
     }
 
     /// `sum * factors`, in the variable's own registers. A warp whose factors are all 1 skips it.
     pub(super) fn rescale(&mut self, position: Position) {
         let ((sum, factors), result) = (self.plan.rescales[&position], self.outline.results(position)[0]);
         let tv_layout = self.plan.tv_layouts.of_variable(sum);
-        let factors = self.held_as(factors, &tv_layout.broadcast_from(self.outline.shape(factors)));
+        let factors = self.in_layout(factors, &tv_layout.broadcast_from(self.outline.shape(factors)));
         self.before_change(sum, position + 1);
         self.settle(Owner::Variable(sum));
         let (acc, ty) = (&self.variables[&sum], factors.ty());

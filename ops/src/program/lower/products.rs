@@ -1,7 +1,7 @@
 //! Products, and the waits for them.
 //!
 //! One wgmma group at most stays in flight. It is waited for at the first use of its registers, and the stages that it
-//! reads go back then. A loop's last product stays in flight over the back edge, so the next turn may start under it.
+//! reads go back then. A loop's last product stays in flight over the back edge, so the next iteration may start under it.
 
 use std::rc::Rc;
 
@@ -13,10 +13,10 @@ use warploom_layout::{DType, Operand};
 use super::consumer::Consumer;
 use super::values::{Owner, Value};
 use crate::Turns;
-use crate::held::{Held, Multiplier, Product, Source, TvLayout, window_bytes};
 use crate::program::outline::{Position, Variable};
 use crate::program::plan::reads_a_in_place;
 use crate::record::{Kind, TileId};
+use crate::register_tile::{Multiplier, Product, RegisterTile, Source, TvLayout, window_bytes};
 
 #[derive(Clone)]
 pub(super) struct InFlight {
@@ -27,7 +27,7 @@ pub(super) struct InFlight {
     pub(super) loads: Vec<Position>,
     /// The rings of which it holds a stage that nothing else needs.
     pub(super) releases: Vec<usize>,
-    /// For a product of the turn before, whether there was one.
+    /// For a product of the iteration before, whether there was one.
     is_running: Option<Rc<Var<bool>>>,
     /// For one that runs under arithmetic, the latest values of that.
     cover: Option<Vec<Node>>,
@@ -35,7 +35,7 @@ pub(super) struct InFlight {
 
 impl InFlight {
     /// A product that was put off, and holds a stage of `ring`.
-    pub(super) fn of_earlier_turn(dot: Position, sum: Variable, ring: usize) -> Self {
+    pub(super) fn of_earlier_iteration(dot: Position, sum: Variable, ring: usize) -> Self {
         InFlight {
             dot,
             registers: vec![Owner::Variable(sum)],
@@ -63,7 +63,7 @@ impl Consumer<'_> {
     }
 
     /// Keeps the arithmetic that has `made` a tile ahead of the wait for a product that is to run under it.
-    pub(super) fn cover_with(&mut self, position: Position, made: &Held) {
+    pub(super) fn cover_with(&mut self, position: Position, made: &RegisterTile) {
         let places = &self.outline.places;
         let product = self.in_flight.as_mut().filter(|product| places[product.dot].block == places[position].block);
         if let Some(cover) = product.and_then(|product| product.cover.as_mut())
@@ -94,7 +94,7 @@ impl Consumer<'_> {
         self.retire_if(|_| true);
     }
 
-    pub(super) fn retire_earlier_turn(&mut self) {
+    pub(super) fn retire_earlier_iteration(&mut self) {
         self.retire_if(|product| product.is_running.is_some());
     }
 
@@ -102,14 +102,16 @@ impl Consumer<'_> {
         self.retire_if(|product| product.registers.contains(&owner));
     }
 
-    /// If the statement is a loop, the product that its turns may leave running.
+    /// If the statement is a loop, the product that its iterations may leave running.
     pub(super) fn carried_through(&self, position: Position) -> Option<InFlight> {
         let (outline, plan) = (self.outline, self.plan);
         let dot = outline.dots().filter(|&dot| outline.places[dot].parent == Some(position)).last()?;
         let is_async = plan.products[&dot].multiplier == Multiplier::Wgmma
             && plan.staging.load_of(outline.inputs(dot)[1]).is_some();
-        let variable =
-            *plan.homes.get(&dot).filter(|_| is_async && outline.sequential_loop_round(dot) == Some(position))?;
+        let variable = *plan
+            .acc_variables
+            .get(&dot)
+            .filter(|_| is_async && outline.sequential_loop_round(dot) == Some(position))?;
         if outline.declares(variable, outline.span(position)) {
             return None;
         }
@@ -147,8 +149,8 @@ impl Consumer<'_> {
     pub(super) fn source(&mut self, tile: TileId, tv_layout: Option<TvLayout>) -> Source {
         match (self.in_stage(tile), tv_layout) {
             (Some(view), _) => Source::Shared(view),
-            (None, Some(tv_layout)) => Source::Held(self.held_as(tile, &tv_layout)),
-            (None, None) => Source::Held(self.held(tile)),
+            (None, Some(tv_layout)) => Source::Registers(self.in_layout(tile, &tv_layout)),
+            (None, None) => Source::Registers(self.held(tile)),
         }
     }
 
@@ -160,12 +162,12 @@ impl Consumer<'_> {
     }
 
     /// The registers that the product goes to, and whether they hold what it is added to.
-    pub(super) fn accumulator(&mut self, dot: Position, tv_layout: TvLayout) -> (Held, bool) {
+    pub(super) fn accumulator(&mut self, dot: Position, tv_layout: TvLayout) -> (RegisterTile, bool) {
         let (outline, result) = (self.outline, self.outline.results(dot)[0]);
         let addend = outline.inputs(dot).get(2).copied().filter(|&tile| !self.is_zero(tile));
-        if let Some(&variable) = self.plan.homes.get(&dot) {
+        if let Some(&variable) = self.plan.acc_variables.get(&dot) {
             let goes_on = addend.is_some_and(|tile| self.owner(tile) == Owner::Variable(variable));
-            let first = addend.filter(|_| !goes_on).map(|tile| self.held_as(tile, &tv_layout));
+            let first = addend.filter(|_| !goes_on).map(|tile| self.in_layout(tile, &tv_layout));
             self.before_change(variable, dot + 1);
             if !goes_on {
                 self.settle(Owner::Variable(variable));
@@ -180,14 +182,14 @@ impl Consumer<'_> {
             matches!(outline.kind(position), Kind::Dot) && is_beside && outline.uses[tile] == [dot]
         };
         let acc = match (addend, addend.filter(is_spent).and_then(|tile| self.values[tile].as_ref())) {
-            (Some(tile), Some(Value::Held(acc))) if acc.tv_layout == tv_layout => {
+            (Some(tile), Some(Value::Registers(acc))) if acc.tv_layout == tv_layout => {
                 let acc = acc.aliased();
                 let owners = self.in_flight.iter_mut().flat_map(|product| &mut product.registers);
                 owners.filter(|owner| **owner == Owner::Tile(tile)).for_each(|owner| *owner = Owner::Tile(result));
                 acc
             }
-            (Some(tile), _) => self.held_as(tile, &tv_layout).clone(),
-            (None, _) => Held::unwritten(self.group, tv_layout, outline.tiles[result].ty),
+            (Some(tile), _) => self.in_layout(tile, &tv_layout).clone(),
+            (None, _) => RegisterTile::unwritten(self.group, tv_layout, outline.tiles[result].ty),
         };
         self.define(result, acc.aliased());
         (acc, addend.is_some())
@@ -236,7 +238,7 @@ impl Consumer<'_> {
         dots.map(|dot| (dot, self.plan.products[&dot])).collect()
     }
 
-    /// If the statement is a loop, lets its `mma.sync` lag a step behind, so that the next turn's wait and first loads
+    /// If the statement is a loop, lets its `mma.sync` lag a step behind, so that the next iteration's wait and first loads
     /// have products to hide behind.
     pub(super) fn open_accumulators(&mut self, position: Position) {
         for (dot, product) in self.lone_accumulators_of(position) {
@@ -254,7 +256,7 @@ impl Consumer<'_> {
     /// After a loop, completes the variables that its products added to.
     pub(super) fn close_accumulators(&mut self, position: Position) {
         for (dot, product) in self.lone_accumulators_of(position) {
-            let acc = &self.variables[&self.plan.homes[&dot]];
+            let acc = &self.variables[&self.plan.acc_variables[&dot]];
             self.delayed_steps.remove(&dot).iter().for_each(|last| product.add_step(acc, last));
             self.tensor_memory.iter_mut().for_each(|memory| memory.close_sum(dot, acc));
         }
@@ -263,16 +265,20 @@ impl Consumer<'_> {
     fn start(&mut self, dot: Position, product: &Product) {
         let (outline, inputs) = (self.outline, self.outline.inputs(dot));
         let is_from_outside = outline.places[outline.definitions[inputs[0]]].block != outline.places[dot].block;
-        let kept = self.postponed.as_ref().and_then(|postponed| postponed.first_a.as_ref()).map(Held::aliased);
-        let a = kept.map(Source::Held).or_else(|| self.exchanged(dot, 0)).unwrap_or_else(|| {
+        let kept = self.postponed.as_ref().and_then(|postponed| postponed.first_a.as_ref()).map(RegisterTile::aliased);
+        let a = kept.map(Source::Registers).or_else(|| self.exchanged(dot, 0)).unwrap_or_else(|| {
             match (self.source(inputs[0], Some(product.tv_layout(Operand::A))), &self.values[inputs[0]]) {
                 (a @ Source::Shared(_), _) if reads_a_in_place(outline, &self.plan.staging, dot, product) => a,
-                (a, Some(Value::Held(own))) if is_from_outside && own.tv_layout == product.tv_layout(Operand::A) => a,
+                (a, Some(Value::Registers(own)))
+                    if is_from_outside && own.tv_layout == product.tv_layout(Operand::A) =>
+                {
+                    a
+                }
                 (a, _) => {
-                    let values = a.to_held(self.group, &product.tv_layout(Operand::A));
-                    // The turn before may still be reading the registers that these go to.
-                    self.retire_earlier_turn();
-                    Source::Held(values.clone())
+                    let values = a.to_registers(self.group, &product.tv_layout(Operand::A));
+                    // The iteration before may still be reading the registers that these go to.
+                    self.retire_earlier_iteration();
+                    Source::Registers(values.clone())
                 }
             }
         });
@@ -285,7 +291,7 @@ impl Consumer<'_> {
             |at: Position| matches!(outline.kind(at), Kind::Map { .. }) && !outline.inputs(at).is_empty();
         let follows_one = self.in_flight.as_ref().is_some_and(|earlier| earlier.is_running.is_none());
         let is_hidden = follows_one && read.is_some_and(|read| (dot + 1..read).any(is_arithmetic));
-        // Warpgroups that meet in every turn do better if ptxas may spread their arithmetic beyond the wait.
+        // Warpgroups that meet in every iteration do better if ptxas may spread their arithmetic beyond the wait.
         let meets = self.plan.exchanges.iter().any(|exchange| outline.span(exchange.owner).contains(&dot));
         let (loads, cover) = (self.loads_read_by(dot), (is_hidden && !meets).then(Vec::new));
         let started = InFlight { dot, registers, loads, releases: Vec::new(), is_running: None, cover };
@@ -296,7 +302,7 @@ impl Consumer<'_> {
             self.turns.iter().for_each(Turns::pass);
             return instr::wgmma_wait(1);
         }
-        let is_temporary = matches!(b, Source::Held(_));
+        let is_temporary = matches!(b, Source::Registers(_));
         b.in_shared(true, |b| {
             product.start(&acc, &a, b, Val::from(accumulates));
             match self.in_flight.replace(started) {
@@ -313,14 +319,15 @@ impl Consumer<'_> {
 
     /// Where the result is read, if that is before its block starts another product or ends.
     fn first_read(&self, dot: Position) -> Option<Position> {
-        let (outline, home) = (self.outline, self.plan.homes.get(&dot).copied());
+        let (outline, acc_variable) = (self.outline, self.plan.acc_variables.get(&dot).copied());
         let next_dot = outline.dots().find(|&next| next > dot).unwrap_or(Position::MAX);
         let end = outline.places[dot].parent.map_or(outline.places.len(), |parent| outline.span(parent).end);
         let is_result = |tile: &TileId| {
-            *tile == outline.results(dot)[0] || (home.is_some() && outline.variable(outline.definitions[*tile]) == home)
+            *tile == outline.results(dot)[0]
+                || (acc_variable.is_some() && outline.variable(outline.definitions[*tile]) == acc_variable)
         };
         let reads = |&at: &Position| {
-            (home.is_none() || outline.variable(at) != home) && outline.inputs(at).iter().any(is_result)
+            (acc_variable.is_none() || outline.variable(at) != acc_variable) && outline.inputs(at).iter().any(is_result)
         };
         (dot + 1..end.min(next_dot)).find(reads)
     }
@@ -329,7 +336,7 @@ impl Consumer<'_> {
         let (Product { shape: [m, n, k], warps: [down, across], operands, .. }, is_async) =
             (*product, product.multiplier == Multiplier::Wgmma);
         let place = |source: &Source, operand: usize| match source {
-            Source::Held(_) => "registers",
+            Source::Registers(_) => "registers",
             _ if self.plan.staging.load_of(self.outline.inputs(dot)[operand]).is_some() => "its stage",
             _ => "a buffer of the loop",
         };
@@ -340,7 +347,7 @@ impl Consumer<'_> {
             Multiplier::Fma => "exact, with no tensor cores".to_owned(),
         };
         self.note(dot, format!("dot {operands} {m}×{n}×{k}: {how}, A from {}, B from {}", place(a, 0), place(b, 1)));
-        if is_async && matches!(b, Source::Held(_)) {
+        if is_async && matches!(b, Source::Registers(_)) {
             let why =
                 "wgmma reads B from shared memory, so it is stored there and waited for; an A may stay in registers";
             trace::note(why.to_owned(), true, true);

@@ -8,9 +8,9 @@ use warploom_macros::device;
 
 use super::fetch::remade;
 use crate::group::{WARP, WARPGROUP};
-use crate::held::{Step, TvLayout, checked};
 use crate::program::outline::{Outline, Position};
 use crate::program::plan::{Runs, SHORTEST_RUN, view_of};
+use crate::register_tile::{Step, TvLayout, checked};
 use crate::{Group, ProducerStage};
 
 /// Starts the copies of the gather at `load`. A warpgroup calls it.
@@ -22,15 +22,15 @@ pub(super) fn fetch_runs(
 ) {
     let view = view_of(outline, load).expect("only loads are staged").with_nodes(&mut |node| replay.node(node));
     let shape = outline.shape(outline.results(load)[0]);
-    let turns = Step::new(shape[mode].div_ceil(WARPGROUP), mode, WARPGROUP);
-    let tv_layout = TvLayout::new(shape.to_vec(), [Step::new(WARPGROUP, mode, 1)], [turns]);
+    let iterations = Step::new(shape[mode].div_ceil(WARPGROUP), mode, WARPGROUP);
+    let tv_layout = TvLayout::new(shape.to_vec(), [Step::new(WARPGROUP, mode, 1)], [iterations]);
     let indices = remade(outline, outline.inputs(load)[0], &tv_layout, replay, group);
     let stage = &producer_stage.stage().of(stages);
-    for (turn, index) in indices.values.nodes().into_iter().enumerate() {
-        let line = group.thread() + turn * WARPGROUP;
+    for (iteration, index) in indices.values.nodes().into_iter().enumerate() {
+        let line = group.thread() + iteration * WARPGROUP;
         let exists = line.lt(shape[mode]);
         let source = checked(index, exists, &view, mode);
-        let first_line = group.warp().index() * WARP + turn * WARPGROUP;
+        let first_line = group.warp().index() * WARP + iteration * WARPGROUP;
         trace::when(first_line.lt(shape[mode]).node(), || {
             fetch_lines(&group.warp(), runs, (&view.retyped(), source), (stage, first_line), producer_stage);
         });

@@ -8,9 +8,9 @@ use warploom_codegen::trace;
 use super::consumer::Consumer;
 use super::fetch::Fetch;
 use crate::group::{WARP, WARPGROUP, last_mode_at};
-use crate::held::Multiplier;
 use crate::program::outline::{Outline, Position};
 use crate::program::plan::{self, Loader, Plan, view_of};
+use crate::register_tile::Multiplier;
 use crate::{Cluster, Pipeline};
 
 const TMA_ALIGN_BYTES: usize = 128;
@@ -78,7 +78,7 @@ impl Consumer<'_> {
         self.allocations.push((load, trace::shared_top()));
     }
 
-    /// After a barrier, lets later allocations have the memory of a batch or a rotation, once those above it are gone too.
+    /// After a barrier, lets later allocations have the memory of a batch or a multistage loop, once those above it are gone too.
     pub(super) fn free(&mut self, owner: Position) {
         self.allocations.retain(|&(other, _)| other != owner);
         trace::free_shared_from(self.allocations.last().map_or(self.shared_base, |&(_, end)| end));

@@ -10,9 +10,9 @@ use warploom_codegen::lang::{TmemTensor, Var, require};
 use warploom_codegen::trace;
 
 use crate::group::WARPGROUP;
-use crate::held::{Held, Multiplier, Source};
 use crate::program::outline::{Outline, Position};
 use crate::program::plan::Plan;
+use crate::register_tile::{Multiplier, RegisterTile, Source};
 use crate::{Group, start_tmem_gemm};
 
 const COLUMNS: usize = 512;
@@ -26,7 +26,7 @@ pub(super) struct TensorMemory {
     open: FxHashMap<Position, Var<bool>>,
 }
 
-/// The first column and the width of each product's sums. Those that are loaded at once share theirs.
+/// The first column and the width of each product's accumulators. Those that are loaded at once share theirs.
 fn places(outline: &Outline, plan: &Plan) -> Vec<(Position, usize, usize)> {
     let dots = outline.dots().filter(|dot| plan.products[dot].multiplier == Multiplier::TensorMemory);
     let (lone, others): (Vec<_>, Vec<_>) = dots.partition(|dot| plan.lone_accumulators.contains_key(dot));
@@ -44,7 +44,7 @@ pub(super) fn columns(outline: &Outline, plan: &Plan) -> Option<usize> {
     let columns = places(outline, plan).into_iter().map(|(_, first, width)| first + width).max()?;
     require(
         columns <= COLUMNS,
-        format_args!("tensor memory is hinted, and the sums need {columns} of its {COLUMNS} columns"),
+        format_args!("tensor memory is hinted, and the accumulators need {columns} of its {COLUMNS} columns"),
     );
     Some(columns)
 }
@@ -64,7 +64,7 @@ impl TensorMemory {
         self.open.insert(dot, Naming(Var::new(false)).named("has_terms"));
     }
 
-    pub(super) fn close_sum(&mut self, dot: Position, acc: &Held) {
+    pub(super) fn close_sum(&mut self, dot: Position, acc: &RegisterTile) {
         if let Some(has_terms) = self.open.remove(&dot) {
             trace::when(has_terms.get().node(), || {
                 self.wait();
@@ -82,7 +82,7 @@ impl TensorMemory {
     }
 
     /// Adds `a * bᵀ` to `acc`, or to what its loop will add to them.
-    pub(super) fn multiply(&self, dot: Position, acc: &Held, [a, b]: [&Source; 2], runs_on: bool) {
+    pub(super) fn multiply(&self, dot: Position, acc: &RegisterTile, [a, b]: [&Source; 2], runs_on: bool) {
         let (has_terms, typed) = (self.open.get(&dot), self.acc[&dot].recast_as(acc.ty()));
         a.in_shared(true, |a| {
             b.in_shared(true, |b| {
@@ -104,7 +104,7 @@ impl TensorMemory {
     }
 
     /// It ends with a barrier, after which the next product may overwrite the memory.
-    fn add_to(&self, dot: Position, acc: &Held) {
+    fn add_to(&self, dot: Position, acc: &RegisterTile) {
         let (warpgroup, ty) = (self.group.warpgroup(), acc.ty());
         let own =
             self.acc[&dot].tile((WARPGROUP, acc.shape()[1] * WARPGROUP / self.group.size()), (0, warpgroup.index()));

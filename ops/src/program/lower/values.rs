@@ -7,17 +7,17 @@ use warploom_codegen::lang::untyped::Untyped;
 use warploom_codegen::trace;
 
 use super::consumer::Consumer;
-use crate::held::{Grain, Held, TvLayout};
 use crate::program::outline::{Event, Position, Variable};
 use crate::program::plan::derived_view;
 use crate::record::{Kind, TileId};
+use crate::register_tile::{Grain, RegisterTile, TvLayout};
 
 /// A smaller one costs little more to move than the two barriers.
 const LARGE_TILE: usize = 4096;
 
 #[expect(clippy::large_enum_variant, reason = "nearly all are held")]
 pub(super) enum Value {
-    Held(Held),
+    Registers(RegisterTile),
     /// It is what the variable holds now, and is copied only if that changes before its last use.
     Variable(Variable),
 }
@@ -30,12 +30,12 @@ pub(super) enum Owner {
 }
 
 /// The tiles that one use has recomputed so far.
-type Recomputed = FxHashMap<(TileId, TvLayout), Held>;
+type Recomputed = FxHashMap<(TileId, TvLayout), RegisterTile>;
 
 impl Consumer<'_> {
-    pub(super) fn define(&mut self, tile: TileId, held: Held) {
+    pub(super) fn define(&mut self, tile: TileId, held: RegisterTile) {
         self.outline.tiles[tile].handle.name().into_iter().for_each(|name| held.values.name(name));
-        self.values[tile] = Some(Value::Held(held));
+        self.values[tile] = Some(Value::Registers(held));
     }
 
     pub(super) fn owner(&self, tile: TileId) -> Owner {
@@ -74,24 +74,26 @@ impl Consumer<'_> {
     }
 
     /// The tile in the TV layout that it has, or else in one that suits it.
-    pub(super) fn held(&mut self, tile: TileId) -> Held {
+    pub(super) fn held(&mut self, tile: TileId) -> RegisterTile {
         self.settle(self.owner(tile));
         match &self.values[tile] {
-            Some(Value::Held(held)) => held.aliased(),
+            Some(Value::Registers(held)) => held.aliased(),
             Some(Value::Variable(variable)) => self.variables[variable].clone(),
-            None => self.held_as(tile, &self.any_tv_layout(self.outline.shape(tile), self.plan.staging.grain_of(tile))),
+            None => {
+                self.in_layout(tile, &self.any_tv_layout(self.outline.shape(tile), self.plan.staging.grain_of(tile)))
+            }
         }
     }
 
     /// The tile in the TV layout `wanted`, to whose shape it broadcasts.
-    pub(super) fn held_as(&mut self, tile: TileId, wanted: &TvLayout) -> Held {
+    pub(super) fn in_layout(&mut self, tile: TileId, wanted: &TvLayout) -> RegisterTile {
         self.obtain(tile, wanted, &mut Recomputed::default())
     }
 
-    fn obtain(&mut self, tile: TileId, wanted: &TvLayout, recomputed: &mut Recomputed) -> Held {
+    fn obtain(&mut self, tile: TileId, wanted: &TvLayout, recomputed: &mut Recomputed) -> RegisterTile {
         let (outline, own) = (self.outline, wanted.broadcast_from(self.outline.shape(tile)));
         if let Some(view) = self.in_stage(tile) {
-            return Held::read(self.group, &own, &view).arranged(wanted);
+            return RegisterTile::read(self.group, &own, &view).arranged(wanted);
         }
         if !self.plan.tv_layouts.is_recomputed(tile) {
             let held = self.held(tile);
@@ -113,7 +115,7 @@ impl Consumer<'_> {
         recomputed[&key].arranged(wanted)
     }
 
-    pub(super) fn note_conversion(&self, held: &Held, wanted: &TvLayout) {
+    pub(super) fn note_conversion(&self, held: &RegisterTile, wanted: &TvLayout) {
         if !held.tv_layout.has_values_of(wanted) {
             let (ty, shape) = (held.ty(), held.shape());
             let text = format!(
@@ -124,23 +126,23 @@ impl Consumer<'_> {
     }
 
     /// The results of the map at `position`, in `tv_layout`.
-    pub(super) fn map(&mut self, position: Position, tv_layout: &TvLayout) -> Vec<Held> {
+    pub(super) fn map(&mut self, position: Position, tv_layout: &TvLayout) -> Vec<RegisterTile> {
         self.map_with(position, tv_layout, &mut Recomputed::default())
     }
 
-    fn map_with(&mut self, position: Position, tv_layout: &TvLayout, recomputed: &mut Recomputed) -> Vec<Held> {
+    fn map_with(&mut self, position: Position, tv_layout: &TvLayout, recomputed: &mut Recomputed) -> Vec<RegisterTile> {
         let (outline, replay) = (self.outline, self.walk.replay);
         let Kind::Map { function, visit, .. } = outline.kind(position) else { return Vec::new() };
         let obtain = |&input: &TileId| self.obtain(input, &tv_layout.broadcast_from(outline.shape(input)), recomputed);
         let inputs: Vec<_> = outline.inputs(position).iter().map(obtain).collect();
-        Held::map(self.group, tv_layout, &inputs.iter().collect::<Vec<_>>(), *visit, &mut |elements| {
+        RegisterTile::map(self.group, tv_layout, &inputs.iter().collect::<Vec<_>>(), *visit, &mut |elements| {
             function.call(replay, elements)
         })
     }
 
     pub(super) fn declare(&mut self, variable: Variable) {
         let Some(model) = self.plan.tv_layouts.model_of(variable) else { return };
-        let held = Held::unwritten(
+        let held = RegisterTile::unwritten(
             self.group,
             self.plan.tv_layouts.of_variable(variable).clone(),
             self.outline.tiles[model].ty,
@@ -151,7 +153,7 @@ impl Consumer<'_> {
 
     pub(super) fn assign(&mut self, variable: Variable, tile: TileId, position: Position) {
         if self.owner(tile) != Owner::Variable(variable) {
-            let value = self.held_as(tile, self.plan.tv_layouts.of_variable(variable));
+            let value = self.in_layout(tile, self.plan.tv_layouts.of_variable(variable));
             self.before_change(variable, position + 1);
             self.settle(Owner::Variable(variable));
             self.variables[&variable].assign(&value);

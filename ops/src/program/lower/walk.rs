@@ -4,11 +4,11 @@ use std::cell::Cell;
 
 use warploom_codegen::ir::{Label, Op, Scalar, Statement};
 use warploom_codegen::lang::Val;
-use warploom_codegen::trace::{self, MAX_COUNTED_TURNS, Node, Region, Replay};
+use warploom_codegen::trace::{self, MAX_COUNTED_ITERATIONS, Node, Region, Replay};
 use warploom_layout::DType;
 
 use super::Context;
-use super::schedule::Turn;
+use super::schedule::Iteration;
 use crate::Work;
 use crate::program::dependence::Dependence;
 use crate::program::outline::{Event, Position};
@@ -25,7 +25,7 @@ pub(super) fn scoped(label: Label, has_exit: bool, body: impl FnOnce()) {
 
 /// `end`, unless a loop from `start` would take years to get there. That fails the launch, and the loop is skipped.
 fn reachable(start: Node, end: Node) -> Node {
-    let most = trace::constant(end.ty(), MAX_COUNTED_TURNS as u64);
+    let most = trace::constant(end.ty(), MAX_COUNTED_ITERATIONS as u64);
     let compare = |op: Scalar, a: Node, b: Node| Val::<bool>::from_node(trace::pure(op, DType::Bool, &[a, b]));
     let is_near = !compare(Scalar::Lt, most, end);
     let is_empty = !compare(Scalar::Lt, start, end);
@@ -43,23 +43,23 @@ pub(super) struct Walk<'a> {
     pub(super) replay: &'a Replay<'a>,
     /// A return leaves this, since the role may have things to finish.
     pub(super) end: Label,
-    /// The current turn of the loop over the grid's tiles, and the label that ends it.
-    pub(super) turn: Cell<Option<(Turn, Label)>>,
+    /// The current iteration of the loop over the grid's tiles, and the label that ends it.
+    pub(super) iteration: Cell<Option<(Iteration, Label)>>,
 }
 
 impl<'a> Walk<'a> {
     pub(super) fn new(context: Context<'a>, replay: &'a Replay<'a>) -> Self {
-        Walk { context, replay, end: trace::label(), turn: Cell::new(None) }
+        Walk { context, replay, end: trace::label(), iteration: Cell::new(None) }
     }
 
     /// False while the block only keeps its cluster company.
     pub(super) fn has_tile(&self) -> Val<bool> {
-        self.turn.get().map_or(true.into(), |(turn, _)| turn.exists)
+        self.iteration.get().map_or(true.into(), |(iteration, _)| iteration.exists)
     }
 
     /// This block's share of the loop at `position`, if that is split.
     pub(super) fn share_of(&self, position: Position) -> Option<Work> {
-        self.context.plan.split.as_ref().filter(|split| split.position == position).and(self.turn.get()?.0.work)
+        self.context.plan.split.as_ref().filter(|split| split.position == position).and(self.iteration.get()?.0.work)
     }
 
     fn is_bounded(&self, position: Position) -> bool {
@@ -88,20 +88,22 @@ impl<'a> Walk<'a> {
     pub(super) fn statement(&self, position: Position, nested: &mut dyn FnMut(&[Statement])) {
         let (outline, replay) = (self.context.outline, self.replay);
         let statement = outline.places[position].statement;
-        let ends_turn =
+        let ends_iteration =
             |at: Position| outline.exit_target(at).flatten().is_some_and(|target| outline.is_tile_loop(target));
         match (&statement.op, &outline.tile_loop) {
             (Op::Return, _) => trace::emit(Op::Break(self.end)),
-            (Op::Continue(label), _) if ends_turn(position) => {
+            (Op::Continue(label), _) if ends_iteration(position) => {
                 replay.statement(&Statement { op: Op::Break(*label), ..*statement }, &mut |_| ());
             }
             (Op::For { label, body, .. }, Some(tiles)) if tiles.position == position => {
-                self.context.schedule.for_each(tiles, replay, &mut |turn| {
+                self.context.schedule.for_each(tiles, replay, &mut |iteration| {
                     let label = replay.relabel(*label);
-                    self.turn.set(Some((turn, label)));
-                    scoped(label, self.context.plan.split.is_some() || outline.span(position).any(ends_turn), || {
-                        nested(body)
-                    });
+                    self.iteration.set(Some((iteration, label)));
+                    scoped(
+                        label,
+                        self.context.plan.split.is_some() || outline.span(position).any(ends_iteration),
+                        || nested(body),
+                    );
                 });
             }
             (Op::For { label, index, body, .. }, _)

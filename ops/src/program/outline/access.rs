@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 use warploom_codegen::ir::{self, BufferId, Memory, MemoryOp, Mention, Op};
 
 use super::{Outline, Position};
-use crate::held::Write;
 use crate::record::Kind;
+use crate::register_tile::Write;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Access {

@@ -156,7 +156,7 @@ impl<'a> Outline<'a> {
         self.ancestors(position).skip(1).find(|&outer| self.op(outer).is_loop())
     }
 
-    /// [`Outline::loop_round`], unless that is the loop over the grid's tiles, whose turns are independent.
+    /// [`Outline::loop_round`], unless that is the loop over the grid's tiles, whose iterations are independent.
     pub(super) fn sequential_loop_round(&self, position: Position) -> Option<Position> {
         self.loop_round(position).filter(|&outer| !self.is_tile_loop(outer))
     }

@@ -1,4 +1,4 @@
-//! The loop over `tiles_of`, and the rules that let its turns run in different blocks.
+//! The loop over `tiles_of`, and the rules that let its iterations run in different blocks.
 
 use warploom_codegen::ir::{Op, ValueId};
 use warploom_codegen::{Error, trace};

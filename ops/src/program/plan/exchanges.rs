@@ -1,15 +1,15 @@
 //! Operands that a loop computes, and that wgmma must read from shared memory: any B, and an A that other threads hold.
 //!
-//! Each has two buffers for as long as the loop runs. One barrier a turn is then enough, and the product runs on while the
+//! Each has two buffers for as long as the loop runs. One barrier an iteration is then enough, and the product runs on while the
 //! warps do something else.
 
 use warploom_layout::{Major, Operand, SwizzledLayout};
 
 use super::Plan;
-use crate::held::Multiplier;
 use crate::operand::swizzled_layout;
 use crate::program::outline::{Outline, Position};
 use crate::record::{Kind, TileId};
+use crate::register_tile::Multiplier;
 
 pub(crate) const EXCHANGE_BUFFERS: usize = 2;
 /// The 16-bit elements in one row of the widest swizzle.

@@ -15,12 +15,12 @@ use warploom_layout::{DType, Layout, Major, SwizzledLayout};
 
 use crate::MulticastGroup;
 use crate::group::last_mode_at;
-use crate::held::{Grain, conflict_free};
 use crate::operand::swizzled_layout;
 use crate::pipeline::share_of;
 use crate::program::dependence::Dependence;
 use crate::program::outline::{Access, Outline, Position};
 use crate::record::{Domain, Kind, TileId};
+use crate::register_tile::{Grain, conflict_free};
 
 const INDICES_DEPEND: &str = "its indices are not made element by element from `In` tensors and coordinates";
 /// From a warp's lanes down to the lines of a swizzle.

@@ -1,12 +1,12 @@
 //! The plan: every choice that lowering a program takes, as a function of its outline, the target, its costs and the hints.
 
+mod cluster_rows;
 mod exchanges;
 mod loads;
 mod overlap;
 mod products;
 mod rings;
 mod split;
-mod spread;
 mod stages;
 mod stores;
 mod tv_layouts;
@@ -15,7 +15,7 @@ pub(super) use exchanges::{EXCHANGE_BUFFERS, Exchange};
 pub(super) use loads::{Loader, Runs, SHORTEST_RUN, Staging, derived_view, view_of};
 pub(super) use overlap::Overlap;
 pub(super) use products::reads_a_in_place;
-pub(super) use rings::{Batch, Ring, Rotation};
+pub(super) use rings::{Batch, Multistage, Ring};
 use rustc_hash::FxHashMap;
 pub(super) use split::Split;
 pub(super) use stores::{BufferedStore, StoreBuffers};
@@ -29,8 +29,8 @@ use super::failures::Failures;
 use super::outline::{Outline, Position, Variable};
 use crate::RegisterBudget;
 use crate::group::{WARP, WARPGROUP};
-use crate::held::{Multiplier, Product, widest_wgmma};
 use crate::record::TileId;
+use crate::register_tile::{Multiplier, Product, widest_wgmma};
 
 const MAX_WARPS: usize = 28;
 const MAX_STAGES: usize = 16;
@@ -51,7 +51,7 @@ fn can_use(hints: Hints, feature: Feature) -> bool {
 
 /// What a plan gives up for shared memory.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Economy {
+pub(super) struct SharedSavings {
     max_stages: Option<usize>,
     spares_store_buffers: bool,
     spares_add_buffers: bool,
@@ -67,7 +67,7 @@ pub(super) struct Plan {
     pub(super) blocks_per_sm: usize,
     pub(super) cluster: usize,
     /// How many blocks hold each tile together. They are a cluster, which shares no loads.
-    pub(super) holders: usize,
+    pub(super) blocks_per_row: usize,
     /// How many rows of `tiles_of` the blocks walk down before they move across.
     pub(super) band_rows: usize,
     /// Of each ring that is filled more than once.
@@ -76,11 +76,11 @@ pub(super) struct Plan {
     /// If there are any, a warpgroup of its own fills them.
     pub(super) rings: Vec<Ring>,
     pub(super) batches: Vec<Batch>,
-    pub(super) rotations: Vec<Rotation>,
+    pub(super) multistages: Vec<Multistage>,
     pub(super) products: FxHashMap<Position, Product>,
     /// The variables in whose registers products are summed.
-    pub(super) homes: FxHashMap<Position, Variable>,
-    /// The products whose sums nothing reads before their loop has ended, each with that loop.
+    pub(super) acc_variables: FxHashMap<Position, Variable>,
+    /// The products whose accumulators nothing reads before their loop has ended, each with that loop.
     pub(super) lone_accumulators: FxHashMap<Position, Position>,
     pub(super) overlaps: Vec<Overlap>,
     pub(super) exchanges: Vec<Exchange>,
@@ -97,11 +97,11 @@ pub(super) struct Plan {
     /// Why an operation takes a slower way.
     pub(super) obstacles: FxHashMap<Position, String>,
     hints: Hints,
-    economy: Economy,
+    savings: SharedSavings,
 }
 
 impl Plan {
-    pub(super) fn new(outline: &Outline, hints: Hints, economy: Economy) -> Self {
+    pub(super) fn new(outline: &Outline, hints: Hints, savings: SharedSavings) -> Self {
         require(
             hints.warps.is_none_or(|warps| (1..=MAX_WARPS).contains(&warps)),
             format_args!("a hint gives 1 to {MAX_WARPS} warps"),
@@ -110,6 +110,7 @@ impl Plan {
             hints.stages.is_none_or(|n| (1..=MAX_STAGES).contains(&n)),
             format_args!("a hint gives 1 to {MAX_STAGES} stages"),
         );
+        require(hints.band_rows != Some(0), "a hint gives bands of 1 row or more");
         require(
             hints.band_rows.is_none() || outline.tile_loop.is_some(),
             "bands are hinted, and only a loop over `tiles_of` has them",
@@ -118,79 +119,79 @@ impl Plan {
         let failures = Failures::new(outline, &mut dependence);
         let mut obstacles = FxHashMap::default();
         let mut staging =
-            Staging::new(outline, &dependence, can_use(hints, Feature::Tma), economy.spares_stages, &mut obstacles);
-        let (warps, acc_per_thread) = products::warps(outline, &staging, hints, economy);
-        let (holders, warps) = spread::blocks_and_warps(outline, hints).unwrap_or((1, warps));
-        let products = products::choose(outline, &staging, warps, hints, economy, &mut obstacles);
-        let cluster = staging.share_in_cluster(outline, hints.cluster.filter(|_| holders == 1));
-        let rotations = rings::rotations(outline, &staging, &mut obstacles);
-        let tv_layouts = TvLayouts::new(outline, &staging, &products, holders * warps * WARP);
-        let homes = products::homes(outline, &products, &tv_layouts);
+            Staging::new(outline, &dependence, can_use(hints, Feature::Tma), savings.spares_stages, &mut obstacles);
+        let (warps, acc_per_thread) = products::warps(outline, &staging, hints, savings);
+        let (blocks_per_row, warps) = cluster_rows::blocks_and_warps(outline, hints).unwrap_or((1, warps));
+        let products = products::choose(outline, &staging, warps, hints, savings, &mut obstacles);
+        let cluster = staging.share_in_cluster(outline, hints.cluster.filter(|_| blocks_per_row == 1));
+        let multistages = rings::multistages(outline, &staging, &mut obstacles);
+        let tv_layouts = TvLayouts::new(outline, &staging, &products, blocks_per_row * warps * WARP);
+        let acc_variables = products::acc_variables(outline, &products, &tv_layouts);
         let has_roles = staging.has_tma && !staging.loads.is_empty();
         let (buffered_stores, store_buffers) =
-            if has_roles { stores::buffered(outline, &tv_layouts, warps * WARP, economy) } else { Default::default() };
+            if has_roles { stores::buffered(outline, &tv_layouts, warps * WARP, savings) } else { Default::default() };
         let loader_registers = loader_registers(&staging, &products, hints);
         let registers = RegisterBudget::new(warps * WARP + WARPGROUP, 1, loader_registers).compute;
-        let overlaps = if economy.max_stages == Some(1) || hints.stages == Some(1) {
+        let overlaps = if savings.max_stages == Some(1) || hints.stages == Some(1) {
             Vec::new()
         } else {
-            overlap::overlaps(outline, &staging, &products, &homes, registers)
+            overlap::overlaps(outline, &staging, &products, &acc_variables, registers)
         };
         let split = Split::new(outline, &staging, &tv_layouts, hints.splits);
         require(split.is_none() || cluster == 1, "splits are hinted, and so are clusters");
 
-        let mut batches = rings::batches(outline, &staging, &rotations);
+        let mut batches = rings::batches(outline, &staging, &multistages);
         let rings = if has_roles {
-            rings::share(outline, &staging, &mut batches, &overlaps, !economy.spares_store_buffers)
+            rings::share(outline, &staging, &mut batches, &overlaps, !savings.spares_store_buffers)
         } else {
             Vec::new()
         };
         rings::wait_early(outline, &mut batches, &overlaps);
-        let streams = rings.iter().any(|ring| ring.is_streamed) || !rotations.is_empty();
+        let streams = rings.iter().any(|ring| ring.is_streamed) || !multistages.is_empty();
         require(streams || hints.stages.is_none(), "stages are hinted, and no load of this program is pipelined");
         let mut plan = Plan {
             warps,
             loader_registers,
             blocks_per_sm: 1,
             cluster,
-            holders,
+            blocks_per_row,
             band_rows: hints.band_rows.unwrap_or_else(|| staging.band_rows(outline)),
             stages: 1,
             staging,
             rings,
             batches,
-            rotations,
+            multistages,
             products,
-            lone_accumulators: products::lone_accumulators(outline, &homes),
-            rescales: overlap::rescales(outline, &homes, &tv_layouts),
-            homes,
+            lone_accumulators: products::lone_accumulators(outline, &acc_variables),
+            rescales: overlap::rescales(outline, &acc_variables, &tv_layouts),
+            acc_variables,
             overlaps,
             exchanges: Vec::new(),
             split,
             tv_layouts,
             buffered_stores,
             store_buffers,
-            coalesces_stores: !economy.spares_store_buffers,
+            coalesces_stores: !savings.spares_store_buffers,
             dependence,
             failures,
             obstacles,
             hints,
-            economy,
+            savings,
         };
-        if !economy.spares_exchanges {
+        if !savings.spares_exchanges {
             plan.exchanges = exchanges::exchanges(outline, &plan);
         }
         // What a loop has for itself is free afterwards.
         plan.coalesces_stores |= plan.has_add_buffers() || !plan.exchanges.is_empty();
         plan.fill_shared_memory(acc_per_thread);
-        if holders > 1 {
-            plan.blocks_per_sm = spread::blocks_per_sm(warps, plan.tv_layouts.registers_kept(outline));
+        if blocks_per_row > 1 {
+            plan.blocks_per_sm = cluster_rows::blocks_per_sm(warps, plan.tv_layouts.registers_kept(outline));
         }
         // A long loop gains more from another stage than its end does from buffers.
         let has_long_loop = plan.batches.iter().any(|batch| outline.sequential_loop_round(batch.start()).is_some());
-        let is_short = plan.stages < ENOUGH_STAGES && plan.overlaps.is_empty() && economy.max_stages.is_none();
+        let is_short = plan.stages < ENOUGH_STAGES && plan.overlaps.is_empty() && savings.max_stages.is_none();
         if is_short && has_long_loop && plan.store_buffers.iter().any(|buffers| buffers.owner.is_none()) {
-            let spared = Plan::new(outline, hints, Economy { spares_store_buffers: true, ..economy });
+            let spared = Plan::new(outline, hints, SharedSavings { spares_store_buffers: true, ..savings });
             if spared.stages > plan.stages && spared.blocks_per_sm >= plan.blocks_per_sm {
                 return spared;
             }
@@ -208,7 +209,7 @@ impl Plan {
         if self.rings.is_empty() {
             let most = |bytes: &mut dyn Iterator<Item = usize>| bytes.max().unwrap_or(0);
             return (
-                most(&mut self.rotations.iter().map(|it| of(&it.loads))),
+                most(&mut self.multistages.iter().map(|it| of(&it.loads))),
                 most(&mut self.batches.iter().map(|it| of(&it.loads))),
             );
         }
@@ -234,27 +235,28 @@ impl Plan {
         let is_one_of_two = is_small && (!has_roles || (fitting(half) >= 2 && has_registers));
         // Loads that are needed one after the other hide each other's latency with one stage.
         let fewest =
-            if is_one_of_two && !has_roles && self.rotations.iter().all(|it| it.phases.len() > 1) { 1 } else { 2 };
+            if is_one_of_two && !has_roles && self.multistages.iter().all(|it| it.phases.len() > 1) { 1 } else { 2 };
         let stages = fitting(if is_one_of_two { half } else { whole }).min(self.useful_stages(stage_bytes)).max(fewest);
-        self.stages = self.hints.stages.unwrap_or(stages.min(self.economy.max_stages.unwrap_or(stages)));
+        self.stages = self.hints.stages.unwrap_or(stages.min(self.savings.max_stages.unwrap_or(stages)));
         self.blocks_per_sm = if is_one_of_two && has_roles && fitting(half) >= self.stages { 2 } else { 1 };
     }
 
     /// The next thing to give up, when the plan takes `excess` bytes too many.
-    pub(super) fn sparing(&self, excess: usize) -> Option<Economy> {
-        let (economy, stage_bytes) = (self.economy, self.bytes().0);
+    pub(super) fn next_savings(&self, excess: usize) -> Option<SharedSavings> {
+        let (savings, stage_bytes) = (self.savings, self.bytes().0);
         let can_shorten = self.hints.stages.is_none() && stage_bytes > 0;
         Some(match () {
-            _ if can_shorten && self.stages > 2 => {
-                Economy { max_stages: Some(self.stages.saturating_sub(excess.div_ceil(stage_bytes)).max(2)), ..economy }
-            }
-            _ if !economy.spares_store_buffers => Economy { spares_store_buffers: true, ..economy },
-            _ if self.has_add_buffers() => Economy { spares_add_buffers: true, ..economy },
-            _ if !self.exchanges.is_empty() => Economy { spares_exchanges: true, ..economy },
-            _ if can_shorten && self.stages > 1 => Economy { max_stages: Some(1), ..economy },
+            _ if can_shorten && self.stages > 2 => SharedSavings {
+                max_stages: Some(self.stages.saturating_sub(excess.div_ceil(stage_bytes)).max(2)),
+                ..savings
+            },
+            _ if !savings.spares_store_buffers => SharedSavings { spares_store_buffers: true, ..savings },
+            _ if self.has_add_buffers() => SharedSavings { spares_add_buffers: true, ..savings },
+            _ if !self.exchanges.is_empty() => SharedSavings { spares_exchanges: true, ..savings },
+            _ if can_shorten && self.stages > 1 => SharedSavings { max_stages: Some(1), ..savings },
             _ if self.hints.stages.is_some() || self.hints.cluster > Some(1) => return None,
-            _ if !economy.spares_stages => Economy { spares_stages: true, ..economy },
-            _ if !economy.spares_wgmma => Economy { spares_wgmma: true, ..economy },
+            _ if !savings.spares_stages => SharedSavings { spares_stages: true, ..savings },
+            _ if !savings.spares_wgmma => SharedSavings { spares_wgmma: true, ..savings },
             _ => return None,
         })
     }
@@ -305,7 +307,7 @@ fn loader_registers(staging: &Staging, products: &FxHashMap<Position, Product>, 
     match staging.takes_warpgroup() {
         true => CP_ASYNC_LOADER_REGISTERS,
         false if can_use(hints, Feature::Wgmma) && is_crowded(products) => RegisterBudget::LEAST,
-        // The code for these targets keeps fewer values in uniform registers. Sums from tensor memory leave none to spare.
+        // The code for these targets keeps fewer values in uniform registers. Accumulators from tensor memory leave none to spare.
         false if target().has(Feature::TensorMemory) && !hints.tensor_memory => TMA_LOADER_REGISTERS + 8,
         false => TMA_LOADER_REGISTERS,
     }

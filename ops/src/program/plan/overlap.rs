@@ -1,7 +1,7 @@
 //! Hiding a loop's arithmetic behind its products.
 //!
-//! In attention each turn starts with a product, works on the result, and ends with a second product that adds to a
-//! variable. If the second is put off until just after the next turn's first, it runs under that turn's arithmetic.
+//! In attention each iteration starts with a product, works on the result, and ends with a second product that adds to a
+//! variable. If the second is put off until just after the next iteration's first, it runs under that iteration's arithmetic.
 
 use rustc_hash::FxHashMap;
 use warploom_codegen::ir::Scalar;
@@ -9,9 +9,9 @@ use warploom_layout::Operand;
 
 use super::{Staging, TvLayouts};
 use crate::RegisterBudget;
-use crate::held::{Multiplier, Product};
 use crate::program::outline::{Event, Outline, Position, Variable};
 use crate::record::TileId;
+use crate::register_tile::{Multiplier, Product};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Overlap {
@@ -22,9 +22,9 @@ pub(crate) struct Overlap {
     pub(crate) last: Position,
     /// The load of its B.
     pub(crate) load: Position,
-    /// Where a turn first needs the sums of `last`.
+    /// Where an iteration first needs the accumulators of `last`.
     pub(crate) first_read: Position,
-    /// Whether the A of `first` is the same for all turns, and has room in registers. That spares shared memory its reads.
+    /// Whether the A of `first` is the same for all iterations, and has room in registers. That spares shared memory its reads.
     pub(crate) holds_a: bool,
 }
 
@@ -32,7 +32,7 @@ pub(super) fn overlaps(
     outline: &Outline,
     staging: &Staging,
     products: &FxHashMap<Position, Product>,
-    homes: &FxHashMap<Position, Variable>,
+    acc_variables: &FxHashMap<Position, Variable>,
     registers: usize,
 ) -> Vec<Overlap> {
     let of_loop = |position: Position| {
@@ -46,7 +46,7 @@ pub(super) fn overlaps(
                 && outline.places[dot].parent == Some(position)
                 && stage_of(dot, 1).is_some()
         };
-        let (sum, load) = (*homes.get(&last)?, stage_of(last, 1)?);
+        let (sum, load) = (*acc_variables.get(&last)?, stage_of(last, 1)?);
         let touches: Vec<_> = outline.touches(sum, span.clone()).collect();
         let is_free = touches[0] > first
             && touches.iter().filter(|&&at| at > last).count() == 1
@@ -84,7 +84,7 @@ pub(super) fn overlaps(
 /// and the factors. In an online softmax those are mostly all 1, and a warp then skips the work.
 pub(super) fn rescales(
     outline: &Outline,
-    homes: &FxHashMap<Position, Variable>,
+    acc_variables: &FxHashMap<Position, Variable>,
     tv_layouts: &TvLayouts,
 ) -> FxHashMap<Position, (Variable, TileId)> {
     const MIN_ELEMENTS_PER_FACTOR: usize = 8;
@@ -102,9 +102,9 @@ pub(super) fn rescales(
             .all(|&at| outline.places[at].block == outline.places[dot].block)
             && !outline.can_leave_between(position, dot)
             && outline.touches(sum, outline.definitions[old] + 1..dot).next().is_none()
-            && !(outline.definitions[old]..dot).any(|at| homes.get(&at) == Some(&sum));
+            && !(outline.definitions[old]..dot).any(|at| acc_variables.get(&at) == Some(&sum));
         let is_spent = outline.uses[old] == [position] && outline.uses[addend] == [dot];
         (are_few && is_straight && is_spent).then_some((position, (sum, factors)))
     };
-    homes.iter().filter_map(of_product).collect()
+    acc_variables.iter().filter_map(of_product).collect()
 }

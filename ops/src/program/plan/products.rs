@@ -5,17 +5,17 @@ use warploom_codegen::lang::{require, target};
 use warploom_codegen::{Feature, Hints};
 use warploom_layout::{DType, Operand};
 
-use super::{Economy, Staging, TvLayouts, can_use};
+use super::{SharedSavings, Staging, TvLayouts, can_use};
 use crate::RegisterBudget;
 use crate::group::{WARP, WARPGROUP};
-use crate::held::{K_BITS, Multiplier, Product, widest_wgmma};
 use crate::program::outline::{Event, Outline, Position, Variable};
 use crate::record::Kind;
+use crate::register_tile::{K_BITS, Multiplier, Product, widest_wgmma};
 
 const WARPGROUP_ROWS: usize = 64;
 const WARPGROUP_COLUMNS: usize = 256;
 const WARP_ROWS: usize = 16;
-/// The sums that a thread can hold beside its operands: of a lone product, and of products that feed each other.
+/// The accumulators that a thread can hold beside its operands: of a lone product, and of products that feed each other.
 const MAX_SUMS: (usize, usize) = (128, 192);
 /// The elements of its largest tile that a thread has at least, if there are enough, and at most without products.
 const ELEMENTS: (usize, usize) = (8, 32);
@@ -48,7 +48,7 @@ fn is_chained(outline: &Outline) -> bool {
 }
 
 /// Why wgmma cannot take the product, on a target that has it.
-fn wgmma_obstacle(outline: &Outline, staging: &Staging, dot: Position, economy: Economy) -> Option<&'static str> {
+fn wgmma_obstacle(outline: &Outline, staging: &Staging, dot: Position, savings: SharedSavings) -> Option<&'static str> {
     let ([m, n, k], ty) = sizes(outline, dot);
     let b = staging.layout_of(outline.inputs(dot)[1]);
     let obstacles = [
@@ -63,7 +63,7 @@ fn wgmma_obstacle(outline: &Outline, staging: &Staging, dot: Position, economy: 
             "B is not contiguous along K, as only 16-bit types may be",
         ),
         (b.is_some_and(|(_, is_readable)| !is_readable), "B is not made of blocks of 8 lines of 16 bytes"),
-        (b.is_none() && economy.spares_wgmma, "B does not fit in shared memory"),
+        (b.is_none() && savings.spares_wgmma, "B does not fit in shared memory"),
     ];
     obstacles.into_iter().find_map(|(blocks, why)| blocks.then_some(why))
 }
@@ -106,14 +106,14 @@ fn acc_beside(outline: &Outline, main: Position) -> usize {
         let &sum = outline.inputs(dot).get(2)?;
         Some((outline.variable(outline.definitions[sum])?, outline.shape(sum).iter().product::<usize>()))
     };
-    let (Some(turns), Some((own, _))) = (outline.sequential_loop_round(main), sum_of(main)) else { return 0 };
+    let (Some(iterations), Some((own, _))) = (outline.sequential_loop_round(main), sum_of(main)) else { return 0 };
     let sizes: FxHashMap<_, _> =
-        outline.dots().filter(|dot| outline.span(turns).contains(dot)).filter_map(sum_of).collect();
+        outline.dots().filter(|dot| outline.span(iterations).contains(dot)).filter_map(sum_of).collect();
     sizes.into_iter().filter(|&(variable, _)| variable != own).map(|(_, size)| size).sum()
 }
 
-/// The warps that hold tiles, and about how many sums each thread then has.
-pub(super) fn warps(outline: &Outline, staging: &Staging, hints: Hints, economy: Economy) -> (usize, usize) {
+/// The warps that hold tiles, and about how many accumulators each thread then has.
+pub(super) fn warps(outline: &Outline, staging: &Staging, hints: Hints, savings: SharedSavings) -> (usize, usize) {
     let size = |tile: usize| outline.shape(tile).iter().product::<usize>();
     let largest = outline.positions().flat_map(|at| outline.results(at)).map(|&tile| size(tile)).max().unwrap_or(1);
     let mut dots: Vec<_> = outline.dots().collect();
@@ -139,7 +139,7 @@ pub(super) fn warps(outline: &Outline, staging: &Staging, hints: Hints, economy:
     let fits = |warps: usize| acc <= most * warps * WARP;
     let warps = if can_use(hints, Feature::Wgmma)
         && ty != DType::F32
-        && wgmma_obstacle(outline, staging, main, economy).is_none()
+        && wgmma_obstacle(outline, staging, main, savings).is_none()
     {
         4 * match m.div_ceil(WARPGROUP_ROWS) {
             1 if n.is_multiple_of(2 * WARPGROUP_ROWS) && (!fits(4) || (n >= WARPGROUP_COLUMNS && !is_chained)) => 2,
@@ -161,7 +161,7 @@ pub(super) fn choose(
     staging: &Staging,
     warps: usize,
     hints: Hints,
-    economy: Economy,
+    savings: SharedSavings,
     obstacles: &mut FxHashMap<Position, String>,
 ) -> FxHashMap<Position, Product> {
     let has_fp8 = outline.dots().any(|dot| matches!(sizes(outline, dot).1, DType::E4M3 | DType::E5M2));
@@ -191,7 +191,7 @@ pub(super) fn choose(
         let grain = if is_k_major(1) == Some(true) { WARP_ROWS } else { WARPGROUP_ROWS };
         let splits = |across: &usize| warpgroups.is_multiple_of(*across) && n.is_multiple_of(across * grain);
         let across = (1..=warpgroups / down).rfind(splits).unwrap_or(1);
-        let obstacle = wgmma_obstacle(outline, staging, dot, economy)
+        let obstacle = wgmma_obstacle(outline, staging, dot, savings)
             .or((!warps.is_multiple_of(4)).then_some("the warps are not whole warpgroups"))
             .or((n / across > WARPGROUP_COLUMNS).then_some("a warpgroup would have more than 256 columns"));
         match obstacle {
@@ -210,24 +210,25 @@ pub(super) fn choose(
 }
 
 /// For each product whose result goes straight to a variable, or into a sum that does, that variable.
-pub(super) fn homes(
+pub(super) fn acc_variables(
     outline: &Outline,
     products: &FxHashMap<Position, Product>,
     tv_layouts: &TvLayouts,
 ) -> FxHashMap<Position, Variable> {
-    let mut homes = FxHashMap::default();
+    let mut acc_variables = FxHashMap::default();
     for dot in outline.dots().collect::<Vec<_>>().into_iter().rev() {
         let result = outline.results(dot)[0];
         let Some(&user) = outline.uses[result].first() else { continue };
         let variable = match outline.places[user].event {
             Event::Write(variable, _) => Some(variable),
-            _ => homes
+            _ => acc_variables
                 .get(&user)
                 .copied()
                 .filter(|_| outline.uses[result] == [user] && outline.inputs(user).get(2) == Some(&result)),
         };
         let is_undisturbed = |variable: &Variable| {
-            let is_apart = |at: Position| outline.variable(at) != Some(*variable) && homes.get(&at) != Some(variable);
+            let is_apart =
+                |at: Position| outline.variable(at) != Some(*variable) && acc_variables.get(&at) != Some(variable);
             let is_straight =
                 outline.places[user].block == outline.places[dot].block && !outline.can_leave_between(dot, user);
             is_straight
@@ -236,21 +237,22 @@ pub(super) fn homes(
                 && *tv_layouts.of_variable(*variable) == products[&dot].tv_layout(Operand::C)
         };
         if let Some(variable) = variable.filter(is_undisturbed) {
-            homes.insert(dot, variable);
+            acc_variables.insert(dot, variable);
         }
     }
-    homes
+    acc_variables
 }
 
-/// The products that only add to a variable which their loop does not otherwise touch. Their sums may lag behind, or stay
+/// The products that only add to a variable which their loop does not otherwise touch. Their accumulators may lag behind, or stay
 /// in tensor memory, until the loop has ended.
 pub(super) fn lone_accumulators(
     outline: &Outline,
-    homes: &FxHashMap<Position, Variable>,
+    acc_variables: &FxHashMap<Position, Variable>,
 ) -> FxHashMap<Position, Position> {
     let with_loop = |dot: Position| {
         let outer = outline.sequential_loop_round(dot).filter(|&outer| outline.places[dot].parent == Some(outer))?;
-        let (variable, &addend, result) = (homes.get(&dot)?, outline.inputs(dot).get(2)?, outline.results(dot)[0]);
+        let (variable, &addend, result) =
+            (acc_variables.get(&dot)?, outline.inputs(dot).get(2)?, outline.results(dot)[0]);
         let (&[write], read) = (&outline.uses[result][..], outline.definitions[addend]) else { return None };
         let touches = outline.touches(*variable, outline.span(outer));
         let is_own = outline.declares(*variable, outline.span(outer));

@@ -1,6 +1,6 @@
 //! When stages are filled, waited for and given back.
 //!
-//! With TMA a warpgroup of its own runs ahead and fills rings. Without it, a loop is rotated: each turn starts the copies
+//! With TMA a warpgroup of its own runs ahead and fills rings. Without it, a loop is multistage: each iteration starts the copies
 //! of a later one.
 
 use rustc_hash::FxHashMap;
@@ -31,18 +31,18 @@ pub(crate) struct Ring {
     pub(crate) model: Vec<Position>,
     /// Whether a stage is wanted so soon after the last that one would not do.
     pub(crate) is_streamed: bool,
-    /// Whether it is small, and filled in each turn of an outer loop. With one stage, the loads of the inner loop could not
-    /// start until the turn before had ended.
+    /// Whether it is small, and filled in each iteration of an outer loop. With one stage, the loads of the inner loop could not
+    /// start until the iteration before had ended.
     pub(crate) is_doubled: bool,
 }
 
-pub(crate) struct Rotation {
+pub(crate) struct Multistage {
     /// A counted loop with no exit.
     pub(crate) position: Position,
     pub(crate) loads: Vec<Position>,
     /// The loads again, in groups each of which is finished with before the next is first used.
     pub(crate) phases: Vec<Batch>,
-    /// Within the loop, on its earlier turns.
+    /// Within the loop, on its earlier iterations.
     pub(crate) dependence: Dependence,
 }
 
@@ -58,12 +58,12 @@ fn is_innermost(outline: &Outline, staging: &Staging, position: Position) -> boo
     staging.loads.range(outline.span(position)).all(|(&load, _)| outline.loop_round(load) == Some(position))
 }
 
-pub(super) fn rotations(
+pub(super) fn multistages(
     outline: &Outline,
     staging: &Staging,
     obstacles: &mut FxHashMap<Position, String>,
-) -> Vec<Rotation> {
-    let mut rotations = Vec::new();
+) -> Vec<Multistage> {
+    let mut multistages = Vec::new();
     let loops = outline.positions().filter(|&at| outline.op(at).is_loop() && !outline.is_tile_loop(at));
     for position in loops.filter(|&at| !staging.has_tma && is_innermost(outline, staging, at)) {
         let body = position + 1..outline.places[position].end + 1;
@@ -83,9 +83,9 @@ pub(super) fn rotations(
             obstacles.insert(load, format!("it is not pipelined: {why}"));
         }
         let phases = phases(outline, staging, &loads);
-        rotations.extend((!loads.is_empty()).then_some(Rotation { position, loads, phases, dependence }));
+        multistages.extend((!loads.is_empty()).then_some(Multistage { position, loads, phases, dependence }));
     }
-    rotations
+    multistages
 }
 
 fn batch_of(outline: &Outline, staging: &Staging, load: Position) -> Batch {
@@ -131,10 +131,12 @@ pub(super) fn wait_early(outline: &Outline, batches: &mut [Batch], overlaps: &[O
     }
 }
 
-/// The staged loads that are not rotated.
-pub(super) fn batches(outline: &Outline, staging: &Staging, rotations: &[Rotation]) -> Vec<Batch> {
+/// The staged loads that no multistage loop has.
+pub(super) fn batches(outline: &Outline, staging: &Staging, multistages: &[Multistage]) -> Vec<Batch> {
     let mut batches: Vec<Batch> = Vec::new();
-    for &load in staging.loads.keys().filter(|load| rotations.iter().all(|rotation| !rotation.loads.contains(load))) {
+    for &load in
+        staging.loads.keys().filter(|load| multistages.iter().all(|multistage| !multistage.loads.contains(load)))
+    {
         let batch @ Batch { first_use, last_use, .. } = batch_of(outline, staging, load);
         // A few rows, such as a product's scales, are not worth barriers of their own.
         let is_small = staging.loads[&load].bytes() <= SMALL_BYTES;
@@ -164,7 +166,7 @@ pub(super) fn share(
     let (mut rings, mut ends): (Vec<Ring>, Vec<Position>) = Default::default();
     let stages = |loads: &[Position]| loads.iter().map(|load| &staging.loads[load]).collect::<Vec<_>>();
     for batch in batches {
-        // The stage of a product that is put off lives on into the next turn.
+        // The stage of a product that is put off lives on into the next iteration.
         let is_late = overlaps.iter().any(|overlap| batch.loads == [overlap.load]);
         let is_free = |&ring: &usize| {
             !is_late && ends[ring] < batch.loads[0] && stages(&rings[ring].model) == stages(&batch.loads)

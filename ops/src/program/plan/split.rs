@@ -33,23 +33,23 @@ impl Split {
 
     fn find(outline: &Outline, staging: &Staging, tv_layouts: &TvLayouts, most: usize) -> Result<Self, &'static str> {
         let tiles = outline.tile_loop.as_ref().filter(|tiles| matches!(tiles.domain, Domain::Dense(_)));
-        let turn = outline.span(tiles.ok_or("only a loop over `tiles_of` has them")?.position);
+        let iteration = outline.span(tiles.ok_or("only a loop over `tiles_of` has them")?.position);
         let is_sum = |&at: &Position| {
-            outline.places[at].parent == Some(turn.start)
+            outline.places[at].parent == Some(iteration.start)
                 && outline.counts_by_one(at)
                 && outline.span(at).any(|at| outline.variable(at).is_some())
         };
         let position =
-            turn.clone().find(is_sum).ok_or("no `for` in it counts up by one, with no exit, and sums a tile")?;
+            iteration.clone().find(is_sum).ok_or("no `for` in it counts up by one, with no exit, and sums a tile")?;
         let (span, &Op::For { start, end, .. }) = (outline.span(position), outline.op(position)) else {
             unreachable!("it counts")
         };
         let bounds = [start, end].map(Node::of);
         let is_known = bounds.iter().all(|bound| bound.is_from_host() && bound.ty() == DType::U64);
         is_known.then_some(()).ok_or("its loop's bounds are not `usize`s that the host knows")?;
-        let is_quiet = !(turn.start..span.end).any(|at| outline.has_effect(at));
+        let is_quiet = !(iteration.start..span.end).any(|at| outline.has_effect(at));
         is_quiet.then_some(()).ok_or("an iteration has effects before its sum is complete")?;
-        let is_loaded_within = staging.loads.range(turn).all(|(load, _)| span.contains(load));
+        let is_loaded_within = staging.loads.range(iteration).all(|(load, _)| span.contains(load));
         is_loaded_within.then_some(()).ok_or("an iteration has products outside its loop")?;
 
         let carries = |at: Position| match outline.op(at) {

@@ -2,13 +2,13 @@
 
 use super::Plan;
 use crate::cost::{CostTable, Family, Step};
-use crate::held::Multiplier;
+use crate::register_tile::Multiplier;
 
 /// Where the cost model has no measured latency, stages are added until they hold about this much.
 const BYTES_IN_FLIGHT: usize = 192 << 10;
 const LINE_BYTES: f32 = 128.0;
 const WARPGROUP_ROWS: usize = 64;
-/// The fewest leave room for a product that runs on into the next turn.
+/// The fewest leave room for a product that runs on into the next iteration.
 const MODELLED_STAGES: std::ops::RangeInclusive<usize> = 4..=12;
 /// A step may take this part longer than with the most stages.
 const TOLERANCE: f32 = 0.005;

@@ -1,16 +1,16 @@
 //! Which stores leave in pieces through small buffers, which TMA empties where it can while the warps go on. What a loop
-//! adds atomically leaves whole, through a buffer that TMA has a turn to empty.
+//! adds atomically leaves whole, through a buffer that TMA has an iteration to empty.
 
 use rustc_hash::FxHashMap;
 use warploom_codegen::lang::untyped::{Untyped, stand_in_smem};
 use warploom_codegen::lang::{InOut, Shared};
 use warploom_layout::Major;
 
-use super::{Economy, TvLayouts};
+use super::{SharedSavings, TvLayouts};
 use crate::group::WARPGROUP;
-use crate::held::{Step, TvLayout, Write, split_steps};
 use crate::program::outline::{Access, Outline, Place, Position};
 use crate::record::Kind;
+use crate::register_tile::{Step, TvLayout, Write, split_steps};
 use crate::tile_store::Buffers;
 
 const WARPGROUP_ROWS: usize = 64;
@@ -52,16 +52,16 @@ pub(super) fn buffered(
     outline: &Outline,
     tv_layouts: &TvLayouts,
     all_threads: usize,
-    economy: Economy,
+    savings: SharedSavings,
 ) -> (FxHashMap<Position, BufferedStore>, Vec<StoreBuffers>) {
     let (accesses, releases, mut all) = (outline.all_accesses(), outline.releases(), Vec::new());
     let plan_one = |position: Position| {
         let Kind::Store { view, write, indexed_mode: None } = outline.kind(position) else { return None };
         let owner = outline.outermost_loop_round(position);
         let is_wanted = match write {
-            Write::Overwrite => owner.is_none() && !economy.spares_store_buffers,
+            Write::Overwrite => owner.is_none() && !savings.spares_store_buffers,
             Write::AddAtomically => {
-                owner.is_some_and(|owner| !outline.can_skip_end_of(owner)) && !economy.spares_add_buffers
+                owner.is_some_and(|owner| !outline.can_skip_end_of(owner)) && !savings.spares_add_buffers
             }
         };
         // Nothing then has to wait until the store is complete.

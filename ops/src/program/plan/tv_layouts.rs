@@ -11,9 +11,9 @@ use warploom_codegen::ir::Op;
 use warploom_layout::Operand;
 
 use super::Staging;
-use crate::held::{Grain, Multiplier, Product, TvLayout};
 use crate::program::outline::{Event, Outline, Position, Variable};
 use crate::record::{Kind, TileId};
+use crate::register_tile::{Grain, Multiplier, Product, TvLayout};
 
 /// A longer chain of operations is worth registers.
 const MAX_RECOMPUTED_DEPTH: usize = 32;

@@ -144,9 +144,11 @@ impl Machine<'_> {
             }
             Statement::Let(value) => self.bound.push(self.expr(value)),
             Statement::If(test, arms) => self.run(&arms[self.scalar(test) % 2]),
-            Statement::Loop { turns, exit: (exit, test), body, .. } => {
-                for turn in 0..self.scalar(turns) * 3 / 2 + usize::from(!matches!(turns, Scalar::Index(_))) {
-                    self.indices.push(turn);
+            Statement::Loop { iterations, exit: (exit, test), body, .. } => {
+                for iteration in
+                    0..self.scalar(iterations) * 3 / 2 + usize::from(!matches!(iterations, Scalar::Index(_)))
+                {
+                    self.indices.push(iteration);
                     self.run(&body[0]);
                     let leaves = !matches!(exit, Exit::None) && self.scalar(test) == 1;
                     if !leaves {

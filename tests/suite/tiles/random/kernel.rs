@@ -224,16 +224,17 @@ impl Scope<'_> {
             }
             Statement::Let(_) => unreachable!("its block binds it"),
             Statement::If(test, arms) => choose(self.scalar(test), &|arm| self.run(&arms[arm])),
-            Statement::Loop { turns, is_counted, exit: (exit, test), body } => {
-                let count = self.scalar(turns) * 3 / 2 + usize::from(!matches!(turns, Scalar::Index(_)));
-                let inner = |turn| Scope { indices: [&self.indices[..], &[turn]].concat(), ..self.clone() };
-                let leaves =
-                    |turn| if matches!(exit, Exit::None) { false.into() } else { inner(turn).scalar(test).eq(1) };
+            Statement::Loop { iterations, is_counted, exit: (exit, test), body } => {
+                let count = self.scalar(iterations) * 3 / 2 + usize::from(!matches!(iterations, Scalar::Index(_)));
+                let inner = |iteration| Scope { indices: [&self.indices[..], &[iteration]].concat(), ..self.clone() };
+                let leaves = |iteration| {
+                    if matches!(exit, Exit::None) { false.into() } else { inner(iteration).scalar(test).eq(1) }
+                };
                 repeat(
                     count,
                     *is_counted,
                     matches!(exit, Exit::Break),
-                    &|turn, half| inner(turn).run(&body[half]),
+                    &|iteration, half| inner(iteration).run(&body[half]),
                     &leaves,
                 );
             }
@@ -266,23 +267,23 @@ fn repeat(
     leaves: &dyn Fn(Val<usize>) -> Val<bool>,
 ) {
     if is_counted {
-        for turn in 0..count {
-            half(turn, 0);
-            if leaves(turn) {
+        for iteration in 0..count {
+            half(iteration, 0);
+            if leaves(iteration) {
                 if breaks { break } else { continue }
             }
-            half(turn, 1);
+            half(iteration, 1);
         }
         return;
     }
     let mut next = 0usize;
     while next < count {
-        let turn = next;
+        let iteration = next;
         next += 1;
-        half(turn, 0);
-        if leaves(turn) {
+        half(iteration, 0);
+        if leaves(iteration) {
             if breaks { break } else { continue }
         }
-        half(turn, 1);
+        half(iteration, 1);
     }
 }

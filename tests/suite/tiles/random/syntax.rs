@@ -104,7 +104,7 @@ pub enum Statement {
     If(Scalar, [Vec<Statement>; 2]),
     /// The exit stands between the two halves of the body, under the second scalar.
     Loop {
-        turns: Scalar,
+        iterations: Scalar,
         is_counted: bool,
         exit: (Exit, Scalar),
         body: [Vec<Statement>; 2],
@@ -316,7 +316,7 @@ impl Generator {
             }
             10 => Statement::If(self.scalar(), [self.block(depth - 1, 2), self.block(depth - 1, 1)]),
             _ => {
-                let (turns, is_counted) = (self.scalar(), !self.one_in(6));
+                let (iterations, is_counted) = (self.scalar(), !self.one_in(6));
                 self.indices += 1;
                 let exit = (
                     [Exit::Break, Exit::Continue].get(self.random.usize(..8)).copied().unwrap_or(Exit::None),
@@ -324,7 +324,7 @@ impl Generator {
                 );
                 let body = [self.block(depth - 1, 2), if self.one_in(3) { self.block(0, 1) } else { Vec::new() }];
                 self.indices -= 1;
-                Statement::Loop { turns, is_counted, exit, body }
+                Statement::Loop { iterations, is_counted, exit, body }
             }
         }
     }

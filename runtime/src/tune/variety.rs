@@ -11,7 +11,7 @@ const WINDOW_ELEMENTS: usize = 256;
 
 /// Poorest first. A mistake in reading or combining equal values cannot show in a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Texture {
+pub(super) enum Variety {
     /// Nothing but zeros, infinities and NaN, or no element at all.
     Blank,
     /// One value, more than once.
@@ -21,7 +21,7 @@ pub(super) enum Texture {
     Varied,
 }
 
-impl Texture {
+impl Variety {
     /// Reads windows of neighbours in memory, spread evenly from the first element to the last.
     pub fn of(device: &Device, tensor: &RawTensor) -> Result<Self> {
         let len = tensor.geometry.len();
@@ -36,10 +36,10 @@ impl Texture {
             is_patchy |= 2 * dull >= width;
         }
         Ok(match (is_blank, is_constant, is_patchy) {
-            (true, ..) => Texture::Blank,
-            (_, true, _) => Texture::Constant,
-            (.., true) => Texture::Patchy,
-            _ => Texture::Varied,
+            (true, ..) => Variety::Blank,
+            (_, true, _) => Variety::Constant,
+            (.., true) => Variety::Patchy,
+            _ => Variety::Varied,
         })
     }
 }
@@ -81,11 +81,11 @@ mod tests {
         };
         let values: Vec<_> = (0..200_000).map(|at| column(at / 4, at % 4)).collect();
         let table = device.upload(&values, (50_000, 4))?;
-        let texture = |column| Texture::of(&device, &table.select(1, column).unwrap().raw).unwrap();
-        assert_eq!([0, 1, 2, 3].map(texture), [Texture::Blank, Texture::Constant, Texture::Patchy, Texture::Varied]);
+        let variety = |column| Variety::of(&device, &table.select(1, column).unwrap().raw).unwrap();
+        assert_eq!([0, 1, 2, 3].map(variety), [Variety::Blank, Variety::Constant, Variety::Patchy, Variety::Varied]);
         let repeated = table.select(1, 3)?.reshape((50_000, 1))?.broadcast((50_000, 1000))?;
-        assert_eq!(Texture::of(&device, &repeated.raw)?, Texture::Varied);
-        assert_eq!(Texture::of(&device, &table.narrow(0, 0, 0)?.raw)?, Texture::Blank);
+        assert_eq!(Variety::of(&device, &repeated.raw)?, Variety::Varied);
+        assert_eq!(Variety::of(&device, &table.narrow(0, 0, 0)?.raw)?, Variety::Blank);
         Ok(())
     }
 }

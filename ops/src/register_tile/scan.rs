@@ -9,7 +9,7 @@ use warploom_layout::{DType, Layout};
 
 use super::convert::window_bytes;
 use super::reduce::tiles_of;
-use super::{Combine, Held, TvLayout, guarded, select};
+use super::{Combine, RegisterTile, TvLayout, guarded, select};
 use crate::Group;
 use crate::group::WARP;
 
@@ -22,7 +22,7 @@ struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    fn of(tile: &'a Held, mode: usize) -> Self {
+    fn of(tile: &'a RegisterTile, mode: usize) -> Self {
         let tv_layout = tile.tv_layout.binary_along(mode);
         Lines { group: &tile.group, coordinates: tv_layout.coordinates(&tile.group), tv_layout, mode }
     }
@@ -92,7 +92,7 @@ impl<'a> Lines<'a> {
         values.iter().map(|value| fetched[numbers[value]]).collect()
     }
 
-    fn tuples(&self, tiles: &[Held]) -> Vec<Vec<Node>> {
+    fn tuples(&self, tiles: &[RegisterTile]) -> Vec<Vec<Node>> {
         let columns: Vec<_> = tiles.iter().map(|tile| tile.nodes_as(&self.tv_layout)).collect();
         (0..self.coordinates.len()).map(|number| columns.iter().map(|column| column[number]).collect()).collect()
     }
@@ -102,9 +102,9 @@ fn choose(condition: Val<bool>, yes: &[Node], no: &[Node]) -> Vec<Node> {
     yes.iter().zip(no).map(|(&yes, &no)| select(condition, yes, no)).collect()
 }
 
-impl Held {
+impl RegisterTile {
     /// Each tuple combined, in order, with those before it in its line.
-    pub(crate) fn scan(tiles: &[Held], mode: usize, combine: Combine) -> Vec<Held> {
+    pub(crate) fn scan(tiles: &[RegisterTile], mode: usize, combine: Combine) -> Vec<RegisterTile> {
         let lines = Lines::of(&tiles[0], mode);
         let mut prefixes = lines.tuples(tiles);
         // Of the aligned block that each element has been combined with so far.
@@ -131,7 +131,7 @@ impl Held {
 
     /// The keys, which are unsigned, in rising order along `mode`, and where each came from as a `U32`. Equal ones keep
     /// their order. It is a bitonic network.
-    pub(crate) fn sort(&self, mode: usize) -> Vec<Held> {
+    pub(crate) fn sort(&self, mode: usize) -> Vec<RegisterTile> {
         let (lines, ty) = (Lines::of(self, mode), self.ty());
         let keys = self.arranged(&lines.tv_layout).padded_with(mode, trace::constant(ty, u64::MAX >> (64 - ty.bits())));
         let with_index = |(key, at): (Node, &Vec<Val<usize>>)| vec![key, at[mode].cast::<u32>().node()];

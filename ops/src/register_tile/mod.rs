@@ -29,14 +29,14 @@ pub(crate) type Combine<'a> = &'a mut dyn FnMut(&[Node]) -> Vec<Node>;
 
 /// A clone is a copy.
 #[derive(Clone)]
-pub(crate) struct Held {
+pub(crate) struct RegisterTile {
     pub(crate) group: Group,
     pub(crate) tv_layout: TvLayout,
     /// One mode, in the order of the TV layout's values.
     pub(crate) values: Fragment<Untyped>,
 }
 
-/// What [`Held::map`] gives its function, and where that runs.
+/// What [`RegisterTile::map`] gives its function, and where that runs.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Visit {
     /// Whether the coordinate follows the elements.
@@ -105,24 +105,24 @@ impl TvLayout {
     }
 }
 
-impl Held {
+impl RegisterTile {
     /// The tile whose registers are `values`.
     pub(crate) fn new<T>(group: &Group, tv_layout: TvLayout, values: &Fragment<T>) -> Self {
         let values = if values.rank() == 1 { values.retyped() } else { values.reshape(values.size()).retyped() };
-        Held { group: group.clone(), tv_layout, values }
+        RegisterTile { group: group.clone(), tv_layout, values }
     }
 
     pub(crate) fn of_nodes(group: &Group, tv_layout: TvLayout, values: &[Node]) -> Self {
-        Held { group: group.clone(), tv_layout, values: Fragment::of_nodes(values[0].ty(), values) }
+        RegisterTile { group: group.clone(), tv_layout, values: Fragment::of_nodes(values[0].ty(), values) }
     }
 
     pub(crate) fn unwritten(group: &Group, tv_layout: TvLayout, ty: DType) -> Self {
-        Held { group: group.clone(), values: Fragment::unwritten(ty, tv_layout.value_count()), tv_layout }
+        RegisterTile { group: group.clone(), values: Fragment::unwritten(ty, tv_layout.value_count()), tv_layout }
     }
 
     pub(crate) fn filled(group: &Group, tv_layout: TvLayout, value: Node) -> Self {
         let values = vec![value; tv_layout.value_count()];
-        Held::of_nodes(group, tv_layout, &values)
+        RegisterTile::of_nodes(group, tv_layout, &values)
     }
 
     pub(crate) fn ty(&self) -> DType {
@@ -135,7 +135,7 @@ impl Held {
 
     /// The same registers, as a tile of `tv_layout`.
     pub(crate) fn aliased_as(&self, tv_layout: TvLayout) -> Self {
-        Held::new(&self.group, tv_layout, &self.values)
+        RegisterTile::new(&self.group, tv_layout, &self.values)
     }
 
     pub(crate) fn aliased(&self) -> Self {
@@ -158,12 +158,18 @@ impl Held {
     }
 
     /// Overwrites every element with that of `other`.
-    pub(crate) fn assign(&self, other: &Held) {
+    pub(crate) fn assign(&self, other: &RegisterTile) {
         self.values.store_nodes(&other.arranged(&self.tv_layout).values.nodes());
     }
 
     /// New tiles of `tv_layout`, with `f` of the elements of `inputs`, which broadcast to it.
-    pub(crate) fn map(group: &Group, tv_layout: &TvLayout, inputs: &[&Held], visit: Visit, f: Combine) -> Vec<Held> {
+    pub(crate) fn map(
+        group: &Group,
+        tv_layout: &TvLayout,
+        inputs: &[&RegisterTile],
+        visit: Visit,
+        f: Combine,
+    ) -> Vec<RegisterTile> {
         let columns: Vec<_> = inputs.iter().map(|input| input.nodes_as(tv_layout)).collect();
         let is_padded = tv_layout.is_padded();
         let coordinates = if visit.is_indexed || is_padded { tv_layout.coordinates(group) } else { Vec::new() };
@@ -180,7 +186,7 @@ impl Held {
         let all = guarded(is_visitor, || visit_each(true.into(), f));
         let count = all.len() / tv_layout.value_count();
         let result = |number: usize| {
-            let tile = Held::of_nodes(
+            let tile = RegisterTile::of_nodes(
                 group,
                 tv_layout.clone(),
                 &all[number..].iter().step_by(count).copied().collect::<Vec<_>>(),
@@ -195,22 +201,26 @@ impl Held {
     }
 
     /// A new tile with `f`, which has no effect, of each value.
-    pub(crate) fn map_nodes(&self, f: impl FnMut(Node) -> Node) -> Held {
-        Held::of_nodes(&self.group, self.tv_layout.clone(), &self.values.nodes().into_iter().map(f).collect::<Vec<_>>())
+    pub(crate) fn map_nodes(&self, f: impl FnMut(Node) -> Node) -> RegisterTile {
+        RegisterTile::of_nodes(
+            &self.group,
+            self.tv_layout.clone(),
+            &self.values.nodes().into_iter().map(f).collect::<Vec<_>>(),
+        )
     }
 
-    pub(crate) fn cast(&self, ty: DType) -> Held {
+    pub(crate) fn cast(&self, ty: DType) -> RegisterTile {
         self.map_nodes(|value| trace::pure(Scalar::Cast, ty, &[value]))
     }
 
     /// The tile with `value` for its padding along `mode`.
-    pub(crate) fn padded_with(&self, mode: usize, value: Node) -> Held {
+    pub(crate) fn padded_with(&self, mode: usize, value: Node) -> RegisterTile {
         let mut coordinates = self.tv_layout.coordinates(&self.group).into_iter();
         self.map_nodes(|own| coordinates.next().map_or(own, |at| select(at[mode].lt(self.shape()[mode]), own, value)))
     }
 
     /// The registers of the window of `shape` at `origin`, if the threads share it evenly.
-    pub(crate) fn even_window(&self, origin: &[usize], shape: &[usize]) -> Option<Held> {
+    pub(crate) fn even_window(&self, origin: &[usize], shape: &[usize]) -> Option<RegisterTile> {
         let tv_layout = self.tv_layout.window(origin, shape)?;
         if tv_layout.values == self.tv_layout.values {
             return Some(self.aliased_as(tv_layout));
@@ -219,12 +229,12 @@ impl Held {
         let index = |(step, &n): (&Step, &usize)| origin[step.mode] / (step.by * n).max(1) % (step.extent / n);
         let coord: Vec<_> = self.tv_layout.values.iter().zip(&extents).map(index).collect();
         let by_step = self.values.reshape(self.tv_layout.values.iter().map(|step| step.extent).collect::<Vec<_>>());
-        Some(Held::new(&self.group, tv_layout, &by_step.tile(extents, coord)))
+        Some(RegisterTile::new(&self.group, tv_layout, &by_step.tile(extents, coord)))
     }
 
     /// The part at `coord` of those of `shape`, which the threads share evenly.
     #[track_caller]
-    pub(crate) fn part(&self, shape: [usize; 2], coord: [usize; 2]) -> Held {
+    pub(crate) fn part(&self, shape: [usize; 2], coord: [usize; 2]) -> RegisterTile {
         let part = self.even_window(&[coord[0] * shape[0], coord[1] * shape[1]], &shape);
         trace::or_fail(part.ok_or_else(|| format!("the threads do not share parts of shape {shape:?} evenly")))
     }

@@ -13,7 +13,7 @@ use warploom_codegen::{Feature, trace};
 use warploom_layout::DType;
 
 use super::tv_layout::{Step, TvLayout, count_of, split_steps};
-use super::{Held, select};
+use super::{RegisterTile, select};
 use crate::Group;
 use crate::group::WARP;
 
@@ -62,7 +62,7 @@ pub(crate) enum Write {
 #[derive(Clone, Copy)]
 pub(crate) struct Indices<'a> {
     pub(crate) mode: usize,
-    pub(crate) tile: &'a Held,
+    pub(crate) tile: &'a RegisterTile,
 }
 
 /// Consecutive values of a thread that are neighbours in the tile.
@@ -134,7 +134,7 @@ impl Write {
     }
 }
 
-impl Held {
+impl RegisterTile {
     /// With `fill` for the masked elements and the padding.
     #[track_caller]
     pub(crate) fn load(
@@ -143,7 +143,7 @@ impl Held {
         tensor: &AnyTensor,
         fill: Node,
         indices: Option<Indices>,
-    ) -> Held {
+    ) -> RegisterTile {
         let mut values = vec![fill; tv_layout.value_count()];
         if indices.is_some() || !is_partition(tv_layout, tensor) {
             for run in runs(group, tv_layout, tensor, &vec![0; tv_layout.shape.len()], indices) {
@@ -155,10 +155,10 @@ impl Held {
         } else {
             values = tensor.partition(&tv_layout.layout(), group.thread()).load_nodes(fill);
         }
-        Held::of_nodes(group, tv_layout.clone(), &values)
+        RegisterTile::of_nodes(group, tv_layout.clone(), &values)
     }
 
-    /// Starts copying to `stage` what [`Held::load`] would give. The threads share it as `tv_layout` says.
+    /// Starts copying to `stage` what [`RegisterTile::load`] would give. The threads share it as `tv_layout` says.
     pub(crate) fn gather_async(
         group: &Group,
         tv_layout: &TvLayout,
@@ -180,10 +180,10 @@ impl Held {
         }
     }
 
-    /// [`Held::load`] with zeros.
+    /// [`RegisterTile::load`] with zeros.
     #[track_caller]
-    pub(crate) fn read<T, S, A>(group: &Group, tv_layout: &TvLayout, tensor: &Tensor<T, S, A>) -> Held {
-        Held::load(group, tv_layout, &tensor.untyped(), trace::constant(tensor.dtype(), 0), None)
+    pub(crate) fn read<T, S, A>(group: &Group, tv_layout: &TvLayout, tensor: &Tensor<T, S, A>) -> RegisterTile {
+        RegisterTile::load(group, tv_layout, &tensor.untyped(), trace::constant(tensor.dtype(), 0), None)
     }
 
     /// Replaces those of `values` that lie in the window at `origin`, which `tensor` holds.
@@ -203,7 +203,8 @@ impl Held {
         };
         let moved = |position: Vec<usize>| position.iter().zip(origin).map(|(at, origin)| at + origin).collect();
         let positions = window.value_positions().into_iter().map(moved);
-        let loaded: FxHashMap<Vec<_>, _> = positions.zip(Held::read(group, &window, tensor).values.nodes()).collect();
+        let loaded: FxHashMap<Vec<_>, _> =
+            positions.zip(RegisterTile::read(group, &window, tensor).values.nodes()).collect();
         for (value, position) in values.iter_mut().zip(tv_layout.value_positions()) {
             *value = loaded.get(&position).copied().unwrap_or(*value);
         }
@@ -238,7 +239,7 @@ impl Held {
         self.write(&tensor.untyped(), Write::Overwrite, None);
     }
 
-    /// [`Held::write`] of the window at `origin` that has the shape of `tensor`.
+    /// [`RegisterTile::write`] of the window at `origin` that has the shape of `tensor`.
     pub(super) fn write_window(&self, tensor: &AnyTensor, origin: &[usize], write: Write) {
         match self.even_window(origin, &tensor.extents()) {
             Some(window) => window.write(tensor, write, None),
@@ -246,14 +247,14 @@ impl Held {
         }
     }
 
-    /// Starts writing the tile to `buffer` in each of the group's blocks, whose `mailbox` counts the bytes.
-    pub(crate) fn send(&self, buffer: &Shared<Untyped>, mailbox: &Mbarrier) {
+    /// Starts writing the tile to `buffer` in each of the group's blocks, whose `barrier` counts the bytes.
+    pub(crate) fn send(&self, buffer: &Shared<Untyped>, barrier: &Mbarrier) {
         let (values, origin) = (self.values.nodes(), vec![0; self.shape().len()]);
         trace::when(self.tv_layout.is_first_holder(&self.group).node(), || {
             for copy in self.group.copies_of(buffer) {
                 for run in runs(&self.group, &self.tv_layout, &copy.untyped(), &origin, None) {
                     let own = Fragment::of_nodes(self.ty(), &values[run.values]).reshape(run.view.extents());
-                    instr::store_async(&run.view.retyped(), &own, mailbox);
+                    instr::store_async(&run.view.retyped(), &own, barrier);
                 }
             }
         });

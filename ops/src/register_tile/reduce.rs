@@ -7,7 +7,7 @@ use warploom_codegen::lang::{Val, instr};
 use warploom_codegen::trace::Node;
 
 use super::tv_layout::{Step, TvLayout, split_steps};
-use super::{Combine, Held, guarded, select};
+use super::{Combine, RegisterTile, guarded, select};
 use crate::group::WARP;
 
 /// Some elements of a line, combined.
@@ -50,8 +50,8 @@ fn renumbered(old: &TvLayout, threads: Vec<Step>, mode: usize) -> TvLayout {
 }
 
 /// This thread's tuples, each with whether its line is no padding.
-fn partials(tiles: &[Held], mode: usize) -> Vec<(Partial, Val<bool>)> {
-    let Held { group, tv_layout, .. } = &tiles[0];
+fn partials(tiles: &[RegisterTile], mode: usize) -> Vec<(Partial, Val<bool>)> {
+    let RegisterTile { group, tv_layout, .. } = &tiles[0];
     let columns: Vec<_> = tiles.iter().map(|tile| tile.nodes_as(tv_layout)).collect();
     let partial = |(number, mut coordinate): (usize, Vec<Val<usize>>)| {
         let exists = std::mem::replace(&mut coordinate[mode], 0.into()).lt(tv_layout.shape[mode]);
@@ -64,28 +64,28 @@ fn partials(tiles: &[Held], mode: usize) -> Vec<(Partial, Val<bool>)> {
 }
 
 /// One tile for each place in the tuples.
-pub(super) fn tiles_of(model: &Held, tv_layout: &TvLayout, tuples: &[Vec<Node>]) -> Vec<Held> {
+pub(super) fn tiles_of(model: &RegisterTile, tv_layout: &TvLayout, tuples: &[Vec<Node>]) -> Vec<RegisterTile> {
     let column = |n: usize| tuples.iter().map(|tuple| tuple[n]).collect::<Vec<_>>();
-    (0..tuples[0].len()).map(|n| Held::of_nodes(&model.group, tv_layout.clone(), &column(n))).collect()
+    (0..tuples[0].len()).map(|n| RegisterTile::of_nodes(&model.group, tv_layout.clone(), &column(n))).collect()
 }
 
-impl Held {
+impl RegisterTile {
     /// Every thread that held an element of a line gets its result.
-    pub(crate) fn reduce(tiles: &[Held], mode: usize, combine: Combine) -> Vec<Held> {
-        Held::reduce_with(tiles, mode, combine, |partial, lines| {
+    pub(crate) fn reduce(tiles: &[RegisterTile], mode: usize, combine: Combine) -> Vec<RegisterTile> {
+        RegisterTile::reduce_with(tiles, mode, combine, |partial, lines| {
             partial.iter().map(|tile| tile.arranged(lines)).collect()
         })
     }
 
-    /// [`Held::reduce`] where `arrange` gives the warps' results another TV layout.
+    /// [`RegisterTile::reduce`] where `arrange` gives the warps' results another TV layout.
     pub(crate) fn reduce_with(
-        tiles: &[Held],
+        tiles: &[RegisterTile],
         mode: usize,
         combine: Combine,
-        arrange: impl FnOnce(&[Held], &TvLayout) -> Vec<Held>,
-    ) -> Vec<Held> {
-        let in_warps = |tiles: &[Held], combine: Combine| {
-            Held::reduce_in_warps(&Held::reduce_in_threads(tiles, mode, combine), mode, combine)
+        arrange: impl FnOnce(&[RegisterTile], &TvLayout) -> Vec<RegisterTile>,
+    ) -> Vec<RegisterTile> {
+        let in_warps = |tiles: &[RegisterTile], combine: Combine| {
+            RegisterTile::reduce_in_warps(&RegisterTile::reduce_in_threads(tiles, mode, combine), mode, combine)
         };
         let partial = in_warps(tiles, combine);
         let tv_layout = &partial[0].tv_layout;
@@ -101,7 +101,7 @@ impl Held {
         in_warps(&arrange(&partial, &TvLayout::new(tv_layout.shape.clone(), threads, values)), combine)
     }
 
-    pub(crate) fn reduce_in_threads(tiles: &[Held], mode: usize, combine: Combine) -> Vec<Held> {
+    pub(crate) fn reduce_in_threads(tiles: &[RegisterTile], mode: usize, combine: Combine) -> Vec<RegisterTile> {
         let tv_layout = &tiles[0].tv_layout;
         let result = renumbered(tv_layout, tv_layout.threads.clone(), mode);
         let mut lines = vec![Vec::new(); result.value_count()];
@@ -129,10 +129,10 @@ impl Held {
     }
 
     /// For tiles of which a thread holds one element of each line.
-    fn reduce_in_warps(tiles: &[Held], mode: usize, combine: Combine) -> Vec<Held> {
-        let Held { group, tv_layout, .. } = &tiles[0];
+    fn reduce_in_warps(tiles: &[RegisterTile], mode: usize, combine: Combine) -> Vec<RegisterTile> {
+        let RegisterTile { group, tv_layout, .. } = &tiles[0];
         let Some((lanes, warps)) = split_steps(&tv_layout.threads, WARP) else {
-            return tiles.iter().map(Held::aliased).collect();
+            return tiles.iter().map(RegisterTile::aliased).collect();
         };
         let (mut lines, mut first_lane) = (partials(tiles, mode), 1);
         let index = tv_layout.first_coordinate(group)[mode];

@@ -1,4 +1,4 @@
-//! Cutting items whose lengths only the device knows, such as a batch's sequences, into shares of equal work.
+//! Stream-K: cutting items whose lengths only the device knows, such as a batch's sequences, into shares of equal work.
 //!
 //! The steps of all items are laid end to end, and each share is a stretch of that line. A long item is then split, and
 //! short ones are taken several at a time, however the lengths are mixed.
@@ -12,27 +12,27 @@ const LANES: u32 = crate::group::WARP as u32;
 /// What one share has of one item.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
-pub struct Piece {
+pub struct Split {
     /// Which item.
     pub item: Val<usize>,
     /// The first of its steps, counted from the item's first.
     pub first_step: Val<usize>,
     /// How many steps it has: one or more.
     pub steps: Val<usize>,
-    /// How many shares have a piece of the item. They follow each other, so `share + item` numbers all pieces in order.
-    pub sharers: Val<usize>,
+    /// How many shares have a split of the item. They follow each other, so `share + item` numbers all splits in order.
+    pub splits: Val<usize>,
 }
 
-/// Runs `body` on each piece of share number `share`, of `shares`. `steps_of` gives the steps of each of the `items`, which are
-/// fewer than 2³¹ in all. An item with none has no piece.
+/// Runs `body` on each split of share number `share`, of `shares`. `steps_of` gives the steps of each of the `items`, which are
+/// fewer than 2³¹ in all. An item with none has no split.
 ///
 /// A tile program's loads in `body` are still fetched ahead. In an explicit kernel, whole warps call it.
 #[device]
-pub fn for_each_piece(
+pub fn for_each_split(
     [share, shares]: [Val<usize>; 2],
     items: Val<usize>,
     steps_of: impl Fn(Val<usize>) -> Val<usize>,
-    body: impl Fn(Piece),
+    body: impl Fn(Split),
 ) {
     let items = items.min(i32::MAX as usize) as u32;
     let steps_of = |item: Val<u32>| steps_of(item as usize) as u32;
@@ -45,9 +45,9 @@ pub fn for_each_piece(
         let (start, end) = (next_start, next_start + steps_of(item));
         next_start = end;
         if start < end {
-            let (first, sharers) = (from.max(start), (end - 1) / length - start / length + 1);
-            let [item, first_step, steps, sharers] = [item, first - start, to.min(end) - first, sharers].map(Val::cast);
-            body(Piece { item, first_step, steps, sharers });
+            let (first, splits) = (from.max(start), (end - 1) / length - start / length + 1);
+            let [item, first_step, steps, splits] = [item, first - start, to.min(end) - first, splits].map(Val::cast);
+            body(Split { item, first_step, steps, splits });
         }
     }
 }

@@ -7,7 +7,7 @@ use warploom_codegen::lang::{Val, instr};
 use warploom_codegen::trace::Node;
 
 use super::tv_layout::{Step, TvLayout, count_of, split_steps};
-use super::{Grain, Held, select};
+use super::{Grain, RegisterTile, select};
 use crate::group::WARP;
 
 fn holds_pairs(step: &Step, mode: usize) -> bool {
@@ -55,9 +55,9 @@ impl TvLayout {
     }
 }
 
-impl Held {
+impl RegisterTile {
     /// The elements at the even coordinates along `mode`, and those at the odd ones.
-    pub(crate) fn deinterleaved(&self, mode: usize) -> Vec<Held> {
+    pub(crate) fn deinterleaved(&self, mode: usize) -> Vec<RegisterTile> {
         let half = self.tv_layout.halved(mode);
         let pairs = half.doubled(mode);
         let is_trade = |&distance: &usize| {
@@ -71,7 +71,7 @@ impl Held {
             None => self.nodes_as(&pairs),
         };
         let every_other = |first: usize| nodes[first..].iter().step_by(2).copied().collect::<Vec<_>>();
-        (0..2).map(|first| Held::of_nodes(&self.group, half.clone(), &every_other(first))).collect()
+        (0..2).map(|first| RegisterTile::of_nodes(&self.group, half.clone(), &every_other(first))).collect()
     }
 
     /// The values under [`TvLayout::traded`].

@@ -9,12 +9,12 @@ use crate::Result;
 use crate::driver::During;
 
 /// It is freed with the context, which the `Gpu` that pools it keeps alive.
-pub(super) struct Mailbox(NonNull<u8>);
+pub(super) struct PinnedBuffer(NonNull<u8>);
 
 // SAFETY: it is the only pointer to its memory.
-unsafe impl Send for Mailbox {}
+unsafe impl Send for PinnedBuffer {}
 
-impl Mailbox {
+impl PinnedBuffer {
     pub const BYTES: usize = 4096;
 
     pub fn new() -> Result<Self> {
@@ -23,7 +23,7 @@ impl Mailbox {
         unsafe {
             sys::cuMemHostAlloc(&mut host, Self::BYTES, 0).during("locking host memory")?;
             host.cast::<u8>().write_bytes(0, Self::BYTES);
-            Ok(Mailbox(NonNull::new_unchecked(host.cast())))
+            Ok(PinnedBuffer(NonNull::new_unchecked(host.cast())))
         }
     }
 

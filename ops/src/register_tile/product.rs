@@ -10,7 +10,7 @@ use warploom_codegen::trace::{self, or_fail};
 use warploom_layout::{DType, Layout, Major, MmaAtom, Operand, TiledMma};
 
 use super::convert::{conflict_free, window_bytes};
-use super::{Grain, Held, Step, TvLayout};
+use super::{Grain, RegisterTile, Step, TvLayout};
 use crate::group::{WARP, WARPGROUP};
 use crate::operand::swizzled_layout;
 use crate::{Group, RegisterBudget};
@@ -33,7 +33,7 @@ pub(crate) enum Multiplier {
     Wgmma,
     MmaSync,
     Fma,
-    /// `tcgen05`, whose sums are then loaded from tensor memory.
+    /// `tcgen05`, whose accumulator is then loaded from tensor memory.
     TensorMemory,
 }
 
@@ -55,7 +55,7 @@ pub(crate) struct Product {
 /// Where an operand is.
 pub(crate) enum Source {
     Shared(Shared<Untyped>),
-    Held(Held),
+    Registers(RegisterTile),
 }
 
 /// The most columns of one wgmma under that budget. Each thread has a sum for every two.
@@ -72,16 +72,16 @@ impl Source {
     pub(crate) fn transposed(&self) -> Source {
         match self {
             Source::Shared(tensor) => Source::Shared(tensor.transposed()),
-            Source::Held(tile) => Source::Held(tile.transposed()),
+            Source::Registers(tile) => Source::Registers(tile.transposed()),
         }
     }
 
-    pub(crate) fn to_held(&self, group: &Group, tv_layout: &TvLayout) -> Held {
+    pub(crate) fn to_registers(&self, group: &Group, tv_layout: &TvLayout) -> RegisterTile {
         match self {
             Source::Shared(tensor) => {
-                Held::read(group, &tv_layout.broadcast_from(&tensor.extents()), tensor).arranged(tv_layout)
+                RegisterTile::read(group, &tv_layout.broadcast_from(&tensor.extents()), tensor).arranged(tv_layout)
             }
-            Source::Held(tile) => tile.arranged(tv_layout),
+            Source::Registers(tile) => tile.arranged(tv_layout),
         }
     }
 
@@ -89,7 +89,7 @@ impl Source {
     pub(crate) fn in_shared(&self, is_for_tensor_cores: bool, body: impl FnOnce(&Shared<Untyped>)) {
         let tile = match self {
             Source::Shared(tensor) => return body(tensor),
-            Source::Held(tile) => tile,
+            Source::Registers(tile) => tile,
         };
         let (ty, shape) = (tile.ty(), tile.shape());
         let major = if ty.bits() == 16 && tile.tv_layout.fastest_mode() == 0 { Major::Mn } else { Major::K };
@@ -168,10 +168,10 @@ impl Product {
 
     /// The operand in registers, with zeros past the end of K, as a tile that takes in its padding.
     #[track_caller]
-    fn in_registers(&self, group: &Group, operand: Operand, source: &Source) -> Held {
-        let tile = source.to_held(group, &self.tv_layout(operand));
+    fn in_registers(&self, group: &Group, operand: Operand, source: &Source) -> RegisterTile {
+        let tile = source.to_registers(group, &self.tv_layout(operand));
         match source {
-            Source::Held(_) if !self.shape[2].is_multiple_of(self.depth()) => {
+            Source::Registers(_) if !self.shape[2].is_multiple_of(self.depth()) => {
                 tile.padded_with(1, trace::constant(tile.ty(), 0))
             }
             _ => tile,
@@ -181,7 +181,7 @@ impl Product {
 
     /// The registers of each instruction's share of `accumulator`, with its coordinate.
     #[track_caller]
-    pub(crate) fn parts(&self, accumulator: &Held, columns: usize) -> Vec<([usize; 2], Held)> {
+    pub(crate) fn parts(&self, accumulator: &RegisterTile, columns: usize) -> Vec<([usize; 2], RegisterTile)> {
         let (whole, shape) = (accumulator.with_padding(), [self.rows_at_once(), columns * self.warps[1]]);
         let [down, across] = [0, 1].map(|mode| whole.shape()[mode] / shape[mode]);
         let coords = (0..across).flat_map(|j| (0..down).map(move |i| [i, j]));
@@ -193,18 +193,18 @@ impl Product {
     }
 
     /// Operands for one step along K of `mma.sync`, which add nothing.
-    pub(crate) fn idle_step(&self, group: &Group, types: [DType; 2]) -> [Held; 2] {
+    pub(crate) fn idle_step(&self, group: &Group, types: [DType; 2]) -> [RegisterTile; 2] {
         let zeros = |operand, ty| {
-            Held::filled(group, self.one_step().tv_layout(operand), trace::constant(ty, 0)).with_padding()
+            RegisterTile::filled(group, self.one_step().tv_layout(operand), trace::constant(ty, 0)).with_padding()
         };
         [zeros(Operand::A, types[0]), zeros(Operand::B, types[1])]
     }
 
     /// Adds one step along K with `mma.sync`.
     #[track_caller]
-    pub(crate) fn add_step(&self, accumulator: &Held, [a, b]: &[Held; 2]) {
+    pub(crate) fn add_step(&self, accumulator: &RegisterTile, [a, b]: &[RegisterTile; 2]) {
         let unit = self.unit();
-        let parts = |tile: &Held, rows: usize| {
+        let parts = |tile: &RegisterTile, rows: usize| {
             (0..tile.shape()[0] / rows).map(|i| tile.part([rows, unit[2]], [i, 0])).collect()
         };
         let (a, b): (Vec<_>, Vec<_>) = (parts(a, unit[0]), parts(b, unit[1]));
@@ -220,9 +220,9 @@ impl Product {
     #[track_caller]
     pub(crate) fn multiply(
         &self,
-        accumulator: &Held,
+        accumulator: &RegisterTile,
         [a, b]: [&Source; 2],
-        delayed: Option<&[Held; 2]>,
+        delayed: Option<&[RegisterTile; 2]>,
         between: &dyn Fn(usize, usize),
     ) {
         if self.multiplier == Multiplier::Fma {
@@ -232,11 +232,11 @@ impl Product {
         // What is in shared memory is loaded a step at a time, to spare registers.
         let operands = [(Operand::A, a), (Operand::B, b)].map(|(operand, source)| match source {
             Source::Shared(tensor) if k.is_multiple_of(depth) => (operand, Source::Shared(tensor.clone())),
-            _ => (operand, Source::Held(self.in_registers(group, operand, source))),
+            _ => (operand, Source::Registers(self.in_registers(group, operand, source))),
         });
         for step in 0..k.div_ceil(depth) {
             let loaded = operands.each_ref().map(|(operand, source)| match source {
-                Source::Held(tile) => tile.part([tile.shape()[0], depth], [0, step]),
+                Source::Registers(tile) => tile.part([tile.shape()[0], depth], [0, step]),
                 Source::Shared(tensor) => {
                     self.one_step().in_registers(group, *operand, &Source::Shared(tensor.tile((.., depth), (0, step))))
                 }
@@ -249,10 +249,10 @@ impl Product {
 
     /// Starts `accumulator = a * bᵀ` with wgmma, added to the old value where `accumulate` holds.
     #[track_caller]
-    pub(crate) fn start(&self, accumulator: &Held, a: &Source, b: &Shared<Untyped>, accumulate: Val<bool>) {
+    pub(crate) fn start(&self, accumulator: &RegisterTile, a: &Source, b: &Shared<Untyped>, accumulate: Val<bool>) {
         let (group, columns, depth) = (&accumulator.group, self.columns(), self.depth());
         let acc = self.parts(accumulator, columns);
-        let in_registers = matches!(a, Source::Held(_)).then(|| self.in_registers(group, Operand::A, a));
+        let in_registers = matches!(a, Source::Registers(_)).then(|| self.in_registers(group, Operand::A, a));
         let (down, warpgroup) = (self.warps[0] * WARP / WARPGROUP, group.warpgroup().index());
         let (row, column) = (warpgroup % down, warpgroup / down);
         instr::wgmma_fence();
@@ -271,9 +271,9 @@ impl Product {
     }
 
     /// Operands in registers pass through shared memory, in slabs along K that need little of it.
-    fn multiply_in_slabs(&self, accumulator: &Held, operands: [&Source; 2], between: &dyn Fn(usize, usize)) {
+    fn multiply_in_slabs(&self, accumulator: &RegisterTile, operands: [&Source; 2], between: &dyn Fn(usize, usize)) {
         let [m, n, k] = self.shape;
-        let held = [m, n].into_iter().zip(operands).filter(|(_, source)| matches!(source, Source::Held(_)));
+        let held = [m, n].into_iter().zip(operands).filter(|(_, source)| matches!(source, Source::Registers(_)));
         let rows = held.map(|(rows, _)| rows).sum::<usize>();
         let fits = |depth: &usize| k.is_multiple_of(*depth) && rows * depth * size_of::<f32>() <= window_bytes();
         let depth = [k].into_iter().chain((0..=k.ilog2()).rev().map(|bits| 1 << bits)).find(fits).unwrap_or(1);
@@ -282,7 +282,7 @@ impl Product {
             let [a, b] = [(m, operands[0]), (n, operands[1])].map(|(rows, source)| match source {
                 Source::Shared(tensor) if depth == k => Source::Shared(tensor.clone()),
                 Source::Shared(tensor) => Source::Shared(tensor.tile((.., depth), (0, number))),
-                Source::Held(tile) => Source::Held(tile.window(&[0, number * depth], &[rows, depth])),
+                Source::Registers(tile) => Source::Registers(tile.window(&[0, number * depth], &[rows, depth])),
             });
             let between = if number == 0 { between } else { &|_, _| {} };
             a.in_shared(false, |a| b.in_shared(false, |b| slab.multiply_exactly(accumulator, a, b, between)));
@@ -292,27 +292,28 @@ impl Product {
     /// In the order of K, each term rounded once.
     fn multiply_exactly(
         &self,
-        accumulator: &Held,
+        accumulator: &RegisterTile,
         a: &Shared<Untyped>,
         b: &Shared<Untyped>,
         between: &dyn Fn(usize, usize),
     ) {
-        let (Held { group, tv_layout, .. }, k) = (accumulator, self.shape[2]);
+        let (RegisterTile { group, tv_layout, .. }, k) = (accumulator, self.shape[2]);
         let depth = FMA_VECTOR.min(1 << k.trailing_zeros());
         let add_step = |step: Val<usize>| {
-            // A's slab is spread like the sums' rows and B's like their columns, with K for the other mode.
+            // A's slab has the layout of the accumulator's rows and B's of its columns, with K for the other mode.
             let [a, b] = [(a.clone(), 1), (b.transposed(), 0)].map(|(tensor, along)| {
                 let TvLayout { mut shape, threads, values } = tv_layout.collapsed(along);
                 shape[along] = depth;
                 let coord: Vec<_> = (0..2).map(|mode| if mode == along { step } else { Val::from(0usize) }).collect();
                 let slab = tensor.tile(shape.clone(), coord);
-                let slab = Held::read(
+                let slab = RegisterTile::read(
                     group,
                     &TvLayout::new(shape, threads, values.into_iter().chain([Step::new(depth, along, 1)])),
                     &slab,
                 );
                 let lines = slab.values.nodes();
-                let line = |line: &[_]| Held::of_nodes(group, tv_layout.collapsed(along), line).nodes_as(tv_layout);
+                let line =
+                    |line: &[_]| RegisterTile::of_nodes(group, tv_layout.collapsed(along), line).nodes_as(tv_layout);
                 lines.chunks(lines.len() / depth).map(line).collect::<Vec<_>>()
             });
             let mut acc = accumulator.values.nodes();
@@ -337,7 +338,7 @@ impl Product {
     }
 }
 
-/// Each thread has a block of sums about as tall as it is wide, so that it uses each value that it loads many times. It
+/// Each thread has a block of accumulators about as tall as it is wide, so that it uses each value that it loads many times. It
 /// loads vectors along K where it can, and otherwise across. Either way, the lanes that load together hit different banks.
 fn fma_tv_layout(shape @ [m, n]: [usize; 2], threads: usize, is_k_major: [bool; 2]) -> TvLayout {
     let cost = |&down: &usize| {
@@ -354,7 +355,7 @@ fn fma_tv_layout(shape @ [m, n]: [usize; 2], threads: usize, is_k_major: [bool; 
     TvLayout::new(vec![m, n], [columns[0], rows[0], columns[1], rows[1]], [columns[2], columns[3], rows[2], rows[3]])
 }
 
-/// As warpgroups load sums from tensor memory, side by side: each warp has 32 lanes of it, and takes 16 at once.
+/// As warpgroups load accumulators from tensor memory, side by side: each warp has 32 lanes of it, and takes 16 at once.
 pub(crate) fn tmem_tv_layout([lanes, columns]: [usize; 2], threads: usize) -> TvLayout {
     let (down, own) = (lanes / WARP, columns / (threads / lanes));
     let warp = Product::synchronous([WARP_ROWS, own, 1], DType::TF32, 1);

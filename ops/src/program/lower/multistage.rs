@@ -1,7 +1,7 @@
-//! A loop whose turns start the copies of later ones into a [`CopyRing`], for targets with no TMA.
+//! A loop whose iterations start the copies of later ones into a [`CopyRing`], for targets with no TMA.
 //!
-//! With one stage, a turn has a wait for each of its phases, and starts there the copies that replace the phase before.
-//! Past the last turn the copies repeat the current one's, so that the loop needs no branch.
+//! With one stage, an iteration has a wait for each of its phases, and starts there the copies that replace the phase before.
+//! Past the last iteration the copies repeat the current one's, so that the loop needs no branch.
 
 use rustc_hash::FxHashMap;
 use warploom_codegen::Feature;
@@ -15,12 +15,12 @@ use super::consumer::Consumer;
 use super::fetch::Fetch;
 use super::stages::allocate;
 use super::walk::Walk;
-use crate::held::Multiplier;
 use crate::program::outline::{Outline, Position};
-use crate::program::plan::Rotation;
+use crate::program::plan::Multistage;
+use crate::register_tile::Multiplier;
 use crate::{CopyRing, Group, Stage};
 
-/// The copies of one turn.
+/// The copies of one iteration.
 pub(super) struct Copies(Vec<(Position, Fetch, Shared<Untyped>)>);
 
 impl Copies {
@@ -45,48 +45,50 @@ impl Consumer<'_> {
         }
     }
 
-    pub(super) fn rotate(&mut self, rotation: &Rotation) {
+    pub(super) fn run_multistage(&mut self, multistage: &Multistage) {
         let (outline, plan, replay) = (self.outline, self.plan, self.walk.replay);
-        let Op::For { index, body, .. } = outline.op(rotation.position) else { return };
-        let ([start, end, step], count) = (self.walk.bounds(rotation.position), plan.stages);
+        let Op::For { index, body, .. } = outline.op(multistage.position) else { return };
+        let ([start, end, step], count) = (self.walk.bounds(multistage.position), plan.stages);
         let stages: FxHashMap<_, _> =
-            rotation.loads.iter().map(|&load| (load, allocate(outline, plan, load, count))).collect();
-        self.allocations.push((rotation.position, trace::shared_top()));
+            multistage.loads.iter().map(|&load| (load, allocate(outline, plan, load, count))).collect();
+        self.allocations.push((multistage.position, trace::shared_top()));
 
         let (context, group) = (self.walk.context, self.group);
         let copies = |loads: &[Position], from: Node, ahead: Val<usize>, slot: Stage| {
             let distance = wide(step) * ahead;
             let later = wide(from) + (wide(end) - wide(from)).gt(distance).select(distance, 0usize);
             let later = trace::assume(trace::pure(Scalar::Cast, from.ty(), &[later.node()]), Node::of(*index).facts());
-            let (turn, mut sources) = (replay.inner(), Vec::new());
-            turn.bind(*index, later);
+            let (iteration, mut sources) = (replay.inner(), Vec::new());
+            iteration.bind(*index, later);
             let needed = body.partition_point(|statement| loads.iter().max() >= Some(&outline.position(statement)));
-            Walk::new(context, &turn).slice(&body[..needed], &rotation.dependence, &mut |load| {
+            Walk::new(context, &iteration).slice(&body[..needed], &multistage.dependence, &mut |load| {
                 sources.extend(
                     loads
                         .contains(&load)
-                        .then(|| (load, Fetch::new(outline, load, &turn, group), slot.of(&stages[&load]))),
+                        .then(|| (load, Fetch::new(outline, load, &iteration, group), slot.of(&stages[&load]))),
                 );
             });
             Copies(sources)
         };
         // Each with the first statement that needs it.
-        let mut phases: Vec<_> = rotation.phases.iter().map(|phase| (&phase.loads[..], phase.first_use)).collect();
+        let mut phases: Vec<_> = multistage.phases.iter().map(|phase| (&phase.loads[..], phase.first_use)).collect();
         if count > 1 {
-            phases = vec![(&rotation.loads, 0)];
+            phases = vec![(&multistage.loads, 0)];
         }
         let (groups, zero) = (count * phases.len(), Val::from(0usize));
-        let has_turns = trace::pure(Scalar::Lt, DType::Bool, &[start, end]);
-        let ring = CopyRing::start(group, count, |turn, stage| {
-            trace::when(has_turns, || copies(&rotation.loads, start, turn, stage).start(outline, group, 0, 1));
+        let has_iterations = trace::pure(Scalar::Lt, DType::Bool, &[start, end]);
+        let ring = CopyRing::start(group, count, |iteration, stage| {
+            trace::when(has_iterations, || {
+                copies(&multistage.loads, start, iteration, stage).start(outline, group, 0, 1)
+            });
         });
         for (loads, _) in &phases[..phases.len() - 1] {
-            trace::when(has_turns, || copies(loads, start, zero, Stage::new(zero)).start(outline, group, 0, 1));
+            trace::when(has_iterations, || copies(loads, start, zero, Stage::new(zero)).start(outline, group, 0, 1));
             instr::cp_async_commit();
         }
-        self.nest(rotation.position, &mut |this, mut rest| {
+        self.nest(multistage.position, &mut |this, mut rest| {
             let [current, previous] = ring.advance();
-            this.stages.extend(rotation.loads.iter().map(|&load| (load, current.of(&stages[&load]))));
+            this.stages.extend(multistage.loads.iter().map(|&load| (load, current.of(&stages[&load]))));
             for number in 0..phases.len() {
                 let end = phases.get(number + 1).map_or(Position::MAX, |&(_, first_use)| first_use);
                 let part;
@@ -98,7 +100,7 @@ impl Consumer<'_> {
                 let (replaced, ahead) =
                     number.checked_sub(1).map_or((phases.len() - 1, count - 1), |before| (before, count));
                 let copies = copies(phases[replaced].0, replay.value(*index), ahead.into(), previous);
-                // The first product's instructions hide those of the copies. One through registers needs the whole turn.
+                // The first product's instructions hide those of the copies. One through registers needs the whole iteration.
                 let is_hidden = groups > 1 && target().has(Feature::AsyncCopy);
                 let host =
                     part.iter().map(|statement| outline.position(statement)).find(|at| plan.products.contains_key(at));
@@ -116,6 +118,6 @@ impl Consumer<'_> {
             }
         });
         ring.finish();
-        self.free(rotation.position);
+        self.free(multistage.position);
     }
 }

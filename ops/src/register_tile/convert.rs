@@ -8,7 +8,7 @@ use warploom_codegen::trace::{self, Node, or_fail};
 use warploom_layout::{DType, Layout};
 
 use super::tv_layout::{TvLayout, split_steps};
-use super::{Grain, Held, Write};
+use super::{Grain, RegisterTile, Write};
 use crate::group::WARP;
 
 /// A tile passes in windows of the first size, or of up to the second where that memory is there anyway.
@@ -54,14 +54,14 @@ fn windows(source: &TvLayout, wanted: &TvLayout, elements: usize) -> Vec<(Vec<us
     })
 }
 
-impl Held {
+impl RegisterTile {
     /// The tile, broadcast and moved to have the TV layout `wanted`.
     #[track_caller]
-    pub(crate) fn arranged(&self, wanted: &TvLayout) -> Held {
+    pub(crate) fn arranged(&self, wanted: &TvLayout) -> RegisterTile {
         if self.tv_layout == *wanted {
             return self.aliased();
         }
-        Held::of_nodes(&self.group, wanted.clone(), &self.nodes_as(wanted))
+        RegisterTile::of_nodes(&self.group, wanted.clone(), &self.nodes_as(wanted))
     }
 
     /// The values that this thread has of the tile under the TV layout `wanted`.
@@ -84,7 +84,7 @@ impl Held {
 
     /// The tile that `make` gives for the TV layout `wanted`. Where neighbouring lanes would all make the same elements, each
     /// makes a share, and they pass those round.
-    pub(crate) fn made_by_lanes(wanted: &TvLayout, make: impl FnOnce(&TvLayout) -> Held) -> Held {
+    pub(crate) fn made_by_lanes(wanted: &TvLayout, make: impl FnOnce(&TvLayout) -> RegisterTile) -> RegisterTile {
         let repeats = wanted.threads.first().filter(|step| step.by == 0).map_or(1, |step| step.extent);
         let sharers =
             1 << [repeats, wanted.value_count(), WARP].map(usize::trailing_zeros).into_iter().fold(u32::MAX, u32::min);
@@ -94,7 +94,7 @@ impl Held {
         let first_lane = (shares.group.lane() / sharers * sharers).cast::<u32>();
         let from_each =
             |node| (0..sharers as u32).map(move |lane| instr::shuffle_node(Shuffle::Index, node, first_lane + lane));
-        Held::of_nodes(
+        RegisterTile::of_nodes(
             &shares.group,
             wanted.clone(),
             &shares.values.nodes().into_iter().flat_map(from_each).collect::<Vec<_>>(),
@@ -102,7 +102,7 @@ impl Held {
     }
 
     /// The window of `shape` at `origin`, in the same registers if the threads share it evenly.
-    pub(crate) fn window(&self, origin: &[usize], shape: &[usize]) -> Held {
+    pub(crate) fn window(&self, origin: &[usize], shape: &[usize]) -> RegisterTile {
         self.even_window(origin, shape).unwrap_or_else(|| {
             let grain = Grain { mode: self.tv_layout.fastest_mode(), vector: 1 };
             self.through_shared(&TvLayout::by_warps(shape, self.group.size(), grain), origin)
@@ -121,7 +121,7 @@ impl Held {
 
     /// The window at `origin` that has the shape of `wanted`, with that TV layout.
     #[track_caller]
-    pub(crate) fn through_shared(&self, wanted: &TvLayout, origin: &[usize]) -> Held {
+    pub(crate) fn through_shared(&self, wanted: &TvLayout, origin: &[usize]) -> RegisterTile {
         let (group, ty) = (&self.group, self.ty());
         if ty.bits() < 8 || ty == DType::Bool {
             return self.map_nodes(to_byte).through_shared(wanted, origin).map_nodes(|byte| from_byte(ty, byte));
@@ -136,9 +136,9 @@ impl Held {
                     .iter()
                     .for_each(|copy| self.write_window(&copy.untyped(), &from, Write::Overwrite));
                 group.sync();
-                Held::read_window(group, wanted, &buffer.untyped(), &start, &mut values);
+                RegisterTile::read_window(group, wanted, &buffer.untyped(), &start, &mut values);
             });
         }
-        Held::of_nodes(group, wanted.clone(), &values)
+        RegisterTile::of_nodes(group, wanted.clone(), &values)
     }
 }

@@ -7,12 +7,12 @@ use warploom_codegen::trace::{self, Replay};
 use warploom_layout::Layout;
 
 use crate::group::WARP;
-use crate::held::{Held, TvLayout};
 use crate::program::dependence::Dependence;
 use crate::program::outline::{Event, Outline, Position};
 use crate::program::plan::{Plan, view_of};
 use crate::record::Kind;
-use crate::{Announced, Cluster, Group};
+use crate::register_tile::{RegisterTile, TvLayout};
+use crate::{Cluster, Group, PendingReduce};
 
 /// More results of warps than this pass through temporary memory.
 const MAX_MAILED_BYTES: usize = 2 << 10;
@@ -21,7 +21,7 @@ pub(super) struct ClusterBlock {
     /// All the cluster's threads.
     pub(super) group: Group,
     cluster: Cluster,
-    announced: Announced,
+    pending_reduce: PendingReduce,
     /// The blocks of the program's own `grid`, and the recorded index of one.
     grid: Option<[Val<usize>; 2]>,
 }
@@ -33,10 +33,11 @@ pub(super) fn reduces_once(outline: &Outline, position: Position) -> bool {
 
 impl ClusterBlock {
     pub(super) fn new(outline: &Outline, plan: &Plan, block: &Group) -> Self {
-        let (cluster, mailboxes) =
-            (block.cluster(plan.holders), outline.positions().filter(|&at| reduces_once(outline, at)));
-        let (grid, announced) = (trace::has_grid().then(grid_of_clusters), cluster.announce_with(mailboxes.count()));
-        let this = ClusterBlock { group: cluster.threads(), cluster, announced, grid };
+        let (cluster, receive_barriers) =
+            (block.cluster(plan.blocks_per_row), outline.positions().filter(|&at| reduces_once(outline, at)));
+        let (grid, pending_reduce) =
+            (trace::has_grid().then(grid_of_clusters), cluster.start_reduce_with(receive_barriers.count()));
+        let this = ClusterBlock { group: cluster.threads(), cluster, pending_reduce, grid };
         this.prefetch(outline, plan);
         this
     }
@@ -61,12 +62,13 @@ impl ClusterBlock {
         let row_of = |&load: &Position| {
             let view = view_of(outline, load).filter(|_| outline.inputs(load).is_empty())?;
             let (mode, len) = (view.contiguous_mode()?, view.extents().iter().product::<usize>());
-            let is_row = view.extents()[mode] == len && len >= self.group.size() && len.is_multiple_of(plan.holders);
+            let is_row =
+                view.extents()[mode] == len && len >= self.group.size() && len.is_multiple_of(plan.blocks_per_row);
             (is_row && view.can_prefetch(mode) && !dependence.has_load(outline, load)).then_some((view, mode, len))
         };
         let rows = Vec::from_iter(reached.iter().filter_map(row_of));
         let bytes: usize = rows.iter().map(|(view, _, len)| len * view.dtype().bits() as usize / 8).sum();
-        let later = index / plan.holders + Cluster::prefetch_distance(bytes);
+        let later = index / plan.blocks_per_row + Cluster::prefetch_distance(bytes);
         let is_first = (self.group.thread() % (plan.warps * WARP)).eq(0);
         trace::when((is_first & later.lt(count) & (bytes > 0)).node(), || {
             let replay = Replay::default();
@@ -78,7 +80,7 @@ impl ClusterBlock {
             for &(view, mode, len) in &rows {
                 let view: In<Untyped> = view.with_nodes(&mut |node| replay.node(node)).retyped();
                 let row = view.slice(Vec::from_iter((0..view.rank()).map(|other| (other != mode).then_some(0))));
-                instr::bulk_prefetch(&row.tile(len / plan.holders, self.cluster.rank()));
+                instr::bulk_prefetch(&row.tile(len / plan.blocks_per_row, self.cluster.rank()));
             }
         });
     }
@@ -98,19 +100,19 @@ impl ClusterBlock {
     }
 
     /// The warps' results of a reduction, in the TV layout `lines`. They travel with no fence if an mbarrier is left for them.
-    pub(super) fn gathered(&self, partial: &[Held], lines: &TvLayout) -> Vec<Held> {
+    pub(super) fn gathered(&self, partial: &[RegisterTile], lines: &TvLayout) -> Vec<RegisterTile> {
         let words = Vec::from_iter(partial.iter().map(|tile| tile.map_nodes(to_word)));
         let size: usize = lines.shape.iter().product();
         let bytes = words.iter().map(|tile| size * tile.ty().bits() as usize / 8).sum();
         let mut buffers = Vec::new();
         let is_mailed = bytes <= MAX_MAILED_BYTES
-            && self.announced.exchange(bytes, |mailbox| {
+            && self.pending_reduce.exchange(bytes, |barrier| {
                 buffers
                     .extend(words.iter().map(|tile| untyped_smem(tile.ty(), Layout::col_major(tile.shape()).into())));
-                words.iter().zip(&buffers).for_each(|(tile, buffer)| tile.send(buffer, mailbox));
+                words.iter().zip(&buffers).for_each(|(tile, buffer)| tile.send(buffer, barrier));
             });
-        let read = |(tile, buffer): (&Held, _)| {
-            Held::read(&self.group, lines, buffer).map_nodes(|word| from_word(tile.ty(), word))
+        let read = |(tile, buffer): (&RegisterTile, _)| {
+            RegisterTile::read(&self.group, lines, buffer).map_nodes(|word| from_word(tile.ty(), word))
         };
         match is_mailed {
             true => partial.iter().zip(&buffers).map(read).collect(),
