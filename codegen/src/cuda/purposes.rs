@@ -42,24 +42,16 @@ impl<'a> Purposes<'a> {
         ir::walk(&kernel.body, &mut |statement| this.by_use(statement));
         // What is left is a step towards a later value.
         for (index, value) in kernel.values.iter().enumerate().rev() {
-            let stem = value.name.map(|name| (Some(name), "term")).or(this.stems[index]);
+            let Some((thing, what)) = value.name.map(|name| (Some(name), "term")).or(this.stems[index]) else {
+                continue;
+            };
             for &operand in value.def.operands() {
-                let Some((thing, what)) = stem else { continue };
-                let is_test = kernel[operand].ty == DType::Bool && value.ty != DType::Bool;
-                let is_step = what == "next" && is_count_of_test(kernel, operand);
-                this.give(
-                    operand,
-                    (
-                        thing,
-                        if is_test {
-                            "test"
-                        } else if is_step {
-                            "step"
-                        } else {
-                            what
-                        },
-                    ),
-                );
+                let what = match what {
+                    _ if kernel[operand].ty == DType::Bool && value.ty != DType::Bool => "test",
+                    "next" if is_count_of_test(kernel, operand) => "step",
+                    _ => what,
+                };
+                this.give(operand, (thing, what));
             }
         }
         this

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use warploom::prelude::*;
 use warploom_kernels::Gemm;
 
-use super::Pick;
+use super::picks::Pick;
 use super::product::Product;
 use crate::bench::case::{Case, Print};
 use crate::bench::cases::{Need, Selected};

@@ -5,8 +5,9 @@ use warploom::prelude::*;
 use warploom::{Float, e4m3};
 
 use super::inputs::{Inputs, Operands};
+use super::picks::race_peers;
 use super::product::{Format, Product};
-use super::{race_peers, with_format};
+use super::with_format;
 use crate::bench::case::Case;
 use crate::bench::race::buildable;
 use crate::bench::results::Measurement;
