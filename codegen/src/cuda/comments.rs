@@ -72,13 +72,22 @@ pub fn role(kernel: &Kernel, outer: Option<Role>, arm: &[Statement]) -> Option<S
 pub fn repetition(kernel: &Kernel, index: Option<ValueId>, body: &[Statement]) -> String {
     let name = |index: ValueId| identifier(kernel[index].name.unwrap_or("i"));
     let head = index.map_or("until done".to_owned(), |index| format!("for each {}", name(index)));
-    let mut otherwise = "compute";
-    ir::walk(body, &mut |statement| match statement.op {
-        Op::Sync(SyncOp::MbarrierArrive { .. }) => otherwise = "wait and arrive",
-        Op::Sync(SyncOp::MbarrierWait { .. }) if otherwise == "compute" => otherwise = "wait",
-        _ => {}
+    sentence(&format!("{head}: {}", deeds(kernel, body).unwrap_or_else(|| barrier_deeds(body).into())))
+}
+
+/// For a block with no other deed.
+fn barrier_deeds(block: &[Statement]) -> &'static str {
+    let (mut waits, mut arrives) = (false, false);
+    ir::walk(block, &mut |statement| {
+        waits |= matches!(statement.op, Op::Sync(SyncOp::MbarrierWait { .. }));
+        arrives |= matches!(statement.op, Op::Sync(SyncOp::MbarrierArrive { .. }));
     });
-    sentence(&format!("{head}: {}", deeds(kernel, body).as_deref().unwrap_or(otherwise)))
+    match (waits, arrives) {
+        (true, true) => "wait and arrive",
+        (true, false) => "wait",
+        (false, true) => "arrive",
+        (false, false) => "compute",
+    }
 }
 
 /// Cuts statements where their verb changes. The arithmetic between two deeds goes with the later.

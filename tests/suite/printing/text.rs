@@ -27,6 +27,24 @@ fn assert_holds(text: &str, pieces: &[&str]) {
 }
 
 #[test]
+fn a_loop_of_barriers_is_headed_by_what_it_does_with_them() {
+    for (waits, arrives, heading) in [(true, false, "wait"), (false, true, "arrive"), (true, true, "wait and arrive")] {
+        let kernel = traced(Arch::Sm90, || {
+            let barrier = lang::instr::Mbarriers::new(1).at(0);
+            trace::count(trace::label(), [0u32, 4, 1].map(|bound| lang::Val::from(bound).node()), |_| {
+                if waits {
+                    barrier.wait(0u32);
+                }
+                if arrives {
+                    barrier.arrive();
+                }
+            });
+        });
+        assert_holds(cuda::print(&kernel).text(), &[&format!("// For each i: {heading}.")]);
+    }
+}
+
+#[test]
 fn any_rust_name_compiles() {
     let names = "int template threadIdx größe 数 r#type _ _x a__b NULL u32 float4 min t0 t data f32_from_bf16 x x x_1";
     let text = text_of(|| {
